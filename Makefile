@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+
+.PHONY: run test test-live test-install lint docs
+
+run: $(VENV)/.installed
+	$(BIN)/jobbus run $(if $(CONFIG),-c $(CONFIG))
+
+test: $(VENV)/.installed-test
+	$(BIN)/pytest -n 2 --ignore tests/live --ignore tests/install
+
+# Needs root on Debian. The servers go into folders of their own, not onto this system.
+test-live: $(VENV)/.installed-test
+	tests/live/prepare.sh $(BIN)/python
+	$(BIN)/pytest -n 3 --dist loadgroup tests/live
+
+test-install: $(VENV)/.installed-test
+	$(BIN)/pytest -n 2 tests/install
+
+lint: $(VENV)/.installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python scripts/reference.py --check
+
+docs: $(VENV)/.installed
+	$(BIN)/python scripts/reference.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@ $(VENV)/.installed

@@ -1,0 +1,1 @@
+"""How events and tables travel and are stored."""

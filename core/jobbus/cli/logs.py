@@ -1,0 +1,44 @@
+"""Diagnostics on standard error: a line each, with repeats held back."""
+
+import logging
+import re
+from collections import OrderedDict
+
+_REPEAT_SECONDS = 300
+_REMEMBERED_MESSAGES = 1000
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+
+
+class _OneLineFormatter(logging.Formatter):
+    """Messages quote job names and commands' output, which must not forge a line."""
+
+    def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
+        line = super().formatMessage(record)
+        return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], line)
+
+
+class _HoldBackRepeats(logging.Filter):
+    def __init__(self) -> None:
+        super().__init__()
+        self._last_shown: dict[str, OrderedDict[str, float]] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        shown = self._last_shown.setdefault(record.name, OrderedDict())
+        if record.levelno < logging.WARNING:
+            shown.clear()  # after "working again", the same failure is news
+            return True
+        message = record.getMessage()
+        if 0 <= record.created - shown.get(message, -_REPEAT_SECONDS) < _REPEAT_SECONDS:
+            return False
+        shown[message] = record.created
+        if len(shown) > _REMEMBERED_MESSAGES:
+            shown.popitem(last=False)
+        return True
+
+
+def start_logging() -> None:
+    handler = logging.StreamHandler()
+    layout = "%(asctime)s %(levelname)s %(name)s: %(message)s"
+    handler.setFormatter(_OneLineFormatter(layout, datefmt="%Y-%m-%d %H:%M:%S"))
+    handler.addFilter(_HoldBackRepeats())
+    logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)

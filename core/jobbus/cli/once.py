@@ -1,0 +1,27 @@
+import sys
+from pathlib import Path
+
+import click
+
+from jobbus.cli.shared import config_option, configure, stop_on_signals
+from jobbus.exposition import Page
+from jobbus.runtime.daemon import Daemon
+
+
+@click.command()
+@config_option
+@click.option("--send", is_flag=True, help="Also give the result to the configured sinks.")
+def once(path: Path | None, send: bool) -> None:
+    """Poll every collector once, and print Prometheus text.
+
+    Exits with 1 if a plugin failed. It keeps no state, so it can run beside the daemon.
+    """
+    daemon = Daemon(*configure(path))
+    stop_on_signals(daemon)
+    result = daemon.run_once(send)
+    if result.interrupted:
+        raise click.Abort
+    page = Page()
+    page.update(result.tables)
+    click.echo(b"".join(page.blocks().values()), nl=False)
+    sys.exit(1 if result.failures else 0)

@@ -1,0 +1,14 @@
+"""From a YAML file to typed settings."""
+
+from jobbus.config.daemon import SECTIONS, Config, DaemonSettings, Entry, detect_config, load_config
+from jobbus.config.document import ConfigError
+
+__all__ = [
+    "SECTIONS",
+    "Config",
+    "ConfigError",
+    "DaemonSettings",
+    "Entry",
+    "detect_config",
+    "load_config",
+]

@@ -1,0 +1,128 @@
+"""From the file's text to typed settings, guided by their annotations."""
+
+import difflib
+from collections.abc import Collection
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+
+import msgspec
+
+from jobbus.config.document import Item
+
+StructT = TypeVar("StructT", bound=msgspec.Struct)
+
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+def suggest(wrong: str, valid: Collection[str]) -> str:
+    """Name the nearest valid word, and list them all unless it is a near miss."""
+    if not valid:
+        return "there are none to choose from"
+    (nearest,) = difflib.get_close_matches(wrong.lower(), valid, n=1, cutoff=0)
+    hint = f"did you mean `{nearest}`?"
+    near_miss = difflib.get_close_matches(wrong.lower(), [nearest], cutoff=0.75)
+    return hint if near_miss else f"{hint} Valid here: {', '.join(sorted(valid))}"
+
+
+def entries(item: Item) -> dict[str, Item]:
+    if item.value is None:
+        return {}
+    if not isinstance(item.value, dict):
+        found = "a list" if isinstance(item.value, list) else repr(item.value)
+        raise item.error(f"expected `key: value` pairs, got {found}")
+    return item.value
+
+
+def convert_struct(item: Item, struct: type[StructT], others: Collection[str] = ()) -> StructT:
+    """Build `struct` from a mapping. Keys in `others` are valid, but are the caller's to read."""
+    fields = {field.encode_name: field for field in msgspec.structs.fields(struct)}
+    values = {}
+    for key, child in entries(item).items():
+        if key in others:
+            continue
+        if key not in fields:
+            raise child.error(f"unknown setting; {suggest(key, [*fields, *others])}")
+        if child.value is not None:
+            values[fields[key].name] = _convert(child, fields[key].type)
+    for key, field in fields.items():
+        if field.required and field.name not in values:
+            raise item.error(f"`{key}` is required")
+    try:
+        return struct(**values)
+    except ValueError as error:
+        raise item.error(str(error)) from None
+
+
+def _convert(item: Item, annotation: Any) -> Any:
+    bare = _bare(annotation)
+    origin, arguments = get_origin(bare), get_args(bare)
+    if origin in (Union, UnionType):
+        if item.value is None and NoneType in arguments:
+            return None
+        choices = [each for each in arguments if each is not NoneType]
+        fitting = [each for each in choices if isinstance(item.value, _shape(each))]
+        return _convert(item, (fitting or choices)[0])
+    if _is_struct(bare):
+        return convert_struct(item, bare)
+    if origin is dict:
+        return {key: _convert(child, arguments[1]) for key, child in entries(item).items()}
+    if _shape(bare) is list:
+        return origin(_convert(child, arguments[0]) for child in _elements(item))
+    if not isinstance(item.value, str):
+        found = {list: "a list", dict: "a mapping", NoneType: "nothing"}[type(item.value)]
+        raise item.error(f"expected a single value, got {found}")
+    try:
+        return _scalar(item.value, annotation)
+    except (ValueError, RuntimeError) as error:  # RuntimeError: `~user` names nobody
+        raise item.error(str(error)) from None
+
+
+def _elements(item: Item) -> list[Item]:
+    if isinstance(item.value, list):
+        return item.value
+    if isinstance(item.value, str) and "," not in item.value:
+        return [item]
+    raise item.error("expected a list, such as [first, second]")
+
+
+def _scalar(text: str, annotation: Any) -> Any:
+    bare = _bare(annotation)
+    if get_origin(bare) is Literal:
+        choices = {str(choice): choice for choice in get_args(bare)}
+        if text not in choices:
+            raise ValueError(f"{text!r} is not a choice; {suggest(text, choices)}")
+        return choices[text]
+    if bare is bool:
+        if text.lower() not in _BOOLEANS:
+            raise ValueError(f"expected true or false, got {text!r}")
+        return _BOOLEANS[text.lower()]
+    if bare is Path:
+        return Path(text).expanduser()
+    if hasattr(bare, "parse"):
+        return bare.parse(text)
+    if bare in (int, float):
+        try:
+            return msgspec.convert(bare(text), annotation)
+        except msgspec.ValidationError:
+            raise
+        except ValueError:
+            kind = "whole number" if bare is int else "number"
+            raise ValueError(f"expected a {kind}, got {text!r}") from None
+    return msgspec.convert(text, annotation, strict=False)
+
+
+def _bare(annotation: Any) -> Any:
+    return get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
+
+
+def _is_struct(annotation: Any) -> bool:
+    return isinstance(annotation, type) and issubclass(annotation, msgspec.Struct)
+
+
+def _shape(annotation: Any) -> type:
+    """Say how a value of this type is written: as a mapping, a list or plain text."""
+    bare = _bare(annotation)
+    if _is_struct(bare) or get_origin(bare) is dict:
+        return dict
+    return list if get_origin(bare) in (tuple, list, set, frozenset) else str

@@ -1,0 +1,127 @@
+"""The daemon's configuration: its own settings, and which plugins run with theirs."""
+
+import logging
+import os
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta, field
+
+from jobbus.config.convert import convert_struct, entries, suggest
+from jobbus.config.document import Item, read_document
+from jobbus.model import Role
+from jobbus.plugin import Processor, Settings, doc
+from jobbus.plugin.base import Plugin
+from jobbus.plugin.discovery import Registry
+
+log = logging.getLogger("jobbus")
+
+SECTIONS: dict[str, Role] = {"collectors": "collector", "processors": "processor", "sinks": "sink"}
+
+
+def _short_host_name() -> str:
+    return socket.gethostname().partition(".")[0]
+
+
+def _user_state_dir() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "jobbus").expanduser()
+
+
+class DaemonSettings(Settings, frozen=True, kw_only=True):
+    cluster: Annotated[str, Meta(min_length=1), doc("The `cluster` label.")] = "default"
+    node: Annotated[
+        str, Meta(min_length=1), doc("The `node` label. Default: the short host name.")
+    ] = field(default_factory=_short_host_name)
+    state_dir: Annotated[
+        Path | None, doc("Where the journal lives. Default: `$XDG_STATE_HOME/jobbus`.")
+    ] = None
+    max_facts: Annotated[
+        int, Meta(ge=1), doc("How many facts the journal keeps for sinks that are behind.")
+    ] = 200_000
+
+    @property
+    def state_path(self) -> Path:
+        return self.state_dir or _user_state_dir()
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One configured plugin."""
+
+    name: str
+    plugin: type[Plugin]
+    settings: Settings
+
+
+@dataclass(frozen=True)
+class Unloadable:
+    """A configured plugin that is installed, but could not be imported."""
+
+    role: Role
+    name: str
+    error: str
+
+
+@dataclass(frozen=True)
+class Config:
+    daemon: DaemonSettings
+    entries: tuple[Entry, ...]
+    unloadable: tuple[Unloadable, ...] = ()
+
+    def of_role(self, role: Role) -> list[Entry]:
+        return [entry for entry in self.entries if entry.plugin.role == role]
+
+
+def load_config(path: Path, registry: Registry) -> Config:
+    document = read_document(path)
+    daemon = convert_struct(document, DaemonSettings, others=SECTIONS)
+    listed = [
+        _entry(role, name, item, registry)
+        for section, role in SECTIONS.items()
+        if section in entries(document)
+        for name, item in entries(entries(document)[section]).items()
+    ]
+    return Config(
+        daemon,
+        _with_standard_processors([each for each in listed if isinstance(each, Entry)], registry),
+        tuple(each for each in listed if isinstance(each, Unloadable)),
+    )
+
+
+def detect_config(registry: Registry) -> Config:
+    """Configure whatever suits this machine, and say what was found."""
+    found = []
+    for (role, name), installed in registry.plugins.items():
+        try:
+            if reason := installed.plugin.detect():
+                found.append(Entry(name, installed.plugin, installed.plugin.settings_type()()))
+                log.info("using the %s %s: %s", name, role, reason)
+        except Exception as error:
+            log.warning("not using the %s %s: %s", name, role, error)
+    return Config(DaemonSettings(), _with_standard_processors(found, registry))
+
+
+def _entry(role: Role, name: str, item: Item, registry: Registry) -> Entry | Unloadable:
+    type_item = entries(item).get("type")
+    type_name = str(type_item.value) if type_item else name
+    installed = registry.of_role(role)
+    if type_name in installed:
+        plugin = installed[type_name].plugin
+        return Entry(name, plugin, convert_struct(item, plugin.settings_type(), others=["type"]))
+    if type_name in registry.failures:
+        return Unloadable(role, name, f"failed to load {registry.failures[type_name]}")
+    elsewhere = [other for other, its_name in registry.plugins if its_name == type_name]
+    hint = f"it belongs under `{elsewhere[0]}s`" if elsewhere else suggest(type_name, installed)
+    raise (type_item or item).error(f"unknown {role} `{type_name}`; {hint}")
+
+
+def _with_standard_processors(listed: list[Entry], registry: Registry) -> tuple[Entry, ...]:
+    tuned = {entry.plugin for entry in listed}
+    standard = [
+        Entry(name, each.plugin, each.plugin.settings_type()())
+        for name, each in registry.of_role("processor").items()
+        if issubclass(each.plugin, Processor) and each.plugin.always_on and each.plugin not in tuned
+    ]
+    return (*listed, *standard)

@@ -1,0 +1,158 @@
+"""A YAML file as a tree of text that remembers its lines.
+
+Scalars stay text until a setting's type says what they are, so `007` and `no` keep their spelling.
+"""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from ruamel.yaml import YAML, nodes
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.reader import ReaderError
+
+MAX_FILE_BYTES = 256 << 10
+MAX_ITEMS = 20_000
+MAX_DEPTH = 30
+
+_VARIABLE = re.compile(r"\$\$\{|\$\{[^}\n]*\}")
+_REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-(.*))?\}")
+_PLACEHOLDER = re.compile("\ue000(\\d+)\ue001")
+
+
+class ConfigError(Exception):
+    """The configuration is wrong. The message names the place and the cause."""
+
+
+@dataclass(frozen=True)
+class Item:
+    """One value in the file. For a setting, `line` is that of its key."""
+
+    value: "str | list[Item] | dict[str, Item] | None"
+    file: str
+    line: int
+    path: str = ""
+
+    def error(self, problem: str) -> ConfigError:
+        setting = f"{self.path}: " if self.path else ""
+        return ConfigError(f"{self.file}:{self.line}: {setting}{problem}")
+
+
+def read_document(path: Path) -> Item:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise ConfigError(f"{path}: larger than the limit of {MAX_FILE_BYTES >> 10} KiB")
+        text = content.decode("utf-8-sig")
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{path}:{line}: not UTF-8 text; save the file as UTF-8") from None
+    return _Reader(str(path)).read(text)
+
+
+class _Reader:
+    def __init__(self, file: str) -> None:
+        self._file = file
+        self._variables: list[str] = []
+        self._item_count = 0
+
+    def read(self, text: str) -> Item:
+        # Variables are masked while YAML parses, since their braces would end a `{...}` mapping,
+        # and are filled in afterwards, so that their values cannot change the structure.
+        masked = _VARIABLE.sub(self._mask, text)
+        try:
+            root = YAML(typ="safe", pure=True).compose(masked)
+        except MarkedYAMLError as error:
+            raise self._syntax_error(error, masked) from None
+        except ReaderError as error:
+            place = Item(None, self._file, masked.count("\n", 0, error.position) + 1)
+            raise place.error("a control character; save the file as plain UTF-8 text") from None
+        except (YAMLError, RecursionError) as error:
+            raise ConfigError(f"{self._file}: not valid YAML: {error}") from None
+        top = Item(None, self._file, 1)
+        return top if root is None else self._item(root, top, depth=0)
+
+    def _syntax_error(self, error: MarkedYAMLError, text: str) -> ConfigError:
+        line = error.problem_mark.line + 1
+        problem = f"not valid YAML: {error.problem}"
+        if error.context and error.context_mark:
+            problem += f" ({error.context} from line {error.context_mark.line + 1})"
+        found = text[error.problem_mark.index : error.problem_mark.index + 1]
+        if found == "\t":
+            problem += "; indent with spaces, not tabs"
+        elif "alias" in problem:
+            problem += "; a value that starts with * needs quotes"
+        return Item(None, self._file, line).error(problem)
+
+    def _item(self, node: nodes.Node, place: Item, depth: int) -> Item:
+        self._item_count += 1
+        if self._item_count > MAX_ITEMS or depth > MAX_DEPTH:
+            raise Item(None, self._file, place.line).error(
+                f"over the limit of {MAX_ITEMS} values or {MAX_DEPTH} levels, aliases included"
+            )
+        value: str | list[Item] | dict[str, Item] | None
+        if isinstance(node, nodes.MappingNode):
+            value = self._mapping(node, place, depth + 1)
+        elif isinstance(node, nodes.SequenceNode):
+            value = [
+                self._item(each, self._place(each, f"{place.path}[{index}]"), depth + 1)
+                for index, each in enumerate(node.value)
+            ]
+        elif str(node.tag).endswith(":null"):
+            value = None
+        else:
+            # An unquoted variable that comes to nothing leaves its setting at the default.
+            value = self._fill(node.value, place) or ("" if getattr(node, "style", None) else None)
+        return Item(value, place.file, place.line, place.path)
+
+    def _mapping(self, node: nodes.Node, place: Item, depth: int) -> dict[str, Item]:
+        own: dict[str, Item] = {}
+        merged: dict[str, Item] = {}
+        for key_node, value_node in node.value:
+            if not isinstance(key_node, nodes.ScalarNode):
+                raise self._place(key_node, place.path).error("a key must be plain text")
+            key = self._fill(key_node.value, place)
+            if key == "<<":
+                source = self._item(value_node, place, depth)
+                for each in source.value if isinstance(source.value, list) else [source]:
+                    if not isinstance(each.value, dict):
+                        raise self._place(key_node, place.path).error("`<<` takes a mapping")
+                    merged = each.value | merged
+                continue
+            child = self._place(key_node, f"{place.path}.{key}".removeprefix("."))
+            if key in own:
+                raise child.error(f"already set on line {own[key].line}")
+            own[key] = self._item(value_node, child, depth)
+        return merged | own
+
+    def _place(self, node: nodes.Node, path: str) -> Item:
+        return Item(None, self._file, node.start_mark.line + 1, path)
+
+    def _mask(self, match: re.Match[str]) -> str:
+        self._variables.append(match[0])
+        return f"\ue000{len(self._variables) - 1}\ue001"
+
+    def _fill(self, text: str, place: Item) -> str:
+        if "${" in text:
+            raise place.error(
+                "`${` has no closing brace; write `$${` for the characters themselves"
+            )
+        return _PLACEHOLDER.sub(lambda match: _expand(self._variables[int(match[1])], place), text)
+
+
+def _expand(variable: str, place: Item) -> str:
+    if variable == "$${":
+        return "${"
+    match = _REFERENCE.fullmatch(variable)
+    if not match or "${" in variable[2:]:
+        raise place.error(f"expected ${{VAR}} or ${{VAR:-default}}, got {variable}")
+    name, default = match.groups()
+    if default is not None:
+        return os.environ.get(name) or default
+    if name not in os.environ:
+        raise place.error(f"the environment has no {name}; set it, or write ${{{name}:-default}}")
+    return os.environ[name]

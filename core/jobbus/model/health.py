@@ -1,0 +1,36 @@
+"""A daemon's report on itself."""
+
+from typing import ClassVar, Literal
+
+from msgspec import Struct
+
+from jobbus.model.events import Snapshot
+
+Role = Literal["collector", "processor", "sink"]
+Component = Literal[Role, "journal"]
+
+
+class PluginStatus(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How the latest call to a plugin, or to the journal, went."""
+
+    role: Component
+    name: str
+    cluster: str
+    error: str = ""
+    """Empty if it succeeded."""
+    duration: float | None = None
+    last_success: float | None = None
+
+
+class Drops(Struct, frozen=True):
+    component: str
+    reason: str
+    count: int
+
+
+class Health(Snapshot, frozen=True, kw_only=True):
+    kind: ClassVar[str] = "health"
+
+    version: str
+    plugins: tuple[PluginStatus, ...] = ()
+    drops: tuple[Drops, ...] = ()

@@ -1,0 +1,145 @@
+"""Jobs as every scheduler's collector describes them. Times are Unix seconds; None is unknown."""
+
+from typing import ClassVar, Literal
+
+from msgspec import Struct
+
+from jobbus.model.events import Fact, SchedulerSnapshot
+from jobbus.model.indexes import IndexRanges, count_indexes
+
+JobState = Literal["pending", "running", "suspended", "ended", "unknown"]
+"""`unknown` is a job that is listed but between states, such as one that is being cleaned up."""
+
+Outcome = Literal[
+    "completed", "failed", "cancelled", "timeout", "oom", "preempted", "node_failed", "unknown"
+]
+
+
+class GpuGrant(Struct, frozen=True, omit_defaults=True, gc=False):
+    """GPUs of one type that a job holds on one node: by UUID, by index, or as a mere count."""
+
+    count: int
+    type: str = ""
+    indexes: tuple[int, ...] = ()
+    uuids: tuple[str, ...] = ()
+
+
+class Placement(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A job's share of one node."""
+
+    node: str
+    keys: tuple[str, ...] = ()
+    """The ids that its cgroup may be named by: raw job id, SLUID, allocation id, pod uid."""
+    cpus: float | None = None
+    memory_bytes: int | None = None
+    gpus: tuple[GpuGrant, ...] = ()
+
+
+class ArrayTasks(Struct, frozen=True, omit_defaults=True, gc=False):
+    """The tasks of a job array that one record stands for."""
+
+    id: str
+    indexes: IndexRanges
+    grouped: bool = False
+    """The tasks have no records of their own yet. Once it has, a task's id is `{id}_{index}`."""
+    truncated: bool = False
+    """The scheduler cut the list short: there are more tasks than `indexes` holds."""
+
+
+class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """One record of a queue: a job, an array task, or a group of tasks that have not started."""
+
+    id: str
+    """As its users spell it: `42`, `6_0`, `13+1`, `namespace/name`."""
+    state: JobState
+    name: str = ""
+    user: str = ""
+    account: str = ""
+    queue: str = ""
+    reason: str = ""
+    """Why it is pending: one of a small set of words, fit for a label."""
+    attempt: int = 0
+    """How many times it has been requeued."""
+    array: ArrayTasks | None = None
+
+    submit_time: float | None = None
+    start_time: float | None = None
+    """When this attempt began to run; never a forecast."""
+    end_time: float | None = None
+    time_limit: float | None = None
+    outcome: Outcome | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+
+    cpus: float | None = None
+    """Like `gpus` and `memory_bytes`: for one task, requested until it starts and then held."""
+    gpus: int | None = None
+    memory_bytes: int | None = None
+    placements: tuple[Placement, ...] = ()
+
+    uid: int | None = None
+    gid: int | None = None
+    group: str = ""
+    native_id: str = ""
+    """Like `native_state` and `native_nodes`: in the scheduler's own words, for display."""
+    native_state: str = ""
+    native_nodes: str = ""
+
+    @property
+    def tasks(self) -> int:
+        """How many jobs this record counts as."""
+        return count_indexes(self.array.indexes) if self.array else 1
+
+    @property
+    def active(self) -> bool:
+        """Whether it is on its nodes, and so has series of its own."""
+        return self.state == "running" or self.state == "suspended"
+
+
+class Queue(SchedulerSnapshot, frozen=True, kw_only=True):
+    """Every job that a scheduler lists, those that have lately ended included."""
+
+    kind: ClassVar[str] = "queue"
+
+    jobs: tuple[Job, ...] = ()
+    queues: tuple[str, ...] = ()
+    """Partitions or namespaces known to exist, even if empty."""
+    unreadable: tuple[str, ...] = ()
+    """Native ids of records that could not be read. Those jobs have not vanished."""
+    restricted: bool = False
+    """The scheduler is known to hide other users' jobs from the collector."""
+
+
+class JobFact(Fact, frozen=True, kw_only=True):
+    """Something that happened to a job."""
+
+    scheduler: str
+    job_id: str
+    job_name: str
+    user: str
+    account: str
+    queue: str
+    attempt: int
+    submit_time: float | None = None
+    tasks: int = 1
+    """How many jobs it stands for: more than one only for a very large group of array tasks."""
+
+
+class JobSubmitted(JobFact, frozen=True, kw_only=True):
+    kind: ClassVar[str] = "job_submitted"
+
+
+class JobStarted(JobFact, frozen=True, kw_only=True):
+    kind: ClassVar[str] = "job_started"
+
+    wait_seconds: float | None = None
+    nodes: tuple[str, ...] = ()
+
+
+class JobEnded(JobFact, frozen=True, kw_only=True):
+    kind: ClassVar[str] = "job_ended"
+
+    outcome: Outcome
+    run_seconds: float | None = None
+    exit_code: int | None = None
+    signal: int | None = None

@@ -1,0 +1,147 @@
+"""Metric families, and tables of their rows."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping
+from operator import add
+from typing import ClassVar, Literal, TypeVar
+
+from msgspec import Struct
+
+from jobbus.model.events import Origin, Snapshot
+
+SCHEDULER_LABELS = ("cluster", "scheduler")
+JOB_LABELS = (*SCHEDULER_LABELS, "job_id")
+NODE_LABELS = ("cluster", "node")
+
+_NAME = re.compile(r"(?!__)[a-zA-Z_][a-zA-Z0-9_]*")
+
+
+class Distribution(Struct, frozen=True, array_like=True, gc=False):
+    """A histogram's value: one count for each bucket (not cumulative), then one for the rest."""
+
+    counts: tuple[int, ...]
+    sum: float = 0.0
+
+    @classmethod
+    def empty(cls, buckets: tuple[float, ...]) -> "Distribution":
+        return cls((0,) * (len(buckets) + 1))
+
+    @classmethod
+    def of(cls, value: float, buckets: tuple[float, ...]) -> "Distribution":
+        """Hold one observation. Add distributions up to hold more."""
+        hit = bisect_left(buckets, value)
+        return cls(tuple(int(index == hit) for index in range(len(buckets) + 1)), value)
+
+    def __add__(self, other: "Distribution") -> "Distribution":
+        return Distribution(tuple(map(add, self.counts, other.counts)), self.sum + other.sum)
+
+
+Row = tuple[str, ...]
+"""Label values, in the order of the family's labels. An empty value is an absent label."""
+
+Value = int | float | Distribution
+
+RowT = TypeVar("RowT", bound=Row)
+
+
+class Family(Struct, frozen=True, omit_defaults=True):
+    """A metric's declaration. Sinks, limits and the reference page all follow it."""
+
+    name: str
+    help: str
+    labels: tuple[str, ...] = ()
+    type: Literal["gauge", "counter", "histogram"] = "gauge"
+    summable: bool = False
+    """Whether adding rows up means something: true of counts and bytes, not of ratios or times."""
+    scope: Literal["cluster", "job", "node"] = "cluster"
+    """What bounds it: `max_series`, `max_jobs`, or the number of nodes and GPUs."""
+    buckets: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        for name in (self.name, *self.labels):
+            if not _NAME.fullmatch(name):
+                raise ValueError(f"{name!r} is not a valid metric or label name")
+        if len(set(self.labels)) < len(self.labels) or {"le", "quantile"} & set(self.labels):
+            raise ValueError(f"{self.name} repeats a label, or uses `le` or `quantile`")
+        if self.scope == "job" and self.labels[:3] != JOB_LABELS:
+            raise ValueError(f"{self.name} is per job, so its labels must start with {JOB_LABELS}")
+        if bool(self.buckets) != (self.type == "histogram"):
+            raise ValueError(f"{self.name} must have buckets if, and only if, it is a histogram")
+        if list(self.buckets) != sorted(set(self.buckets) - {float("inf")}):
+            raise ValueError(f"{self.name} needs finite buckets in rising order")
+
+    @property
+    def cumulative(self) -> bool:
+        return self.type != "gauge"
+
+    def table(
+        self,
+        values: Mapping[RowT, Value | None] | Iterable[tuple[RowT, Value | None]],
+        origin: Origin = Origin(),  # noqa: B008 - it is frozen
+    ) -> "Table":
+        """Make a table of rows and their values, leaving out those that are None."""
+        pairs = values.items() if isinstance(values, Mapping) else values
+        rows: list[Row] = []
+        known: list[Value] = []
+        for row, value in pairs:
+            if value is not None:
+                rows.append(row)
+                known.append(value)
+        return Table(self, origin, rows, known)
+
+
+TableKey = tuple[str, Origin]
+
+
+class Table(Struct, frozen=True):
+    """One family's rows from one origin. It replaces its predecessor; an empty one withdraws it."""
+
+    family: Family
+    origin: Origin
+    rows: list[Row]
+    values: list[Value]
+
+    def __post_init__(self) -> None:
+        family = self.family
+        if len(self.rows) != len(self.values) or set(map(len, self.rows)) - {len(family.labels)}:
+            raise ValueError(f"each row of {family.name} needs one value and {family.labels}")
+        allowed = {Distribution} if family.buckets else {int, float}
+        if wrong := set(map(type, self.values)) - allowed:
+            raise TypeError(f"{family.name} cannot hold a {wrong.pop().__name__}")
+        if family.buckets and any(
+            isinstance(value, Distribution) and len(value.counts) != len(family.buckets) + 1
+            for value in self.values
+        ):
+            raise ValueError(f"{family.name} holds a distribution made for other buckets")
+
+    @property
+    def key(self) -> TableKey:
+        return self.family.name, self.origin
+
+    def items(self) -> Iterable[tuple[Row, Value]]:
+        return zip(self.rows, self.values, strict=True)
+
+    def emptied(self) -> "Table":
+        """Return the table that withdraws this one."""
+        return Table(self.family, self.origin, [], [])
+
+
+class Metrics(Snapshot, frozen=True):
+    """A collector's own metrics, for what the rest of the model has no place for."""
+
+    kind: ClassVar[str] = "metrics"
+
+    tables: tuple[Table, ...]
+
+
+LATENCY_BUCKETS = (0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1.0, 2.0, 5.0, 10.0, 30.0)
+
+
+class SchedulerLatency(Snapshot, frozen=True, kw_only=True):
+    """How long a collector's calls to its scheduler have taken, in `LATENCY_BUCKETS`."""
+
+    kind: ClassVar[str] = "scheduler_latency"
+
+    scheduler: str
+    operations: dict[str, Distribution]

@@ -1,0 +1,54 @@
+"""What a plugin is written against."""
+
+from jobbus.plugin.base import Batch, Collector, Processor, Sink
+from jobbus.plugin.commands import CommandError, run_command, stream_command
+from jobbus.plugin.context import CollectorContext, Context, Deadline
+from jobbus.plugin.errors import PluginError
+from jobbus.plugin.hooks import Register, RegisterEvent, hookimpl
+from jobbus.plugin.latency import CallTimer
+from jobbus.plugin.mounts import Mount, list_mounts, mount_holding
+from jobbus.plugin.settings import (
+    Address,
+    CollectorSettings,
+    Duration,
+    ProcessorSettings,
+    Settings,
+    SinkSettings,
+    doc,
+    matches_any,
+)
+from jobbus.plugin.state import State
+from jobbus.plugin.tick import Tick
+from jobbus.plugin.worker import Worker
+
+__all__ = [
+    "Address",
+    "Batch",
+    "CallTimer",
+    "Collector",
+    "CollectorContext",
+    "CollectorSettings",
+    "CommandError",
+    "Context",
+    "Deadline",
+    "Duration",
+    "Mount",
+    "PluginError",
+    "Processor",
+    "ProcessorSettings",
+    "Register",
+    "RegisterEvent",
+    "Settings",
+    "Sink",
+    "SinkSettings",
+    "State",
+    "Tick",
+    "Worker",
+    "doc",
+    "hookimpl",
+    "list_mounts",
+    "matches_any",
+    "mount_holding",
+    "run_command",
+    "stream_command",
+]

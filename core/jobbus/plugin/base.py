@@ -1,0 +1,113 @@
+"""The three roles of a plugin. Each is a settings class and one method."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, get_type_hints
+
+from jobbus.model import Envelope, Event, Fact, Family, Role, Snapshot, Table
+from jobbus.plugin.context import CollectorContext, Context
+from jobbus.plugin.settings import CollectorSettings, ProcessorSettings, Settings, SinkSettings
+from jobbus.plugin.tick import Tick
+
+
+class Plugin:
+    """The runtime calls `open`, the role's method and `close` from one thread, with deadlines."""
+
+    role: ClassVar[Role]
+    families: ClassVar[tuple[Family, ...]] = ()
+    """The metrics that it makes, for the reference page."""
+
+    settings: Settings
+    """Annotate this with a subclass to give the plugin settings of its own."""
+    context: Context
+
+    def __init__(self, settings: Settings, context: Context) -> None:
+        self.settings = settings
+        self.context = context
+
+    @classmethod
+    def settings_type(cls) -> type[Settings]:
+        annotated: type[Settings] = get_type_hints(cls)["settings"]
+        return annotated
+
+    @classmethod
+    def detect(cls) -> str | None:
+        """Say what was found here, if the plugin should run when there is no configuration."""
+        return None
+
+    def open(self) -> None:
+        """Prepare for the first call. If this raises, it is tried again later on a new instance."""
+
+    def close(self) -> None:
+        """Release what `open` took."""
+
+
+class Collector(Plugin, ABC):
+    role: ClassVar[Role] = "collector"
+    reports_rates: ClassVar[bool] = False
+    """Whether some figures need two polls, so that `jobbus once` makes two."""
+
+    settings: CollectorSettings
+    context: CollectorContext
+
+    @abstractmethod
+    def collect(self) -> Iterable[Event]:
+        """Poll once.
+
+        A poll that succeeds replaces the previous one: snapshots that it omits are withdrawn.
+        If it raises, what it had yielded is published and the rest stands until it expires.
+        """
+
+
+class Processor(Plugin, ABC):
+    role: ClassVar[Role] = "processor"
+    inputs: ClassVar[tuple[type[Event] | type[Table], ...]] = ()
+    """It runs at the first tick, and then whenever one of these has changed."""
+    order: ClassVar[int] = 500
+    """Lower runs first, and its facts and tables are inputs to the rest."""
+    always_on: ClassVar[bool] = False
+    """Whether it runs with no entry in the configuration."""
+    rewrites_tables: ClassVar[bool] = False
+    """Whether its tables go on in place of the earlier ones, rather than beside them."""
+
+    settings: ProcessorSettings
+
+    @abstractmethod
+    def process(self, tick: Tick) -> Iterable[Table | Fact]:
+        """Derive tables and facts, with no I/O and no clock.
+
+        Attributes are only caches; what must last goes in `tick.state`. After a failure the
+        runtime discards the instance, and shows a new one every live input as changed.
+        """
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batch:
+    """What has changed since a sink's last successful write."""
+
+    tables: Sequence[Table] = ()
+    facts: Sequence[Envelope[Fact]] = ()
+    snapshots: Sequence[Envelope[Snapshot]] = ()
+    ready: bool = True
+    """False until every collector has finished its first poll, well or badly."""
+
+
+class Sink(Plugin, ABC):
+    role: ClassVar[Role] = "sink"
+    listens: ClassVar[bool] = False
+    """Whether it waits to be asked, and so is of no use to `jobbus once --send`."""
+
+    settings: SinkSettings
+
+    @classmethod
+    def inputs(cls, settings: SinkSettings) -> tuple[type[Event] | type[Table], ...]:
+        """Name what it takes: any of `Table`, `Fact` and `Snapshot`."""
+        return (Table,)
+
+    @abstractmethod
+    def write(self, batch: Batch) -> None:
+        """Take a batch. One comes every second or so, empty if nothing has changed.
+
+        If this raises, the same facts and the newest tables and snapshots come again.
+        """

@@ -1,0 +1,54 @@
+"""What the runtime lends to a plugin."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol, TypeVar
+
+from jobbus.model import Envelope, Event, Snapshot
+
+SnapshotT = TypeVar("SnapshotT", bound=Snapshot)
+
+
+class Deadline:
+    """The time by which some work must be done. Shutdown brings it forward to now."""
+
+    def __init__(self, seconds: float, stopping: threading.Event | None = None) -> None:
+        self.seconds = seconds
+        self._end = time.monotonic() + seconds
+        self._stopping = stopping or threading.Event()
+
+    def remaining(self) -> float:
+        return 0.0 if self._stopping.is_set() else max(0.0, self._end - time.monotonic())
+
+
+class CountDrop(Protocol):
+    def __call__(self, reason: str, count: int = 1) -> None: ...
+
+
+class ReadLatest(Protocol):
+    def __call__(self, kind: type[SnapshotT]) -> Sequence[Envelope[SnapshotT]]: ...
+
+
+@dataclass(kw_only=True)
+class Context:
+    name: str
+    """The plugin's key in the configuration."""
+    cluster: str
+    node: str
+    log: logging.Logger
+    """Repeats of a message are held back, so a plugin may warn at every poll."""
+    dropped: CountDrop
+    """Count something that was left out, in `jobbus_events_dropped_total`."""
+
+
+@dataclass(kw_only=True)
+class CollectorContext(Context):
+    publish: Callable[[Event], None]
+    """Publish outside a poll, from any thread."""
+    latest: ReadLatest
+    """The live snapshots of one type, from every collector."""
+    deadline: Deadline = field(default_factory=lambda: Deadline(0))
+    """That of the current poll."""

@@ -1,0 +1,102 @@
+"""Finding the installed plugins."""
+
+import importlib.metadata
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from importlib.metadata import EntryPoint
+
+import pluggy
+
+from jobbus import model
+from jobbus.model import Event, Role
+from jobbus.plugin import hooks
+from jobbus.plugin.base import Collector, Plugin, Processor, Sink
+from jobbus.plugin.worker import Worker, describe
+
+_IMPORT_TIMEOUT = 20.0
+
+
+@dataclass(frozen=True)
+class Installed:
+    name: str
+    plugin: type[Plugin]
+    distribution: str
+
+
+def _model_events() -> dict[str, type[Event]]:
+    exported = [getattr(model, name) for name in model.__all__]
+    classes = [each for each in exported if inspect.isclass(each) and issubclass(each, Event)]
+    return {event.kind: event for event in classes if hasattr(event, "kind")}
+
+
+@dataclass
+class Registry:
+    plugins: dict[tuple[Role, str], Installed] = field(default_factory=dict)
+    events: dict[str, type[Event]] = field(default_factory=_model_events)
+    failures: dict[str, str] = field(default_factory=dict)
+    """Why an entry point could not be used, by its name."""
+
+    def of_role(self, role: Role) -> dict[str, Installed]:
+        return {name: each for (its_role, name), each in self.plugins.items() if its_role == role}
+
+    def add_plugin(self, name: str, plugin: type[Plugin], distribution: str = "") -> None:
+        if not issubclass(plugin, Collector | Processor | Sink):
+            raise TypeError(f"{plugin.__name__} is not a Collector, a Processor or a Sink")
+        if inspect.isabstract(plugin):
+            raise TypeError(f"{plugin.__name__} lacks {', '.join(plugin.__abstractmethods__)}()")
+        base = next(each for each in (Collector, Processor, Sink) if issubclass(plugin, each))
+        if not issubclass(plugin.settings_type(), base.settings_type()):
+            raise TypeError(f"{plugin.__name__}'s settings must extend {base.__name__}Settings")
+        if taken := self.plugins.get((plugin.role, name)):
+            raise ValueError(f"{taken.distribution} already has a {plugin.role} named {name!r}")
+        self.plugins[plugin.role, name] = Installed(name, plugin, distribution)
+
+    def add_event(self, event: type[Event]) -> None:
+        if self.events.setdefault(event.kind, event) is not event:
+            raise ValueError(f"there is already an event type named {event.kind!r}")
+
+
+def discover(
+    entry_points: Iterable[EntryPoint] | None = None, timeout: float = _IMPORT_TIMEOUT
+) -> Registry:
+    """Load entry points one at a time, so that one that raises or hangs costs only itself."""
+    if entry_points is None:
+        entry_points = importlib.metadata.entry_points(group=hooks.PROJECT)
+    registry = Registry()
+    # Built-ins go first, and so keep their names in a clash.
+    for entry in sorted(entry_points, key=lambda each: (_owner(each) != hooks.PROJECT, each.name)):
+        worker = Worker(f"import {entry.name}")
+        try:
+            for add in worker.call(partial(_load, entry, registry), timeout):
+                add()
+        except Exception as error:
+            registry.failures[entry.name] = f"{entry.value}: {describe(error)}"
+        finally:
+            worker.close()
+    return registry
+
+
+def _load(entry: EntryPoint, registry: Registry) -> list[Callable[[], None]]:
+    """Call a module's hooks. The additions are returned, so that a late import adds nothing."""
+    manager = pluggy.PluginManager(hooks.PROJECT)
+    manager.add_hookspecs(hooks)
+    manager.register(entry.load(), entry.name)
+    manager.check_pending()
+    additions: list[Callable[[], None]] = []
+    manager.hook.register_events(
+        register=lambda event: additions.append(partial(registry.add_event, event))
+    )
+    manager.hook.register_plugins(
+        register=lambda name, plugin: additions.append(
+            partial(registry.add_plugin, name, plugin, _owner(entry))
+        )
+    )
+    if not additions:
+        raise ValueError("it registers nothing; is its hook marked with @hookimpl?")
+    return additions
+
+
+def _owner(entry: EntryPoint) -> str:
+    return entry.dist.name if entry.dist else entry.module

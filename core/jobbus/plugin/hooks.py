@@ -1,0 +1,26 @@
+"""The pluggy hooks of a module in the `jobbus` entry-point group."""
+
+from collections.abc import Callable
+
+import pluggy
+
+from jobbus.model import Event
+from jobbus.plugin.base import Plugin
+
+PROJECT = "jobbus"
+
+hookspec = pluggy.HookspecMarker(PROJECT)
+hookimpl = pluggy.HookimplMarker(PROJECT)
+
+Register = Callable[[str, type[Plugin]], None]
+RegisterEvent = Callable[[type[Event]], None]
+
+
+@hookspec
+def register_plugins(register: Register) -> None:
+    """Call `register(name, cls)` for each collector, processor and sink."""
+
+
+@hookspec
+def register_events(register: RegisterEvent) -> None:
+    """Call `register(cls)` for each new type of snapshot or fact."""

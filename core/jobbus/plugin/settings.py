@@ -1,0 +1,108 @@
+"""Base classes and value types for plugins' settings."""
+
+import re
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Annotated, Self
+
+from msgspec import Meta, Struct
+
+_UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_DURATION_PART = re.compile(r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d) ?")
+_LONGEST_DURATION = 365 * 86400
+
+
+def doc(description: str) -> Meta:
+    """Describe a setting for the reference page: `Annotated[int, doc("...")]`."""
+    return Meta(description=description)
+
+
+class Duration(float):
+    """Seconds, written `30s`, `1m30s`, `500ms` or as a plain number."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        spelt = f"{text}s" if text[-1:].isdigit() and text.replace(".", "").isdigit() else text
+        if not re.fullmatch(f"(?:{_DURATION_PART.pattern})+", spelt):
+            raise ValueError(f"expected a duration such as 30s, 5m or 1h30m, got {text!r}")
+        parts = _DURATION_PART.findall(spelt)
+        seconds = sum(float(number) * _UNIT_SECONDS[unit] for number, unit in parts)
+        if not 0 < seconds <= _LONGEST_DURATION:
+            raise ValueError(f"a duration must be above zero and at most 365d, got {text!r}")
+        return cls(seconds)
+
+    def __str__(self) -> str:
+        return f"{self:g}s"
+
+
+@dataclass(frozen=True)
+class Address:
+    """A host and port, written `host:port` or `[::1]:port`. A bare port is on loopback."""
+
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match = re.fullmatch(r"(?:(\[[^\]]+\]|[\w.-]*):)?(\d{1,5})", text)
+        if not match or int(match[2]) > 65535:
+            raise ValueError(f"expected host:port such as 127.0.0.1:9780, got {text!r}")
+        if match[1] == "":
+            raise ValueError(f"name the host: 127.0.0.1{text}, or 0.0.0.0{text} for every address")
+        return cls((match[1] or "127.0.0.1").strip("[]"), int(match[2]))
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def matches_any(name: str, patterns: tuple[str, ...]) -> bool:
+    """Whether `name` fits one of the shell-style `patterns`."""
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    """A section of the configuration file. Raise ValueError in `__post_init__` to refuse one."""
+
+
+class CollectorSettings(Settings, frozen=True, kw_only=True):
+    interval: Annotated[Duration, doc("Time from the start of one poll to the next.")] = Duration(
+        10
+    )
+    timeout: Annotated[Duration, doc("A poll that takes longer fails.")] = Duration(8)
+    ttl: Annotated[
+        Duration | None, doc("How long its last snapshots stand. Default: three intervals.")
+    ] = None
+    cluster: Annotated[str | None, doc("Default: the top-level `cluster`.")] = None
+
+
+class ProcessorSettings(Settings, frozen=True, kw_only=True):
+    timeout: Annotated[Duration, doc("A tick goes on without it after this long.")] = Duration(30)
+
+
+class Selection(Settings, frozen=True, kw_only=True):
+    names: Annotated[tuple[str, ...], doc("Patterns of metric families or event types.")] = ()
+    clusters: Annotated[tuple[str, ...], doc("Patterns of cluster names.")] = ()
+
+    def matches(self, name: str, cluster: str) -> bool:
+        """Whether both lists fit. An empty list fits everything."""
+        return (not self.names or matches_any(name, self.names)) and (
+            not self.clusters or matches_any(cluster, self.clusters)
+        )
+
+
+class SinkSettings(Settings, frozen=True, kw_only=True):
+    include: Annotated[
+        tuple[str, ...] | Selection,
+        doc("Take only these: patterns of families or event types, or `{names, clusters}`."),
+    ] = ()
+    exclude: Annotated[tuple[str, ...] | Selection, doc("Leave these out; as `include`.")] = ()
+    timeout: Annotated[Duration, doc("A write that takes longer fails.")] = Duration(30)
+
+    def takes(self, name: str, cluster: str) -> bool:
+        include, exclude = _selection(self.include), _selection(self.exclude)
+        excluded = bool(exclude.names or exclude.clusters) and exclude.matches(name, cluster)
+        return include.matches(name, cluster) and not excluded
+
+
+def _selection(setting: tuple[str, ...] | Selection) -> Selection:
+    return setting if isinstance(setting, Selection) else Selection(names=setting)

@@ -1,0 +1,70 @@
+"""A processor's saved state: typed mappings whose changes commit with the tick."""
+
+from collections.abc import Callable, ItemsView, Iterator, Mapping, MutableMapping
+from typing import Any, TypeVar
+
+import msgspec
+
+ValueT = TypeVar("ValueT")
+
+StateChanges = dict[tuple[str, str], bytes | None]
+"""Encoded values by mapping name and key; None is a deletion."""
+
+
+class SavedMapping(MutableMapping[str, ValueT]):
+    """A dict that notes which keys were set or deleted. Replace values; never mutate them."""
+
+    def __init__(self, values: dict[str, ValueT]) -> None:
+        self._values = values
+        self.touched: dict[str, None] = {}  # a set that keeps its order
+
+    def __getitem__(self, key: str) -> ValueT:
+        return self._values[key]
+
+    def __setitem__(self, key: str, value: ValueT) -> None:
+        if self._values.get(key) != value:
+            self._values[key] = value
+            self.touched[key] = None
+
+    def __delitem__(self, key: str) -> None:
+        del self._values[key]
+        self.touched[key] = None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    # The inherited versions of these two are several times slower.
+    def get(self, key: str, default: Any = None) -> Any:
+        return self._values.get(key, default)
+
+    def items(self) -> ItemsView[str, ValueT]:
+        return self._values.items()
+
+
+class State:
+    """Survives restarts. Keys keep the order in which they were first set."""
+
+    def __init__(self, load: Callable[[str], Mapping[str, bytes]]) -> None:
+        self._load = load
+        self._mappings: dict[str, SavedMapping[Any]] = {}
+
+    def mapping(self, name: str, value_type: type[ValueT]) -> MutableMapping[str, ValueT]:
+        """Return the mapping called `name`. Its values may be of any type that msgspec takes."""
+        if name not in self._mappings:
+            decode = msgspec.msgpack.Decoder(value_type).decode
+            saved = {key: decode(value) for key, value in self._load(name).items()}
+            self._mappings[name] = SavedMapping(saved)
+        return self._mappings[name]
+
+    def take_changes(self) -> StateChanges:
+        changes: StateChanges = {}
+        for name, mapping in self._mappings.items():
+            for key in mapping.touched:
+                changes[name, key] = (
+                    msgspec.msgpack.encode(mapping[key]) if key in mapping else None
+                )
+            mapping.touched.clear()
+        return changes

@@ -1,0 +1,1 @@
+"""The running daemon: threads, deadlines, expiry and self-metrics."""

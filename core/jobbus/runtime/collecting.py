@@ -1,0 +1,105 @@
+"""Running one collector: its schedule, its deadline, and the publishing of what it yields."""
+
+import math
+import threading
+import time
+from typing import Any, cast
+
+from jobbus.bus.codec import Codec, Stamper, Withdrawal
+from jobbus.bus.local import Sender
+from jobbus.config import Entry
+from jobbus.model import Envelope, Event, Snapshot
+from jobbus.plugin import Collector, CollectorContext, CollectorSettings, Deadline
+from jobbus.plugin.context import ReadLatest
+from jobbus.runtime.guard import Guard
+from jobbus.runtime.monitor import Monitor
+
+_TTL_INTERVALS = 3
+_GRACE_SECONDS = 1.0
+"""Past its deadline, for a collector to report in its own words what it was waiting for."""
+_RATE_SAMPLE_SECONDS = 0.5
+
+
+def next_poll(scheduled: float, now: float, interval: float) -> float:
+    """Keep to the original grid, skipping the polls that an overrun has missed."""
+    return scheduled + interval * (math.floor((now - scheduled) / interval) + 1)
+
+
+class CollectorRunner:
+    def __init__(
+        self,
+        entry: Entry,
+        sender: Sender,
+        codec: Codec,
+        stamper: Stamper,
+        monitor: Monitor,
+        latest: ReadLatest,
+        stopping: threading.Event,
+    ) -> None:
+        self._collector = cast(type[Collector], entry.plugin)
+        self._settings = settings = cast(CollectorSettings, entry.settings)
+        self._sender = sender
+        self._codec = codec
+        self._stamper = stamper
+        self._monitor = monitor
+        self._stopping = stopping
+        self._ttl = float(settings.ttl or _TTL_INTERVALS * settings.interval)
+        common = monitor.context("collector", entry.name, settings.cluster)
+        self._context = CollectorContext(**vars(common), publish=self._publish, latest=latest)
+        self._guard = Guard(self._collector, settings, self._context)
+        self._standing: set[str] = set()
+
+    def run(self) -> None:
+        scheduled = time.monotonic()
+        while not self._stopping.wait(max(0.0, scheduled - time.monotonic())):
+            self._poll()
+            scheduled = next_poll(scheduled, time.monotonic(), self._settings.interval)
+        self._close()
+
+    def run_once(self) -> None:
+        self._poll()
+        if self._collector.reports_rates and not self._stopping.wait(_RATE_SAMPLE_SECONDS):
+            self._poll()
+        self._close()
+
+    def _poll(self) -> None:
+        started = time.monotonic()
+        frames: list[bytes] = []
+        keys: set[str] = set()
+
+        def collect(collector: Collector) -> None:
+            self._context.deadline = Deadline(self._settings.timeout, self._stopping)
+            for event in collector.collect():
+                envelope = self._stamp(event)
+                frames.append(self._codec.encode(envelope))
+                if isinstance(event, Snapshot):
+                    keys.add(envelope.key)
+
+        failure = None
+        try:
+            self._guard.call(collect, self._settings.timeout + _GRACE_SECONDS)
+        except Exception as error:
+            failure = error
+        else:
+            for key in self._standing - keys:
+                frames.append(self._codec.encode(self._stamp(Withdrawal(), key)))
+            self._standing.clear()
+        self._standing |= keys
+        self._send(frames.copy())  # a copy, since an overdue poll may still be adding to it
+        if not self._stopping.is_set():
+            self._monitor.report("collector", self._context, failure, time.monotonic() - started)
+
+    def _publish(self, event: Event) -> None:
+        self._send([self._codec.encode(self._stamp(event))])
+
+    def _stamp(self, event: Event, key: str = "") -> Envelope[Any]:
+        return self._stamper.stamp(event, self._context.cluster, self._context.name, self._ttl, key)
+
+    def _send(self, frames: list[bytes]) -> None:
+        if frames and not self._sender.send(frames):
+            self._context.log.error("the pipeline is not keeping up; events were dropped")
+            self._context.dropped("queue_full", len(frames))
+
+    def _close(self) -> None:
+        self._guard.close()
+        self._sender.close()

@@ -1,0 +1,170 @@
+"""Wiring a configuration into threads, and driving the pipeline between them."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from jobbus.bus.codec import Codec, Stamper
+from jobbus.bus.journal import Journal
+from jobbus.bus.local import LocalBus, Message
+from jobbus.config import Config, Entry
+from jobbus.model import Health, PluginStatus, Table
+from jobbus.plugin import PluginError, Sink
+from jobbus.plugin.discovery import Registry
+from jobbus.runtime.collecting import CollectorRunner
+from jobbus.runtime.monitor import Monitor
+from jobbus.runtime.pipeline import Pipeline
+from jobbus.runtime.sinking import SinkRunner
+from jobbus.runtime.state_dir import open_journal
+
+log = logging.getLogger("jobbus.pipeline")
+
+_TICK_SECONDS = 1.0
+_HEALTH_TTL = 60.0
+_COLLECTOR_STOP_SECONDS = 2.0
+_SINK_STOP_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class Round:
+    """The result of polling every collector once."""
+
+    tables: list[Table]
+    failures: list[PluginStatus]
+    interrupted: bool
+
+
+class Daemon:
+    """One run of a configuration. Call `run` or `run_once`, and `stop` from anywhere."""
+
+    def __init__(self, config: Config, registry: Registry) -> None:
+        self._config = config
+        self._codec = Codec(registry.events)
+        self._stamper = Stamper(config.daemon.node)
+        self._monitor = Monitor(config.daemon.cluster, config.daemon.node)
+        self._stopping = threading.Event()
+        self._sinks: list[SinkRunner] = []
+        self._health: Health | None = None
+        self._health_sent = 0.0
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def run(self) -> None:
+        """Serve until stopped. Raise PluginError if there is no way to start."""
+        settings = self._config.daemon
+        with (
+            open_journal(settings.state_path, settings.max_facts, self._on_overflow) as journal,
+            self._running(journal, self._config.of_role("sink")),
+        ):
+            threads = _start(runner.run for runner in self._collectors())
+            try:
+                while not self._stopping.is_set():
+                    next_tick = time.monotonic() + _TICK_SECONDS
+                    self._tick()
+                    self._check_sinks_opened()
+                    self._receive_while(lambda: time.monotonic() < next_tick)  # noqa: B023
+            finally:
+                self.stop()
+                _join(threads, _COLLECTOR_STOP_SECONDS)
+
+    def run_once(self, send: bool) -> Round:
+        sinks = [
+            entry
+            for entry in self._config.of_role("sink")
+            if send and issubclass(entry.plugin, Sink) and not entry.plugin.listens
+        ]
+        journal = Journal(":memory:", self._config.daemon.max_facts, self._on_overflow)
+        with closing(journal), self._running(journal, sinks):
+            threads = _start(runner.run_once for runner in self._collectors())
+            self._receive_while(lambda: any(thread.is_alive() for thread in threads))
+            _join(threads, _COLLECTOR_STOP_SECONDS)
+            self._tick()
+        failures = [status for status in self._monitor.health().plugins if status.error]
+        return Round(list(self._pipeline.tables.values()), failures, self._stopping.is_set())
+
+    @contextmanager
+    def _running(self, journal: Journal, sinks: list[Entry]) -> Iterator[None]:
+        for broken in self._config.unloadable:
+            context = self._monitor.context(broken.role, broken.name)
+            self._monitor.report(broken.role, context, PluginError(broken.error))
+        with ExitStack() as stack:
+            self._bus = stack.enter_context(closing(LocalBus()))
+            processors = self._config.of_role("processor")
+            pipeline = Pipeline(processors, journal, self._codec, self._stamper, self._monitor)
+            self._pipeline = stack.enter_context(closing(pipeline))
+            for entry in sinks:
+                runner = SinkRunner(entry, self._bus, journal, self._codec, self._monitor)
+                stack.callback(runner.abandon)
+                self._sinks.append(runner)
+            threads = _start(runner.run for runner in self._sinks)
+            try:
+                yield
+            finally:
+                self._tick(last=True)
+                _join(threads, _SINK_STOP_SECONDS)
+
+    def _collectors(self) -> list[CollectorRunner]:
+        runner = partial(
+            CollectorRunner,
+            codec=self._codec,
+            stamper=self._stamper,
+            monitor=self._monitor,
+            latest=self._pipeline.snapshots.latest,
+            stopping=self._stopping,
+        )
+        return [runner(entry, self._bus.publisher()) for entry in self._config.of_role("collector")]
+
+    def _receive_while(self, condition: Callable[[], bool]) -> None:
+        while condition() and not self._stopping.is_set():
+            if message := self._bus.inbox.receive(timeout=0.1):
+                self._accept(message)
+
+    def _accept(self, message: Message) -> None:
+        for frame in message:
+            try:
+                self._pipeline.accept(self._codec.decode(frame), time.monotonic())
+            except (ValueError, PluginError) as error:
+                log.error("dropped an event: %s", error)
+                self._monitor.dropped("pipeline", "malformed")
+
+    def _tick(self, last: bool = False) -> None:
+        # Health is read first, so that `up` is never ahead of the events of the poll it reports.
+        health = self._monitor.health()
+        for message in self._bus.inbox.drain():
+            self._accept(message)
+        uptime = time.monotonic()
+        if health != self._health or uptime > self._health_sent + _HEALTH_TTL / 3:
+            self._health, self._health_sent = health, uptime
+            envelope = self._stamper.stamp(health, self._monitor.cluster, "daemon", _HEALTH_TTL)
+            self._pipeline.accept(envelope, uptime)
+        output = self._pipeline.tick(time.time(), uptime)
+        polled = {status.name for status in health.plugins if status.role == "collector"}
+        ready = all(entry.name in polled for entry in self._config.of_role("collector"))
+        for sink in self._sinks:
+            sink.offer(output, ready, last)
+
+    def _check_sinks_opened(self) -> None:
+        """A sink that cannot open is tried again, but a daemon with no way out is of no use."""
+        if self._sinks and all(sink.failed_to_open for sink in self._sinks):
+            raise PluginError("no sink could be opened")
+
+    def _on_overflow(self, count: int) -> None:
+        self._monitor.dropped("journal", "journal_full", count)
+
+
+def _start(targets: Iterable[Callable[[], None]]) -> list[threading.Thread]:
+    threads = [threading.Thread(target=target, daemon=True) for target in targets]
+    for thread in threads:
+        thread.start()
+    return threads
+
+
+def _join(threads: list[threading.Thread], seconds: float) -> None:
+    end = time.monotonic() + seconds
+    for thread in threads:
+        thread.join(max(0.0, end - time.monotonic()))

@@ -1,0 +1,134 @@
+"""Events in, tables out. It has no sockets, and the time is handed to it."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, cast
+
+from jobbus.bus.codec import Codec, Stamper
+from jobbus.bus.journal import Journal, JournalError
+from jobbus.config import Entry
+from jobbus.model import Envelope, Fact, Snapshot, Table, TableKey
+from jobbus.plugin import Processor, ProcessorSettings
+from jobbus.plugin.state import StateChanges
+from jobbus.plugin.worker import describe
+from jobbus.runtime.monitor import Monitor
+from jobbus.runtime.self_metrics import SelfMetrics
+from jobbus.runtime.snapshots import SnapshotStore
+from jobbus.runtime.stage import Stage, StageInput
+
+
+@dataclass(frozen=True)
+class TickOutput:
+    tables: list[Table]
+    snapshots: list[Envelope[Snapshot]]
+
+
+class Pipeline:
+    def __init__(
+        self,
+        processors: list[Entry],
+        journal: Journal,
+        codec: Codec,
+        stamper: Stamper,
+        monitor: Monitor,
+    ) -> None:
+        self.snapshots = SnapshotStore()
+        self.tables: dict[TableKey, Table] = {}
+        """All that sinks have been shown and that still stands."""
+        self._journal = journal
+        self._codec = codec
+        self._stamper = stamper
+        self._monitor = monitor
+        self._journal_context = monitor.context("journal", "journal")
+        self._facts: list[Fact] = []
+        self._fact_frames: dict[str, bytes] = {}
+        self._held: dict[TableKey, Table] = {}
+        ordered = sorted(processors, key=lambda entry: cast(type[Processor], entry.plugin).order)
+        self._stages = [
+            Stage(
+                entry.name,
+                cast(type[Processor], entry.plugin),
+                cast(ProcessorSettings, entry.settings),
+                monitor,
+                self.snapshots,
+                journal,
+            )
+            for entry in [*ordered, Entry("self_metrics", SelfMetrics, ProcessorSettings())]
+        ]
+
+    def accept(self, envelope: Envelope[Any], uptime: float) -> None:
+        if isinstance(envelope.event, Fact):
+            self._add_fact(envelope)
+        elif isinstance(envelope.event, Snapshot):
+            self.snapshots.put(envelope, uptime)
+        else:
+            self.snapshots.withdraw(envelope)
+
+    def tick(self, now: float, uptime: float) -> TickOutput:
+        """Run the processors and commit. `uptime` is a clock that never steps, for expiry."""
+        snapshots = self.snapshots.take_changes(uptime)
+        tables: list[Table] = []
+        upstream: list[Stage] = []
+        state: dict[str, StateChanges] = {}
+        for stage in self._stages:
+            all_tables = partial(_tables_of, upstream)
+            given = StageInput(now, uptime, snapshots, self._facts, tables, all_tables, self._knows)
+            output = stage.run(given)
+            if stage.rewrites_tables:
+                tables, upstream = output.tables, [stage]
+            else:
+                tables, upstream = tables + output.tables, [*upstream, stage]
+            state[stage.name] = output.state
+            for fact in output.facts:
+                self._add_own_fact(fact, stage.name)
+        return TickOutput(self._release(tables, self._commit(state)), snapshots.changed)
+
+    def close(self) -> None:
+        for stage in self._stages:
+            stage.close()
+
+    def _knows(self, fact_id: str) -> bool:
+        return fact_id in self._fact_frames or self._journal.knows(fact_id)
+
+    def _add_fact(self, envelope: Envelope[Fact]) -> None:
+        if not self._knows(envelope.key):
+            self._fact_frames[envelope.key] = self._codec.encode(envelope)
+            self._facts.append(envelope.event)
+
+    def _add_own_fact(self, fact: Fact, processor: str) -> None:
+        try:
+            self._add_fact(self._stamper.stamp(fact, fact.cluster, processor))
+        except Exception as error:
+            context = self._monitor.context("processor", processor)
+            context.log.error("dropped a fact: %s", describe(error))
+            context.dropped("malformed")
+
+    def _commit(self, state: dict[str, StateChanges]) -> bool:
+        frames, self._fact_frames, self._facts = self._fact_frames, {}, []
+        try:
+            self._journal.commit(state, frames)
+        except JournalError as error:
+            self._monitor.report("journal", self._journal_context, error)
+            return False
+        self._monitor.report("journal", self._journal_context, None)
+        return True
+
+    def _release(self, tables: list[Table], committed: bool) -> list[Table]:
+        """Pick what sinks should see. Counters wait for the journal, or a crash would undo them."""
+        candidates = self._held | {table.key: table for table in tables}
+        self._held = {}
+        released = []
+        for key, table in candidates.items():
+            if not table.rows:
+                if self.tables.pop(key, None):
+                    released.append(table)
+            elif not committed and table.family.cumulative and table.family.scope == "cluster":
+                self._held[key] = table
+            elif table != self.tables.get(key):
+                self.tables[key] = table
+                released.append(table)
+        return released
+
+
+def _tables_of(stages: list[Stage]) -> list[Table]:
+    return [table for stage in stages for table in stage.tables()]

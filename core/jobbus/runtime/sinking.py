@@ -1,0 +1,161 @@
+"""Feeding one sink. Only the newest of each table waits for it; facts wait in the journal."""
+
+import threading
+from collections.abc import Callable
+from typing import Any, cast
+
+import msgspec
+
+from jobbus.bus.codec import Codec
+from jobbus.bus.journal import Journal
+from jobbus.bus.local import LocalBus, Message
+from jobbus.config import Entry
+from jobbus.model import Envelope, Fact, Snapshot, Table, TableKey
+from jobbus.plugin import Batch, Sink, SinkSettings
+from jobbus.runtime.guard import Guard
+from jobbus.runtime.monitor import Monitor
+from jobbus.runtime.pipeline import TickOutput
+
+_FACTS_PER_WRITE = 2000
+_LAST_OFFER_SECONDS = 2.0
+
+
+class _Header(msgspec.Struct, array_like=True):
+    """The first frame of a message to a sink. Its tables follow, then its snapshots."""
+
+    table_count: int
+    ready: bool
+    last: bool
+
+
+class _Backlog:
+    """What has yet to be handed on: the newest of each table and snapshot."""
+
+    def __init__(self) -> None:
+        self.tables: dict[TableKey, Table] = {}
+        self.snapshots: dict[str, Envelope[Snapshot]] = {}
+        self._shown: set[TableKey] = set()
+
+    def add(self, table: Table) -> None:
+        if table.rows or table.key in self._shown:
+            self.tables[table.key] = table
+        else:
+            self.tables.pop(table.key, None)  # it came and went unseen
+
+    def clear(self) -> None:
+        for key, table in self.tables.items():
+            (self._shown.add if table.rows else self._shown.discard)(key)
+        self.tables, self.snapshots = {}, {}
+
+
+class SinkRunner:
+    """`offer` and `abandon` are for the pipeline's thread, and `run` is the sink's own."""
+
+    def __init__(
+        self, entry: Entry, bus: LocalBus, journal: Journal, codec: Codec, monitor: Monitor
+    ) -> None:
+        sink = cast(type[Sink], entry.plugin)
+        self._settings = cast(SinkSettings, entry.settings)
+        self._inputs = sink.inputs(self._settings)
+        self._journal = journal
+        self._codec = codec
+        self._monitor = monitor
+        self._context = monitor.context("sink", entry.name)
+        self._guard = Guard(sink, self._settings, self._context)
+        self._sender, self._receiver = bus.channel()
+        self._unsent = _Backlog()
+        self._unwritten = _Backlog()
+        self._takes_facts = any(issubclass(kind, Fact) for kind in self._inputs)
+        self._cursor = journal.cursor(entry.name) if self._takes_facts else 0
+        self._abandoned = threading.Event()
+        self._tried = False
+
+    @property
+    def failed_to_open(self) -> bool:
+        return self._tried and not self._guard.is_open
+
+    def offer(self, output: TickOutput, ready: bool, last: bool = False) -> None:
+        """Pass a tick's output on, or keep it for a later tick if the sink is behind."""
+        for table in output.tables if Table in self._inputs else ():
+            if self._settings.takes(table.family.name, table.origin.cluster):
+                self._unsent.add(table)
+        self._unsent.snapshots |= {each.key: each for each in output.snapshots if self._takes(each)}
+        if self._sender.writable(_LAST_OFFER_SECONDS if last else 0):
+            tables = self._convert(msgspec.msgpack.encode, list(self._unsent.tables.values()))
+            snapshots = self._convert(self._codec.encode, list(self._unsent.snapshots.values()))
+            header = msgspec.msgpack.encode(_Header(len(tables), ready, last))
+            self._sender.send([header, *tables, *snapshots])
+            self._unsent.clear()
+
+    def abandon(self) -> None:
+        self._abandoned.set()
+        self._sender.close()
+
+    def run(self) -> None:
+        self._attempt(lambda: self._guard.call(lambda opened: None, self._settings.timeout))
+        self._tried = True
+        while not self._abandoned.is_set():
+            if message := self._receiver.receive(timeout=0.5):
+                header = self._unpack(message)
+                self._attempt(lambda: self._write(header.ready))  # noqa: B023 - called at once
+                if header.last:
+                    break
+        self._guard.close()
+        self._receiver.close()
+
+    def _attempt(self, action: Callable[[], None]) -> None:
+        try:
+            action()
+        except Exception as error:
+            self._monitor.report("sink", self._context, error)
+        else:
+            self._monitor.report("sink", self._context, None)
+
+    def _unpack(self, message: Message) -> _Header:
+        header = msgspec.msgpack.decode(message[0], type=_Header)
+        tables, snapshots = message[1 : 1 + header.table_count], message[1 + header.table_count :]
+        for table in self._convert(msgspec.msgpack.Decoder(Table).decode, tables):
+            self._unwritten.add(table)
+        for envelope in self._convert(self._codec.decode, snapshots):
+            self._unwritten.snapshots[envelope.key] = envelope
+        return header
+
+    def _write(self, ready: bool) -> None:
+        more = True
+        while more and not self._abandoned.is_set():
+            limit = _FACTS_PER_WRITE if self._takes_facts else 0
+            stored = self._journal.facts_after(self._cursor, limit)
+            facts = self._convert(self._codec.decode, [frame for _, frame in stored])
+            batch = Batch(
+                tables=list(self._unwritten.tables.values()),
+                snapshots=list(self._unwritten.snapshots.values()),
+                facts=[each for each in facts if self._takes(each)],
+                ready=ready,
+            )
+            self._guard.call(lambda sink: sink.write(batch), self._settings.timeout)  # noqa: B023
+            self._unwritten.clear()
+            if stored:
+                self._advance(first=stored[0][0], last=stored[-1][0])
+            more = len(stored) == _FACTS_PER_WRITE
+
+    def _advance(self, first: int, last: int) -> None:
+        if lost := first - self._cursor - 1:
+            self._context.log.error("%d facts left the journal unread; raise `max_facts`", lost)
+            self._context.dropped("journal_full", lost)
+        self._cursor = last
+        self._journal.advance(self._context.name, last)
+
+    def _takes(self, envelope: Envelope[Any]) -> bool:
+        wanted = isinstance(envelope.event, self._inputs)
+        return wanted and self._settings.takes(envelope.kind, envelope.cluster)
+
+    def _convert(self, convert: Callable[[Any], Any], items: list[Any]) -> list[Any]:
+        """Encode or decode items one by one, so that a plugin's bad one costs no other."""
+        converted = []
+        for item in items:
+            try:
+                converted.append(convert(item))
+            except (ValueError, TypeError, OverflowError) as error:
+                self._context.log.error("dropped a malformed table or event: %s", error)
+                self._context.dropped("malformed")
+        return converted

@@ -1,0 +1,155 @@
+"""One processor in the pipeline: its inputs, its tables, and its recovery from failure."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+
+from jobbus.bus.journal import Journal
+from jobbus.model import Fact, Origin, Snapshot, Table, TableKey
+from jobbus.plugin import PluginError, Processor, ProcessorSettings, State, Tick
+from jobbus.plugin.state import StateChanges
+from jobbus.runtime.guard import Guard
+from jobbus.runtime.monitor import Monitor
+from jobbus.runtime.snapshots import SnapshotChanges, SnapshotStore
+
+_RETRY_SECONDS = 5.0
+_RETRY_AFTER_DURATIONS = 10
+"""So that a processor that keeps timing out holds the pipeline up for a tenth of the time."""
+
+
+@dataclass(frozen=True)
+class StageInput:
+    now: float
+    uptime: float
+    snapshots: SnapshotChanges
+    facts: list[Fact]
+    tables: list[Table]
+    all_tables: Callable[[], list[Table]]
+    is_known: Callable[[str], bool]
+
+
+@dataclass
+class StageOutput:
+    tables: list[Table] = field(default_factory=list)
+    facts: list[Fact] = field(default_factory=list)
+    state: StateChanges = field(default_factory=dict)
+
+
+class Stage:
+    def __init__(
+        self,
+        name: str,
+        processor: type[Processor],
+        settings: ProcessorSettings,
+        monitor: Monitor,
+        store: SnapshotStore,
+        journal: Journal,
+    ) -> None:
+        self.name = name
+        self.rewrites_tables = processor.rewrites_tables
+        self._inputs = processor.inputs
+        self._timeout = settings.timeout
+        self._monitor = monitor
+        self._store = store
+        self._load_state = partial(journal.load, name)
+        self._context = monitor.context("processor", name)
+        self._guard = Guard(processor, settings, self._context)
+        self._tables: dict[Origin, dict[str, Table]] = {}
+        self._state: State | None = None
+        """None until an instance has run, and again after it fails."""
+        self._retry_at = float("-inf")
+
+    def tables(self) -> list[Table]:
+        return [self._passed_on(each) for group in self._tables.values() for each in group.values()]
+
+    def run(self, given: StageInput) -> StageOutput:
+        """Run the processor if it is due. The output's tables are those that changed."""
+        changed = [each for each in given.snapshots.changed if self._takes(each.event)]
+        gone = [each for each in given.snapshots.gone if self._takes(each.event)]
+        facts = [fact for fact in given.facts if self._takes(fact)]
+        tables = given.tables if Table in self._inputs else []
+        outdated = [] if self.rewrites_tables else [*changed, *given.snapshots.gone]
+        cleared = [envelope.origin for envelope in outdated]
+
+        if self._state is None:
+            if given.uptime < self._retry_at or self._guard.stuck:
+                return self._stand_in(given, facts)
+            changed = [each for each in self._store.latest(Snapshot) if self._takes(each.event)]
+            gone, cleared = [], list(self._tables)
+            tables = given.all_tables() if Table in self._inputs else []
+        elif not (changed or gone or facts or tables):
+            return StageOutput(self._apply(cleared, []))
+
+        state = self._state or State(self._load_state)
+        tick = Tick(
+            now=given.now,
+            state=state,
+            latest=self._store.latest,
+            changed=changed,
+            gone=gone,
+            facts=facts,
+            tables=tables,
+            is_known=given.is_known,
+        )
+        started = time.monotonic()
+        try:
+            output = self._guard.call(partial(_process, tick=tick), self._timeout)
+        except Exception as error:
+            pause = max(_RETRY_SECONDS, _RETRY_AFTER_DURATIONS * (time.monotonic() - started))
+            self._state, self._retry_at = None, given.uptime + pause
+            self._guard.discard()
+            self._monitor.report("processor", self._context, error)
+            return self._stand_in(given, facts)
+        self._state = state
+        self._monitor.report("processor", self._context, None)
+        output.tables = self._apply(cleared, output.tables)
+        return output
+
+    def close(self) -> None:
+        self._guard.close()
+
+    def _takes(self, event: object) -> bool:
+        return isinstance(event, self._inputs)
+
+    def _stand_in(self, given: StageInput, missed: list[Fact]) -> StageOutput:
+        """Withdraw a failed processor's tables. If it would rewrite others', let those pass."""
+        if missed:
+            self._context.dropped("processor_failed", len(missed))
+        passing = given.all_tables() if self.rewrites_tables else []
+        return StageOutput(self._apply(list(self._tables), passing))
+
+    def _apply(self, cleared: Iterable[Origin], tables: Iterable[Table]) -> list[Table]:
+        changes: dict[TableKey, Table] = {}
+        for origin in cleared:
+            changes |= {old.key: old.emptied() for old in self._tables.pop(origin, {}).values()}
+        for table in tables:
+            group = self._tables.setdefault(table.origin, {})
+            if table.rows:
+                group[table.family.name] = changes[table.key] = table
+            elif group.pop(table.family.name, None):
+                changes[table.key] = table
+            if not group:
+                del self._tables[table.origin]
+        return [self._passed_on(table) for table in changes.values()]
+
+    def _passed_on(self, table: Table) -> Table:
+        """Mark the origin as this processor's, so that two cannot replace each other's tables."""
+        if self.rewrites_tables:
+            return table
+        cluster = table.origin.cluster or self._context.cluster
+        origin = Origin(cluster, f"{self.name}:{table.origin.key}")
+        return Table(table.family, origin, table.rows, table.values)
+
+
+def _process(processor: Processor, tick: Tick) -> StageOutput:
+    output = StageOutput()
+    for result in processor.process(tick):
+        if isinstance(result, Table):
+            output.tables.append(result)
+        elif isinstance(result, Fact):
+            output.facts.append(result)
+        else:
+            raise PluginError(f"a {type(result).__name__} is neither a Table nor a Fact")
+    output.state = tick.state.take_changes()
+    return output

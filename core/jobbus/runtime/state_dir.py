@@ -1,0 +1,61 @@
+"""Opening the journal in its folder, which one daemon holds at a time."""
+
+import fcntl
+import logging
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from jobbus.bus.journal import Journal, JournalError
+from jobbus.plugin import mount_holding
+
+log = logging.getLogger("jobbus.journal")
+
+JOURNAL_FILE = "journal.sqlite"
+
+
+@contextmanager
+def open_journal(
+    folder: Path, max_facts: int, on_overflow: Callable[[int], None]
+) -> Iterator[Journal]:
+    with ExitStack() as stack:
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            lock = stack.enter_context((folder / "lock").open("w"))
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            _warn_if_networked(folder)
+            journal = _open_or_set_aside(folder / JOURNAL_FILE, max_facts, on_overflow)
+        except BlockingIOError:
+            raise JournalError(
+                f"another jobbus is using {folder}: stop it, or choose another `state_dir`"
+            ) from None
+        except (OSError, sqlite3.Error) as error:
+            raise JournalError(f"cannot use {folder} as `state_dir`: {error}") from None
+        yield stack.enter_context(closing(journal))
+
+
+def _warn_if_networked(folder: Path) -> None:
+    mount = mount_holding(folder.resolve())
+    if mount and mount.networked:
+        log.warning(
+            "%s is on a network file system (%s), where SQLite is unsafe: "
+            "set `state_dir` to a local folder",
+            folder,
+            mount.type,
+        )
+
+
+def _open_or_set_aside(path: Path, max_facts: int, on_overflow: Callable[[int], None]) -> Journal:
+    try:
+        return Journal(str(path), max_facts, on_overflow)
+    except sqlite3.OperationalError:
+        raise  # a full disk or a lack of rights says nothing about the file
+    except sqlite3.DatabaseError as error:
+        aside = f"{path}.damaged-{time.strftime('%Y%m%dT%H%M%S')}"
+        for suffix in ("", "-wal", "-shm"):
+            if (part := Path(f"{path}{suffix}")).exists():
+                part.rename(aside + suffix)
+        log.error("%s is damaged (%s): kept as %s; counters start again", path, error, aside)
+        return Journal(str(path), max_facts, on_overflow)
