@@ -1,0 +1,1 @@
+"""The built-in plugins. They use only the public API, as anyone's do."""

@@ -1,0 +1,133 @@
+"""The `slurm` collector."""
+
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import field
+from msgspec.structs import replace
+
+from jobbus.model import Capacity, Event, Queue
+from jobbus.plugin import (
+    CallTimer,
+    Collector,
+    CollectorSettings,
+    Duration,
+    PluginError,
+    Register,
+    doc,
+    hookimpl,
+)
+from jobbus_plugins.collectors.slurm.commands import Commands
+from jobbus_plugins.collectors.slurm.jobs import read_jobs
+from jobbus_plugins.collectors.slurm.nodes import read_nodes
+
+SCHEDULER = "slurm"
+
+_VISIBILITY_CHECK_SECONDS = 600
+
+
+class SlurmSettings(CollectorSettings, frozen=True, kw_only=True):
+    interval: Annotated[Duration, doc("Each poll is load on slurmctld.")] = Duration(30)
+    timeout: Annotated[
+        Duration, doc("For a whole poll. Slurm takes 10s to say that its controller is down.")
+    ] = Duration(25)
+    collect: Annotated[tuple[Literal["jobs", "nodes"], ...], doc("What to ask for.")] = (
+        "jobs",
+        "nodes",
+    )
+    format: Annotated[Literal["json"], doc("How the queue is read.")] = "json"
+    bin_dir: Annotated[Path | None, doc("Where Slurm's commands are. Default: on `PATH`.")] = None
+    env: Annotated[
+        dict[str, str], doc("Extra variables for the commands, such as `SLURM_CONF`.")
+    ] = field(default_factory=dict)
+
+
+class SlurmCollector(Collector):
+    """Jobs and node capacity from Slurm 21.08 to 26.05."""
+
+    settings: SlurmSettings
+
+    @classmethod
+    def detect(cls) -> str | None:
+        path = shutil.which("squeue")
+        return path and f"found {path}"
+
+    def open(self) -> None:
+        self._source = Commands(self.context, self.settings.bin_dir, self.settings.env)
+        self._timer = CallTimer(SCHEDULER)
+        self._partitions: set[str] = set()
+        self._restricted = False
+        self._visibility_checked = float("-inf")
+
+    def collect(self) -> Iterator[Event]:
+        queue = None
+        try:
+            # If the queue cannot be had, the controller is in trouble and is spared the rest.
+            queue = self._queue() if "jobs" in self.settings.collect else None
+            if "nodes" in self.settings.collect:
+                yield self._capacity()
+        finally:
+            if queue:  # last, since the nodes tell of partitions that have no jobs
+                yield replace(queue, queues=tuple(sorted(self._partitions)))
+            yield self._timer.snapshot()
+
+    def _queue(self) -> Queue:
+        unreadable: list[str] = []
+
+        def on_malformed(job_id: str | None, error: Exception) -> None:
+            self._skip(f"job {job_id}" if job_id else "a job", error)
+            if job_id:
+                unreadable.append(job_id)
+
+        with self._timer.timing("jobs"):
+            jobs = self._source.jobs(lambda reply: read_jobs(reply, on_malformed))
+        for job in jobs:
+            if job.array and job.array.truncated:
+                self.context.log.warning(
+                    "Slurm cut short the task list of array %s, so its count is too low: "
+                    "SLURM_BITSTR_LEN=0 must reach the program that prints the JSON",
+                    job.array.id,
+                )
+        self._partitions.update(job.queue for job in jobs if "," not in job.queue)
+        return Queue(
+            scheduler=SCHEDULER,
+            jobs=tuple(jobs),
+            unreadable=tuple(unreadable),
+            restricted=self._check_visibility(),
+        )
+
+    def _capacity(self) -> Capacity:
+        with self._timer.timing("nodes"):
+            nodes = self._source.nodes(
+                lambda reply: read_nodes(reply, lambda error: self._skip("a node", error))
+            )
+        self._partitions.update(name for node in nodes for name in node.queues)
+        return Capacity(scheduler=SCHEDULER, nodes=tuple(nodes))
+
+    def _skip(self, what: str, error: Exception) -> None:
+        self.context.log.warning("skipped the malformed record of %s: %s", what, error)
+        self.context.dropped("malformed_record")
+
+    def _check_visibility(self) -> bool:
+        if time.monotonic() > self._visibility_checked + _VISIBILITY_CHECK_SECONDS:
+            self._visibility_checked = time.monotonic()
+            try:
+                self._restricted = self._source.hides_other_users_jobs()
+            except PluginError as error:
+                self.context.log.warning("cannot tell whether PrivateData hides jobs: %s", error)
+            if self._restricted:
+                self.context.log.warning(
+                    "Slurm's PrivateData=jobs hides other users' jobs from uid %d. It needs the "
+                    "Operator role: sacctmgr modify user NAME set AdminLevel=Operator",
+                    os.getuid(),
+                )
+        return self._restricted
+
+
+@hookimpl
+def register_plugins(register: Register) -> None:
+    register("slurm", SlurmCollector)

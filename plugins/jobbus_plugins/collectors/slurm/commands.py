@@ -1,0 +1,69 @@
+"""Asking Slurm through its command-line tools."""
+
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from pathlib import Path
+from typing import TypeVar
+
+from jobbus.plugin import CollectorContext, CommandError, PluginError, run_command, stream_command
+
+ResultT = TypeVar("ResultT")
+Reader = Callable[[Iterable[bytes]], ResultT]
+
+_FILTER_VARIABLES = ("SQUEUE_", "SINFO_", "SCONTROL_")
+_SEES_ALL_JOBS = re.compile(r"AdminLevel=(Operator|Administrator)")
+
+
+class Commands:
+    def __init__(
+        self, context: CollectorContext, bin_dir: Path | None, env: dict[str, str]
+    ) -> None:
+        self._context = context
+        self._bin_dir = bin_dir
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(_FILTER_VARIABLES)}
+        # Without SLURM_BITSTR_LEN, a long list of array tasks is cut short.
+        self._env = inherited | {"SLURM_BITSTR_LEN": "0", "SLURM_JSON": "compact"} | env
+
+    def jobs(self, read: Reader[ResultT]) -> ResultT:
+        return self._stream(read, "squeue", "--json", "--all", "--states=all")
+
+    def nodes(self, read: Reader[ResultT]) -> ResultT:
+        try:
+            return self._stream(read, "scontrol", "--all", "show", "nodes", "--json")
+        except CommandError as error:
+            if "--json'" not in str(error):
+                raise
+        # Up to 22.05 scontrol has no JSON, and sinfo's lists nodes rather than groups of them.
+        return self._stream(read, "sinfo", "--json")
+
+    def hides_other_users_jobs(self) -> bool:
+        """Whether PrivateData covers jobs, and this user has no role that lifts it."""
+        uid = os.getuid()
+        if uid == 0:
+            return False
+        config = self._text("scontrol", "show", "config")
+        if not re.search(r"^PrivateData\s*=.*\bjobs\b", config, re.MULTILINE):
+            return False
+        if re.search(rf"^SlurmUser\s*=.*\({uid}\)", config, re.MULTILINE):
+            return False
+        users = self._text("scontrol", "show", "assoc_mgr", "flags=users").split("UserName=")
+        return not any(re.match(rf"\S*\({uid}\)", it) and _SEES_ALL_JOBS.search(it) for it in users)
+
+    def _stream(self, read: Reader[ResultT], program: str, *arguments: str) -> ResultT:
+        command = [self._path(program), *arguments]
+        with closing(stream_command(command, self._context.deadline, self._env)) as blocks:
+            try:
+                return read(blocks)
+            except CommandError:
+                raise
+            except PluginError as error:
+                raise PluginError(f"`{shlex.join(command)}`: {error}") from None
+
+    def _text(self, program: str, *arguments: str) -> str:
+        return run_command([self._path(program), *arguments], self._context.deadline, self._env)
+
+    def _path(self, program: str) -> str:
+        return str(self._bin_dir / program) if self._bin_dir else program

@@ -1,0 +1,210 @@
+"""From the records of `squeue --json` to jobs."""
+
+import re
+from collections.abc import Callable, Iterable
+from sys import intern
+
+from jobbus.model import ArrayTasks, Job, JobState, Outcome, Placement
+from jobbus_plugins.collectors.slurm.notation import (
+    MAX_HOSTS,
+    MIB,
+    count_gpus,
+    expand_hosts,
+    parse_array_indexes,
+    parse_gpus,
+    parse_tres,
+)
+from jobbus_plugins.collectors.slurm.reply import ReplyReader
+from jobbus_plugins.collectors.slurm.schema import (
+    NO_VALUE_16,
+    AllocatedNodes,
+    ExitCode,
+    JobRecord,
+    NodeCpus,
+    NodeMemory,
+    NodeShare,
+    number,
+    words,
+)
+
+_OUTCOMES: dict[str, Outcome] = {
+    "COMPLETED": "completed",
+    "FAILED": "failed",
+    "CANCELLED": "cancelled",
+    "TIMEOUT": "timeout",
+    "DEADLINE": "timeout",
+    "OUT_OF_MEMORY": "oom",
+    "PREEMPTED": "preempted",
+    "NODE_FAIL": "node_failed",
+    "BOOT_FAIL": "node_failed",
+}
+_STATES: dict[str, JobState] = {
+    "PENDING": "pending",
+    "RUNNING": "running",
+    "SUSPENDED": "suspended",
+    **dict.fromkeys(_OUTCOMES, "ended"),
+    # Up to 23.02 a flag is printed in place of the state that it goes with.
+    **dict.fromkeys(["CONFIGURING", "RESIZING", "SIGNALING", "STOPPED"], "running"),
+    **dict.fromkeys(
+        ["REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"], "pending"
+    ),
+}
+_UNLIMITED_MINUTES = 365 * 24 * 60
+"""What the scheduler can leave in the time limit of a job that has none."""
+_HIGHEST_SIGNAL = 64
+_JOB_ID = re.compile(r'"job_id"\s*:\s*(\d+)')
+
+
+def read_jobs(
+    blocks: Iterable[bytes], on_malformed: Callable[[str | None, Exception], None]
+) -> list[Job]:
+    """Decode a reply. `on_malformed` gets each bad record's raw id, where it has one."""
+
+    def salvage_id(record: str, error: Exception) -> None:
+        match = _JOB_ID.search(record)
+        on_malformed(match[1] if match else None, error)
+
+    jobs = []
+    for record in ReplyReader("jobs", JobRecord, salvage_id).read(blocks):
+        try:
+            jobs.append(_job(record))
+        except ValueError as error:
+            on_malformed(str(record.job_id), error)
+    return jobs
+
+
+def _job(record: JobRecord) -> Job:
+    flags = words(record.job_state)
+    state = _state(flags)
+    job_id, array = _identity(record)
+    has_run = state != "pending" and bool(record.nodes)
+    placements = _placements(record) if has_run else ()
+    cpus, memory_bytes, gpus = parse_tres(
+        (record.tres_alloc_str if has_run else None) or record.tres_req_str or ""
+    )
+    if has_run and record.gres_detail:
+        gpus = sum(map(count_gpus, record.gres_detail))
+    exit_code, signal = _exit(record) if has_run and state == "ended" else (None, None)
+    minutes = number(record.time_limit)
+    uid = number(record.user_id)
+    return Job(
+        id=job_id,
+        state=state,
+        name=record.name or "",
+        user=intern(record.user_name or ("" if uid is None else str(uid))),
+        account=intern(record.account or ""),
+        queue=intern(record.partition or ""),
+        reason=_reason(record.state_reason) if state == "pending" else "",
+        attempt=number(record.restart_cnt) or 0,
+        array=array,
+        submit_time=number(record.submit_time) or None,
+        start_time=(number(record.start_time) or None) if has_run else None,
+        end_time=(number(record.end_time) or None) if state == "ended" else None,
+        time_limit=minutes * 60.0 if minutes and minutes != _UNLIMITED_MINUTES else None,
+        outcome=_OUTCOMES[flags[0]] if state == "ended" else None,
+        exit_code=exit_code,
+        signal=signal,
+        cpus=cpus or number(record.cpus),
+        gpus=gpus or _requested_gpus(record),
+        memory_bytes=memory_bytes or _summed_memory(placements),
+        placements=placements,
+        uid=uid,
+        gid=number(record.group_id),
+        group=intern(record.group_name or ""),
+        native_id=str(record.job_id),
+        native_state=intern("+".join(flags)),
+        native_nodes=record.nodes or "",
+    )
+
+
+def _state(flags: list[str]) -> JobState:
+    state = _STATES.get(flags[0], "unknown") if flags else "unknown"
+    # Until its nodes have cleaned up, a job that has failed may yet be requeued.
+    return "unknown" if state == "ended" and "COMPLETING" in flags else state
+
+
+def _reason(reason: str | None) -> str:
+    """Keep the first word: some versions append a list of nodes, which would be unbounded."""
+    return intern((reason or "None").partition(",")[0])
+
+
+def _identity(record: JobRecord) -> tuple[str, ArrayTasks | None]:
+    if array_id := number(record.array_job_id):
+        index = number(record.array_task_id)
+        if record.array_task_string:
+            indexes, truncated = parse_array_indexes(record.array_task_string)
+            tasks = ArrayTasks(str(array_id), indexes, grouped=True, truncated=truncated)
+            return f"{array_id}_[{record.array_task_string}]", tasks
+        if index is None:  # what is left when the waiting tasks are cancelled by index
+            return f"{array_id}_[]", ArrayTasks(str(array_id), (), grouped=True)
+        return f"{array_id}_{index}", ArrayTasks(str(array_id), ((index, index),))
+    if leader := number(record.het_job_id):
+        return f"{leader}+{number(record.het_job_offset) or 0}", None
+    return str(record.job_id), None
+
+
+def _placements(record: JobRecord) -> tuple[Placement, ...]:
+    hosts = expand_hosts(record.nodes or "")
+    sluid = record.step_id.sluid if record.step_id else None
+    keys = (str(record.job_id), sluid) if sluid else (str(record.job_id),)
+    # These lists are in the order of the hosts, but only trusted if they cover every one.
+    shares, gres = _node_shares(record), record.gres_detail or []
+    shares = shares if len(shares) == len(hosts) else [NodeShare()] * len(hosts)
+    gres = gres if len(gres) == len(hosts) else [""] * len(hosts)
+    return tuple(
+        Placement(
+            node=intern(host),
+            keys=keys,
+            cpus=number(share.cpus.count if isinstance(share.cpus, NodeCpus) else share.cpus),
+            memory_bytes=_share_memory(share),
+            gpus=tuple(grant for grant in parse_gpus(its_gres) if grant.count),
+        )
+        for host, share, its_gres in zip(hosts, shares, gres, strict=True)
+    )
+
+
+def _summed_memory(placements: tuple[Placement, ...]) -> int | None:
+    total = sum(each.memory_bytes or 0 for each in placements)
+    return total if 0 < total < 1 << 63 else None
+
+
+def _node_shares(record: JobRecord) -> list[NodeShare]:
+    resources = record.job_resources
+    if resources is None:
+        return []
+    if isinstance(resources.nodes, AllocatedNodes):
+        return resources.nodes.allocation
+    listed = resources.allocated_nodes or []
+    return list(listed.values()) if isinstance(listed, dict) else listed
+
+
+def _share_memory(share: NodeShare) -> int | None:
+    memory = share.memory.allocated if isinstance(share.memory, NodeMemory) else share.memory
+    mebibytes = number(memory) or number(share.memory_allocated)
+    return mebibytes * MIB if mebibytes else None
+
+
+def _requested_gpus(record: JobRecord) -> int:
+    """Work the count out from the request: TRES strings have GPUs only if accounting does."""
+    nodes = min(number(record.node_count) or 1, MAX_HOSTS)
+    sockets = number(record.sockets_per_node, unset=NO_VALUE_16) or 1
+    return (
+        count_gpus(record.tres_per_job or "")
+        or count_gpus(record.tres_per_node or "") * nodes
+        or count_gpus(record.tres_per_task or "") * (number(record.tasks) or 1)
+        or count_gpus(record.tres_per_socket or "") * sockets * nodes
+    )
+
+
+def _exit(record: JobRecord) -> tuple[int | None, int | None]:
+    """Return the exit code, or the signal that ended the job."""
+    code = record.exit_code
+    if isinstance(code, ExitCode) and code.number is None:
+        return number(code.return_code), (number(code.signal.id) or None) if code.signal else None
+    wait_status = number(code.number if isinstance(code, ExitCode) else code)
+    if wait_status is None:
+        return None, None
+    signal = wait_status & 0x7F
+    if signal > _HIGHEST_SIGNAL:  # Slurm's own marks, such as the one for running out of memory
+        return None, None
+    return (None, signal) if signal else (wait_status >> 8 & 0xFF, None)

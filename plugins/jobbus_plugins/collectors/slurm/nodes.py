@@ -1,0 +1,54 @@
+"""From Slurm's node records to capacity."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+from jobbus.model import Node, Supply
+from jobbus_plugins.collectors.slurm.notation import MIB, parse_gpus
+from jobbus_plugins.collectors.slurm.reply import ReplyReader
+from jobbus_plugins.collectors.slurm.schema import NodeRecord, number, words
+
+_TAKES_NO_JOBS = frozenset(
+    {"DOWN", "DRAIN", "ERROR", "FAIL", "FUTURE", "INVALID_REG", "MAINTENANCE", "NOT_RESPONDING"}
+)
+
+
+def read_nodes(blocks: Iterable[bytes], on_malformed: Callable[[Exception], None]) -> list[Node]:
+    nodes = []
+    for record in ReplyReader("nodes", NodeRecord, lambda _, error: on_malformed(error)).read(
+        blocks
+    ):
+        try:
+            nodes.append(_node(record))
+        except ValueError as error:
+            on_malformed(error)
+    return nodes
+
+
+def _node(record: NodeRecord) -> Node:
+    flags = [flag.upper() for flag in [*words(record.state), *(record.state_flags or ())]]
+    cpus = number(record.effective_cpus) or number(record.cpus) or 0
+    memory = [(number(each) or 0) * MIB for each in (record.real_memory, record.alloc_memory)]
+    return Node(
+        name=record.name,
+        available=_TAKES_NO_JOBS.isdisjoint(flags),
+        cpus=Supply(cpus, number(record.alloc_cpus) or 0),
+        memory_bytes=Supply(*memory),
+        gpus=_gpus(record),
+        queues=tuple(record.partitions or ()),
+        native_state="+".join(flags),
+    )
+
+
+def _gpus(record: NodeRecord) -> dict[str, Supply]:
+    total, used = _by_type(record.gres), _by_type(record.gres_used)
+    if len(total) == 1:  # one of the two strings may name the type where the other does not
+        used = Counter(dict.fromkeys(total, used.total()))
+    return {gpu_type: Supply(count, used[gpu_type]) for gpu_type, count in total.items()}
+
+
+def _by_type(gres: str | None) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for grant in parse_gpus(gres or ""):
+        counts[grant.type] += grant.count
+    return +counts

@@ -1,0 +1,133 @@
+"""Decoding a reply of any size a chunk at a time, so that memory follows the records kept."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Generic, Literal, TypeVar
+
+import msgspec
+
+from jobbus.plugin import PluginError
+from jobbus_plugins.collectors.slurm.schema import Reply
+
+RecordT = TypeVar("RecordT")
+
+CHUNK_BYTES = 1 << 20
+MAX_RECORD_BYTES = 256 << 20
+_MAX_HEAD_BYTES = 1 << 20
+
+_FIRST_KEY = re.compile(rb'\s*(\{\s*"\w+")')
+_TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[\[\]{},]', re.DOTALL)
+
+
+class ReplyReader(Generic[RecordT]):
+    """Reads `{..., "jobs": [record, ...], ...}`.
+
+    Chunks are cut where a record's first key starts: inside a string, its quotes would be
+    escaped. A chunk that does not decode is taken apart, so that a bad record costs only itself.
+    """
+
+    def __init__(
+        self,
+        list_name: Literal["jobs", "nodes"],
+        record_type: type[RecordT],
+        on_malformed: Callable[[str, Exception], None],
+        chunk_bytes: int = CHUNK_BYTES,
+    ) -> None:
+        self._list_name = list_name
+        self._opening = re.compile(rb'"%s"\s*:\s*\[' % list_name.encode())
+        self._one = msgspec.json.Decoder(record_type)
+        self._many = msgspec.json.Decoder(list[record_type])  # type: ignore[valid-type]
+        self._on_malformed = on_malformed
+        self._chunk_bytes = chunk_bytes
+
+    def read(self, blocks: Iterable[bytes]) -> Iterator[RecordT]:
+        """Yield the records. They are whole only if this ends without raising PluginError."""
+        blocks = iter(blocks)
+        head, buffer = self._read_head(blocks)
+        searched = 0
+        for block in blocks:
+            buffer += block
+            if len(buffer) - searched < self._chunk_bytes:
+                continue
+            first_key = _FIRST_KEY.match(buffer)
+            cut = buffer.rfind(first_key[1], max(searched, first_key.end())) if first_key else -1
+            if cut > 0:
+                records, rest = self._decode_chunk(bytes(buffer[:cut]))
+                yield from records
+                buffer[:cut] = rest
+            elif len(buffer) > MAX_RECORD_BYTES:
+                raise PluginError(f"a record is over the limit of {MAX_RECORD_BYTES >> 20} MiB")
+            searched = len(buffer) if cut < 0 else 0
+        yield from self._decode_end(head, bytes(buffer))
+
+    def _read_head(self, blocks: Iterator[bytes]) -> tuple[bytes, bytearray]:
+        buffer = bytearray()
+        for block in blocks:
+            buffer += block
+            if opening := self._opening.search(buffer):
+                return bytes(buffer[: opening.end()]), buffer[opening.end() :]
+            if len(buffer) > _MAX_HEAD_BYTES:
+                break
+        self._decode_reply(bytes(buffer))
+        raise PluginError(f"the reply has no `{self._list_name}` list")
+
+    def _decode_chunk(self, chunk: bytes) -> tuple[list[RecordT], bytes]:
+        try:
+            return self._many.decode(_text(b"[%s]" % chunk.rstrip().removesuffix(b","))), b""
+        except (msgspec.DecodeError, RecursionError):
+            records, rest = _split(chunk)
+            return self._decode_each(records), rest
+
+    def _decode_end(self, head: bytes, tail: bytes) -> list[RecordT]:
+        records: list[bytes]
+        try:
+            reply = self._decode_reply(head + tail)
+            records = [bytes(raw) for raw in getattr(reply, self._list_name) or ()]
+        except PluginError:
+            records, rest = _split(tail)
+            self._decode_reply(head + rest)
+        return self._decode_each(records)
+
+    def _decode_each(self, records: list[bytes]) -> list[RecordT]:
+        decoded = []
+        for text in map(_text, records):
+            try:
+                decoded.append(self._one.decode(text))
+            except (msgspec.DecodeError, RecursionError) as error:
+                self._on_malformed(text, error)
+        return decoded
+
+    def _decode_reply(self, document: bytes) -> Reply:
+        try:
+            reply = msgspec.json.decode(_text(document), type=Reply)
+        except (msgspec.DecodeError, RecursionError) as error:
+            if not document.strip():
+                raise PluginError("the reply is empty") from None
+            start = " ".join(_text(document[:60]).split())
+            raise PluginError(f"the reply is not whole JSON ({error}): {start}...") from None
+        if reply.errors:
+            # With its controller down, 22.05 exits 0 with no records, and only this tells.
+            first = reply.errors[0]
+            said = ": ".join(filter(None, [first.source, first.description, first.error]))
+            raise PluginError(f"Slurm reports an error ({said}); is slurmctld running?")
+        return reply
+
+
+def _text(raw: bytes) -> str:
+    """Slurm passes job names through as they are, so its JSON need not be UTF-8."""
+    return raw.decode(errors="replace")
+
+
+def _split(elements: bytes) -> tuple[list[bytes], bytes]:
+    """Split the inside of a JSON list into its whole elements and what follows them. Slow."""
+    found, depth, start = [], 0, 0
+    for token in _TOKEN.finditer(elements):
+        symbol = token[0]
+        if depth == 0 and symbol in (b",", b"]"):
+            if element := elements[start : token.start()].strip():
+                found.append(element)
+            if symbol == b"]":
+                return found, elements[token.start() :]
+            start = token.end()
+        depth += (symbol in (b"[", b"{")) - (symbol in (b"]", b"}"))
+    return found, elements[start:]

@@ -1,0 +1,139 @@
+"""The fields that we read of Slurm's JSON, in every spelling from 21.08 to 26.05."""
+
+from msgspec import Raw, Struct
+
+NO_VALUE_16 = 0xFFFE
+_NO_VALUE = 0xFFFFFFFE
+"""Slurm's marks for unset and infinite are this and above; no figure that we read is as high."""
+
+
+class Wrapped(Struct, gc=False):
+    """A number from 23.02 on."""
+
+    set: bool = False
+    infinite: bool = False
+    number: int = 0
+
+
+Number = int | Wrapped | None
+Text = str | None
+
+
+def number(value: Number, unset: int = _NO_VALUE) -> int | None:
+    """Return a plain number, or None for one that is unset or infinite."""
+    if isinstance(value, Wrapped):
+        value = value.number if value.set and not value.infinite else None
+    return value if value is not None and 0 <= value < unset else None
+
+
+def words(value: str | list[str] | None) -> list[str]:
+    """Return a state and its flags, which are one text up to 23.02 and a list after."""
+    return value if isinstance(value, list) else [value] if value else []
+
+
+class _Signal(Struct, gc=False):
+    id: Number = None
+
+
+class ExitCode(Struct, gc=False):
+    """From 23.11 a return code and a signal; in 23.02 a wrapped wait status."""
+
+    return_code: Number = None
+    signal: _Signal | None = None
+    number: int | None = None
+
+
+class NodeCpus(Struct, gc=False):
+    count: Number = None
+
+
+class NodeMemory(Struct, gc=False):
+    allocated: Number = None
+
+
+class NodeShare(Struct, gc=False):
+    cpus: int | NodeCpus | None = None
+    memory: int | NodeMemory | None = None
+    memory_allocated: Number = None
+
+
+class AllocatedNodes(Struct, gc=False):
+    allocation: list[NodeShare] = []
+
+
+class JobResources(Struct, gc=False):
+    nodes: str | AllocatedNodes | None = None
+    allocated_nodes: list[NodeShare] | dict[str, NodeShare] | None = None
+
+
+class _StepId(Struct, gc=False):
+    sluid: Text = None
+
+
+class JobRecord(Struct, gc=False):
+    job_id: int
+    job_state: str | list[str]
+    name: Text = None
+    user_name: Text = None
+    user_id: Number = None
+    group_name: Text = None
+    group_id: Number = None
+    account: Text = None
+    partition: Text = None
+    state_reason: Text = None
+    restart_cnt: Number = None
+    step_id: _StepId | None = None
+
+    array_job_id: Number = None
+    array_task_id: Number = None
+    array_task_string: Text = None
+    het_job_id: Number = None
+    het_job_offset: Number = None
+
+    submit_time: Number = None
+    start_time: Number = None
+    end_time: Number = None
+    time_limit: Number = None
+    exit_code: int | ExitCode | None = None
+
+    nodes: Text = None
+    cpus: Number = None
+    node_count: Number = None
+    tasks: Number = None
+    sockets_per_node: Number = None
+    job_resources: JobResources | None = None
+    gres_detail: list[str] | None = None
+    tres_req_str: Text = None
+    tres_alloc_str: Text = None
+    tres_per_job: Text = None
+    tres_per_node: Text = None
+    tres_per_socket: Text = None
+    tres_per_task: Text = None
+
+
+class NodeRecord(Struct, gc=False):
+    name: str
+    state: str | list[str]
+    state_flags: list[str] | None = None
+    partitions: list[str] | None = None
+    cpus: Number = None
+    effective_cpus: Number = None
+    alloc_cpus: Number = None
+    real_memory: Number = None
+    alloc_memory: Number = None
+    gres: Text = None
+    gres_used: Text = None
+
+
+class Problem(Struct):
+    description: Text = None
+    error: Text = None
+    source: Text = None
+
+
+class Reply(Struct):
+    """What surrounds the list of records."""
+
+    errors: list[Problem] = []
+    jobs: list[Raw] | None = None
+    nodes: list[Raw] | None = None

@@ -1,0 +1,89 @@
+"""The `cardinality` processor."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from jobbus.model import NODE_LABELS, Family, Origin, Queue, Row, Table, TableKey
+from jobbus.plugin import Processor, Register, Tick, hookimpl
+from jobbus_plugins.processors.cardinality.admission import JobAdmission
+from jobbus_plugins.processors.cardinality.limiter import FamilyLimiter
+from jobbus_plugins.processors.cardinality.settings import CardinalitySettings
+
+SERIES_DROPPED = Family(
+    "jobbus_series_dropped",
+    'Rows over a limit: folded into one with overflow="true", or left out where a sum means '
+    "nothing. Absent for a family within its limits.",
+    (*NODE_LABELS, "family"),
+    summable=True,
+    scope="node",
+)
+
+
+class Cardinality(Processor):
+    """Bounds the number of series, and keeps the totals."""
+
+    inputs = (Queue, Table)
+    families = (SERIES_DROPPED,)
+    order = 900
+    always_on = True
+    rewrites_tables = True
+    settings: CardinalitySettings
+
+    def open(self) -> None:
+        self._jobs = JobAdmission(self.settings.max_jobs, self.settings.jobs)
+        self._limiters: dict[Family, FamilyLimiter] = {}
+        self._declared: dict[TableKey, Family] = {}
+        self._dropped: dict[str, dict[Row, int]] = {}
+
+    def process(self, tick: Tick) -> Iterator[Table]:
+        for snapshot in tick.gone(Queue):
+            self._jobs.forget_queue(snapshot)
+        for snapshot in tick.changed(Queue):
+            self._jobs.see_queue(snapshot)
+        for family, tables in self._by_family(tick):
+            if family not in self._limiters:
+                self._limiters[family] = FamilyLimiter(
+                    family, self.settings, self._jobs, tick.state
+                )
+            self._limiters[family].receive(tables, tick.now)
+        changed_jobs = self._jobs.settle()
+        limited = [
+            table
+            for each in self._limiters.values()
+            for table in each.limit(changed_jobs, tick.now)
+        ]
+        # Withdrawals first: a table whose family was declared anew has both kinds.
+        yield from sorted(limited, key=lambda table: bool(table.rows))
+        yield from self._report()
+
+    def _by_family(self, tick: Tick) -> list[tuple[Family, list[Table]]]:
+        retired: defaultdict[Family, list[Table]] = defaultdict(list)
+        current: defaultdict[Family, list[Table]] = defaultdict(list)
+        for table in tick.tables:
+            earlier = self._declared.pop(table.key, table.family)
+            if earlier != table.family:
+                retired[earlier].append(Table(earlier, table.origin, [], []))
+            if table.rows:
+                self._declared[table.key] = table.family
+            current[table.family].append(table)
+        return [*retired.items(), *current.items()]
+
+    def _report(self) -> Iterator[Table]:
+        before, self._dropped = self._dropped, {}
+        for limiter in self._limiters.values():
+            name = limiter.family.name
+            for cluster, count in limiter.dropped().items():
+                rows, row = (
+                    self._dropped.setdefault(cluster, {}),
+                    (cluster, self.context.node, name),
+                )
+                rows[row] = rows.get(row, 0) + count
+                if row not in before.get(cluster, {}):
+                    self.context.log.warning("limited %s in %s by %d rows", name, cluster, count)
+        for cluster in sorted({*before, *self._dropped}):
+            yield SERIES_DROPPED.table(self._dropped.get(cluster, {}), Origin(cluster, "limits"))
+
+
+@hookimpl
+def register_plugins(register: Register) -> None:
+    register("cardinality", Cardinality)

@@ -1,0 +1,109 @@
+"""Which jobs, and which rows, have series of their own."""
+
+from collections import Counter
+from heapq import nsmallest
+from math import inf
+
+from jobbus.model import Envelope, Job, Origin, Queue, Row, Table, TableKey
+from jobbus_plugins.processors.cardinality.settings import JobFilter
+
+JobKey = tuple[str, ...]
+"""Cluster, scheduler and job id: how each row of a per-job family starts."""
+
+
+class JobAdmission:
+    """A job holds a slot for as long as some table has a row for it."""
+
+    def __init__(self, max_jobs: int, job_filter: JobFilter | None) -> None:
+        self._max_jobs = max_jobs
+        self._filter = job_filter
+        self._details: dict[tuple[str, ...], dict[str, Job]] = {}
+        self._mentions: Counter[JobKey] = Counter()
+        self._unsettled = False
+        self.jobs_in: dict[TableKey, set[JobKey]] = {}
+        self.admitted: dict[JobKey, bool] = {}
+        """With whether each holds GPUs."""
+        self.refused: set[JobKey] = set()
+        """Those that qualify, but for which there is no room."""
+
+    def see_queue(self, snapshot: Envelope[Queue]) -> None:
+        active = {job.id: job for job in snapshot.event.jobs if job.active}
+        self._details[snapshot.cluster, snapshot.event.scheduler] = active
+        self._unsettled = True
+
+    def forget_queue(self, snapshot: Envelope[Queue]) -> None:
+        self._details.pop((snapshot.cluster, snapshot.event.scheduler), None)
+
+    def see_table(self, table: Table) -> None:
+        before = self.jobs_in.pop(table.key, set())
+        now = {row[:3] for row in table.rows}
+        if now:
+            self.jobs_in[table.key] = now
+        if now != before:
+            self._unsettled = True
+            self._mentions.update(now - before)
+            for key in before - now:
+                self._mentions[key] -= 1
+                if not self._mentions[key]:
+                    del self._mentions[key]
+
+    def settle(self) -> set[JobKey]:
+        """Hand out the slots, and return the jobs whose standing has changed."""
+        if not self._unsettled:
+            return set()
+        self._unsettled = False
+        ranks = {key: rank for key in self._mentions if (rank := self._rank(key))}
+        crowded = len(ranks) > self._max_jobs
+        chosen = nsmallest(self._max_jobs, ranks, key=ranks.__getitem__) if crowded else ranks
+        admitted = {key: not ranks[key][0] for key in chosen}
+        refused = ranks.keys() - admitted
+        changed = (admitted.keys() ^ self.admitted.keys()) | (refused ^ self.refused)
+        self.admitted, self.refused = admitted, refused
+        return changed
+
+    def _rank(self, key: JobKey) -> tuple[bool, bool, float, JobKey] | None:
+        """GPU jobs first, then those with a slot, then the oldest. None does not qualify."""
+        job = self._details.get(key[:2], {}).get(key[2])
+        newcomer = key not in self.admitted
+        if job is None:  # only a node reports it, or its scheduler is silent
+            if newcomer and self._filter:
+                return None
+            return not self.admitted.get(key), newcomer, inf, key
+        if self._filter and not self._filter.accepts(job):
+            return None
+        return not job.gpus, newcomer, job.start_time or inf, key
+
+
+class RowAdmission:
+    """The first rows of one family to arrive are kept, for as long as they last."""
+
+    def __init__(self, max_series: int, promote: bool) -> None:
+        self._max_series = max_series
+        self._promote = promote
+        """Whether a row that was refused may take a slot that comes free."""
+        self._kept: dict[Origin, set[Row]] = {}
+        self._refused: dict[Origin, set[Row]] = {}
+        self._kept_count = 0
+
+    def release(self, table: Table) -> None:
+        """Free the slots of rows that are gone. Do so for every changed table before `admit`."""
+        kept = self._kept.pop(table.origin, set())
+        staying = kept.intersection(table.rows)
+        self._kept_count -= len(kept) - len(staying)
+        self._kept[table.origin] = staying
+
+    def admit(self, table: Table) -> set[Row]:
+        """Return the rows of `table` that are kept."""
+        kept = self._kept.pop(table.origin)
+        barred = self._refused.pop(table.origin, set())
+        waiting = [row for row in table.rows if row not in kept]
+        entering = [row for row in waiting if row not in barred]
+        entering = entering[: self._max_series - self._kept_count]
+        before = len(kept)
+        kept.update(entering)
+        self._kept_count += len(kept) - before
+        if kept:
+            self._kept[table.origin] = kept
+        if not self._promote and (refused := set(waiting) - kept):
+            self._refused[table.origin] = refused
+        return kept

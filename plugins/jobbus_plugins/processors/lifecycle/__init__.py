@@ -1,0 +1,41 @@
+"""The `lifecycle` processor."""
+
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from jobbus.model import Fact, JobFact, Queue, Table
+from jobbus.plugin import Processor, ProcessorSettings, Register, Tick, doc, hookimpl
+from jobbus_plugins.processors.lifecycle.counters import ENDED, STARTED, SUBMITTED, WAIT, Counters
+from jobbus_plugins.processors.lifecycle.tracker import Tracker
+
+
+class LifecycleSettings(ProcessorSettings, frozen=True, kw_only=True):
+    by: Annotated[
+        tuple[Literal["user", "account"], ...], doc("Extra labels for its counters and histogram.")
+    ] = ()
+
+
+class Lifecycle(Processor):
+    """Submitted, started and ended facts, their counters, and the wait histogram."""
+
+    inputs = (Queue, JobFact)
+    families = (SUBMITTED, STARTED, ENDED, WAIT)
+    order = 100
+    always_on = True
+    settings: LifecycleSettings
+
+    def process(self, tick: Tick) -> Iterator[Table | Fact]:
+        counters = Counters(tick.state, self.settings.by)
+        facts: list[JobFact] = []
+        for snapshot in tick.changed(Queue):
+            facts += tick.unseen(Tracker(snapshot, tick.state).advance())
+            for queue in snapshot.event.queues:
+                counters.include_queue(snapshot.cluster, snapshot.event.scheduler, queue)
+        counters.count([*tick.facts(JobFact), *facts])
+        yield from facts
+        yield from counters.tables()
+
+
+@hookimpl
+def register_plugins(register: Register) -> None:
+    register("lifecycle", Lifecycle)

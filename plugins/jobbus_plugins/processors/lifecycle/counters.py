@@ -1,0 +1,137 @@
+"""Counting facts, in saved state."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import get_args
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from jobbus.model import (
+    SCHEDULER_LABELS,
+    Distribution,
+    Family,
+    JobEnded,
+    JobFact,
+    JobStarted,
+    JobSubmitted,
+    Origin,
+    Outcome,
+    Row,
+    Table,
+)
+from jobbus.plugin import State
+
+_LABELS = (*SCHEDULER_LABELS, "queue")
+_MINUTE, _HOUR, _DAY = 60, 3600, 86400
+
+SUBMITTED = Family(
+    "jobbus_jobs_submitted_total",
+    "Jobs submitted since jobbus first polled. A requeue is no submission.",
+    _LABELS,
+    type="counter",
+    summable=True,
+)
+STARTED = Family(
+    "jobbus_jobs_started_total",
+    "Jobs started since jobbus first polled. A requeued job starts again.",
+    _LABELS,
+    type="counter",
+    summable=True,
+)
+ENDED = Family(
+    "jobbus_jobs_ended_total",
+    "Jobs ended since jobbus first polled, by outcome. A requeue is no ending.",
+    (*_LABELS, "outcome"),
+    type="counter",
+    summable=True,
+)
+WAIT = Family(
+    "jobbus_queue_wait_seconds",
+    "Time from a job's submission, or requeue, to its start.",
+    _LABELS,
+    type="histogram",
+    summable=True,
+    buckets=(
+        *(1, 10, 30, _MINUTE, 5 * _MINUTE, 15 * _MINUTE, 30 * _MINUTE),
+        *(_HOUR, 3 * _HOUR, 6 * _HOUR, 12 * _HOUR, _DAY, 3 * _DAY, 7 * _DAY),
+    ),
+)
+
+
+class _Tally(Struct, frozen=True):
+    """The counts of one queue, or of one user or account in it."""
+
+    submitted: int = 0
+    started: int = 0
+    ended: dict[str, int] = {}
+    wait: Distribution = Distribution.empty(WAIT.buckets)
+
+    def __add__(self, other: "_Tally") -> "_Tally":
+        outcomes = self.ended | other.ended
+        return _Tally(
+            self.submitted + other.submitted,
+            self.started + other.started,
+            {each: self.ended.get(each, 0) + other.ended.get(each, 0) for each in outcomes},
+            self.wait + other.wait,
+        )
+
+
+class Counters:
+    """Keys hold a user and an account, empty unless in `by`, so that `by` can be changed."""
+
+    def __init__(self, state: State, by: tuple[str, ...]) -> None:
+        self._tallies = state.mapping("counts", _Tally)
+        self._by = tuple(label for label in ("user", "account") if label in by)
+
+    def include_queue(self, cluster: str, scheduler: str, queue: str) -> None:
+        """Start at zero, since Prometheus cannot see the rise of a series that begins at 1."""
+        if not self._by:
+            self._tallies.setdefault(_encode_key((cluster, scheduler, queue, "", "")), _Tally())
+
+    def count(self, facts: Iterable[JobFact]) -> None:
+        added: defaultdict[Row, _Tally] = defaultdict(_Tally)
+        for fact in facts:
+            user = fact.user if "user" in self._by else ""
+            account = fact.account if "account" in self._by else ""
+            added[fact.cluster, fact.scheduler, fact.queue, user, account] += _tally_of(fact)
+        for row, tally in added.items():
+            key = _encode_key(row)
+            self._tallies[key] = self._tallies.get(key, _Tally()) + tally
+
+    def tables(self) -> Iterator[Table]:
+        groups: defaultdict[Origin, defaultdict[Row, _Tally]] = defaultdict(
+            lambda: defaultdict(_Tally)
+        )
+        for key, tally in self._tallies.items():
+            cluster, scheduler, queue, user, account = msgspec.json.decode(key)
+            breakdown = [{"user": user, "account": account}[label] for label in self._by]
+            groups[Origin(cluster, scheduler)][cluster, scheduler, queue, *breakdown] += tally
+        labels = (*_LABELS, *self._by)
+        for origin, rows in groups.items():
+            for family, field in [(SUBMITTED, "submitted"), (STARTED, "started"), (WAIT, "wait")]:
+                values = {row: getattr(tally, field) for row, tally in rows.items()}
+                yield replace(family, labels=labels).table(values, origin)
+            endings = {
+                (*row, outcome): tally.ended.get(outcome, 0)
+                for row, tally in rows.items()
+                for outcome in get_args(Outcome)
+            }
+            yield replace(ENDED, labels=(*labels, "outcome")).table(endings, origin)
+
+
+def _encode_key(row: Row) -> str:
+    return msgspec.json.encode(row).decode()
+
+
+def _tally_of(fact: JobFact) -> _Tally:
+    if isinstance(fact, JobSubmitted):
+        return _Tally(submitted=fact.tasks)
+    if isinstance(fact, JobEnded):
+        return _Tally(ended={fact.outcome: fact.tasks})
+    if not isinstance(fact, JobStarted):
+        return _Tally()
+    if fact.wait_seconds is None:
+        return _Tally(started=fact.tasks)
+    return _Tally(started=fact.tasks, wait=Distribution.of(fact.wait_seconds, WAIT.buckets))

@@ -1,0 +1,130 @@
+"""What is remembered of a job between polls, and the facts that are made from it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+from msgspec import Struct
+
+from jobbus.model import (
+    IndexRanges,
+    Job,
+    JobEnded,
+    JobFact,
+    JobStarted,
+    JobSubmitted,
+    count_indexes,
+    make_key,
+)
+
+JobFactT = TypeVar("JobFactT", bound=JobFact)
+
+MAX_SEPARATE_TASKS = 10_000
+"""More array tasks than this, submitted or ended together, make one fact between them."""
+
+
+class Known(Struct, frozen=True, array_like=True, gc=False):
+    """Saved state: add fields only at the end, with defaults."""
+
+    native_id: str
+    name: str
+    user: str
+    account: str
+    queue: str
+    submit_time: float | None
+    attempt: int
+    started: bool = False
+    ended: bool = False
+
+    @classmethod
+    def of(cls, job: Job, started: bool = False, ended: bool = False) -> Self:
+        return cls(
+            job.native_id,
+            job.name,
+            job.user,
+            job.account,
+            job.queue,
+            job.submit_time,
+            job.attempt,
+            started,
+            ended,
+        )
+
+
+@dataclass(frozen=True)
+class FactMaker:
+    cluster: str
+    scheduler: str
+    seen_at: float
+    """Stands in for a time that the scheduler does not give."""
+
+    def submitted(self, job_id: str, known: Known, tasks: int = 1) -> JobSubmitted:
+        return self._fact(JobSubmitted, job_id, known, 0, known.submit_time, tasks=tasks)
+
+    def started(self, job: Job, known: Known) -> JobStarted:
+        wait = _between(job.submit_time, job.start_time)
+        nodes = tuple(dict.fromkeys(placement.node for placement in job.placements))
+        return self._fact(
+            JobStarted, job.id, known, job.attempt, job.start_time, wait_seconds=wait, nodes=nodes
+        )
+
+    def started_unseen(self, job_id: str, known: Known, attempt: int) -> JobStarted:
+        return self._fact(JobStarted, job_id, known, attempt, None)
+
+    def ended(self, job_id: str, known: Known, job: Job, tasks: int = 1) -> JobEnded:
+        return self._fact(
+            JobEnded,
+            job_id,
+            known,
+            job.attempt,
+            job.end_time,
+            tasks=tasks,
+            outcome=job.outcome or "unknown",
+            run_seconds=_between(job.start_time, job.end_time),
+            exit_code=job.exit_code,
+            signal=job.signal,
+        )
+
+    def vanished(self, job_id: str, known: Known, tasks: int = 1) -> JobEnded:
+        attempt = known.attempt
+        return self._fact(JobEnded, job_id, known, attempt, None, tasks=tasks, outcome="unknown")
+
+    def _fact(
+        self,
+        kind: type[JobFactT],
+        job_id: str,
+        known: Known,
+        attempt: int,
+        time: float | None,
+        **details: Any,
+    ) -> JobFactT:
+        submitted = int(known.submit_time or 0)
+        return kind(
+            id=make_key(self.cluster, self.scheduler, job_id, submitted, attempt, kind.kind),
+            cluster=self.cluster,
+            time=time or self.seen_at,
+            scheduler=self.scheduler,
+            job_id=job_id,
+            job_name=known.name,
+            user=known.user,
+            account=known.account,
+            queue=known.queue,
+            attempt=attempt,
+            submit_time=known.submit_time,
+            **details,
+        )
+
+
+def task_ids(array_id: str, indexes: IndexRanges) -> Iterator[tuple[str, int]]:
+    """Name the tasks for their facts, each with the number of jobs that it stands for."""
+    count = count_indexes(indexes)
+    if count > MAX_SEPARATE_TASKS:
+        yield f"{array_id}_[{indexes[0][0]}-{indexes[-1][1]}]", count
+    else:
+        yield from (
+            (f"{array_id}_{n}", 1) for first, last in indexes for n in range(first, last + 1)
+        )
+
+
+def _between(start: float | None, end: float | None) -> float | None:
+    return None if start is None or end is None else max(0.0, end - start)

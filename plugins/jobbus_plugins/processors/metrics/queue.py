@@ -1,0 +1,100 @@
+"""A queue as tables: counts of its jobs, and the series of each that is running."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from operator import attrgetter
+
+from jobbus.model import JOB_LABELS, SCHEDULER_LABELS, Envelope, Family, Job, Queue, Row, Table
+
+_STATES = ("pending", "running", "suspended")
+_QUEUE_LABELS = (*SCHEDULER_LABELS, "queue")
+
+JOBS = Family(
+    "jobbus_jobs",
+    "Jobs that are pending, running or suspended. An array counts as its tasks.",
+    (*_QUEUE_LABELS, "state"),
+    summable=True,
+)
+PENDING = Family(
+    "jobbus_pending_jobs",
+    "Pending jobs, by the scheduler's reason.",
+    (*_QUEUE_LABELS, "reason"),
+    summable=True,
+)
+OLDEST_PENDING = Family(
+    "jobbus_oldest_pending_seconds",
+    "Time since the oldest pending job was submitted or requeued.",
+    _QUEUE_LABELS,
+)
+RESTRICTED = Family(
+    "jobbus_queue_restricted",
+    "1 if the scheduler is known to hide other users' jobs from jobbus, else 0.",
+    SCHEDULER_LABELS,
+)
+JOB_INFO = Family(
+    "jobbus_job_info",
+    "Always 1, for each running or suspended job.",
+    (*JOB_LABELS, "job_name", "user", "account", "queue"),
+    scope="job",
+)
+
+
+def _per_job(name: str, help: str, summable: bool = False) -> Family:
+    return Family(f"jobbus_job_{name}", help, JOB_LABELS, summable=summable, scope="job")
+
+
+_JOB_FIGURES: dict[Family, Callable[[Job], float | None]] = {
+    _per_job("allocated_cpus", "CPUs that the job holds.", True): attrgetter("cpus"),
+    _per_job("allocated_gpus", "GPUs that the job holds.", True): attrgetter("gpus"),
+    _per_job("allocated_memory_bytes", "Memory that the job holds.", True): attrgetter(
+        "memory_bytes"
+    ),
+    _per_job("start_time_seconds", "When the job started, in Unix time."): attrgetter("start_time"),
+    _per_job("time_limit_seconds", "The job's time limit; absent if it has none."): attrgetter(
+        "time_limit"
+    ),
+    _per_job("suspended", "1 if the job is suspended, else 0.", True): lambda job: int(
+        job.state == "suspended"
+    ),
+}
+
+FAMILIES = (JOBS, PENDING, OLDEST_PENDING, RESTRICTED, JOB_INFO, *_JOB_FIGURES)
+
+
+def tabulate(snapshot: Envelope[Queue]) -> Iterator[Table]:
+    yield from _queue_tables(snapshot)
+    yield from _job_tables(snapshot)
+
+
+def _queue_tables(snapshot: Envelope[Queue]) -> Iterator[Table]:
+    queue, origin = snapshot.event, snapshot.origin
+    here = (snapshot.cluster, queue.scheduler)
+    states: Counter[Row] = Counter()
+    reasons: Counter[Row] = Counter()
+    oldest: dict[str, float] = {}
+    for job in queue.jobs:
+        tasks = job.tasks
+        states[job.queue, job.state] += tasks
+        if job.state == "pending" and tasks:
+            reasons[job.queue, job.reason] += tasks
+            if job.submit_time is not None:
+                oldest[job.queue] = min(job.submit_time, oldest.get(job.queue, job.submit_time))
+    names = sorted({*queue.queues, *(name for name, _ in states)})
+    counts = {(*here, name, state): states[name, state] for name in names for state in _STATES}
+    yield JOBS.table(counts, origin)
+    yield PENDING.table({(*here, *row): count for row, count in sorted(reasons.items())}, origin)
+    ages = {(*here, name): max(0.0, snapshot.time - since) for name, since in oldest.items()}
+    yield OLDEST_PENDING.table(ages, origin)
+    yield RESTRICTED.table({here: int(queue.restricted)}, origin)
+
+
+def _job_tables(snapshot: Envelope[Queue]) -> Iterator[Table]:
+    jobs = [job for job in snapshot.event.jobs if job.active]
+    rows = [(snapshot.cluster, snapshot.event.scheduler, job.id) for job in jobs]
+    described = (
+        ((*row, job.name, job.user, job.account, job.queue), 1)
+        for row, job in zip(rows, jobs, strict=True)
+    )
+    yield JOB_INFO.table(described, snapshot.origin)
+    for family, figure in _JOB_FIGURES.items():
+        yield family.table(zip(rows, map(figure, jobs), strict=True), snapshot.origin)

@@ -1,0 +1,94 @@
+"""The `prometheus` sink."""
+
+import re
+import time
+from email.message import Message
+from functools import partial
+from http import HTTPStatus
+from typing import Annotated
+
+from msgspec import Meta
+
+from jobbus.exposition import DEFAULT_MAX_LABEL_LENGTH, Page
+from jobbus.plugin import Address, Batch, Register, Sink, SinkSettings, doc, hookimpl
+from jobbus_plugins.http_server import HttpServer, Response
+from jobbus_plugins.sinks.prometheus.body import Body
+
+_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_ACCEPTS_GZIP = re.compile(r"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.IGNORECASE)
+_SILENT_PIPELINE_SECONDS = 120
+
+
+class PrometheusSettings(SinkSettings, frozen=True, kw_only=True):
+    listen: Annotated[Address, doc("`0.0.0.0:9780` serves other hosts too.")] = Address(
+        "127.0.0.1", 9780
+    )
+    max_label_length: Annotated[
+        int, Meta(ge=32), doc("In bytes. A longer value is cut, and ends in a hash of the whole.")
+    ] = DEFAULT_MAX_LABEL_LENGTH
+
+
+class PrometheusSink(Sink):
+    """Serves /metrics, /healthz and /readyz."""
+
+    listens = True
+    settings: PrometheusSettings
+
+    @classmethod
+    def detect(cls) -> str:
+        return "on loopback"
+
+    def open(self) -> None:
+        # Imported here, since it costs 8 MB on agents that have no use for it.
+        from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+
+        registry = CollectorRegistry(auto_describe=True)
+        ProcessCollector(registry=registry)
+        own_names = [sample.name for family in registry.collect() for sample in family.samples]
+        taken = [name for name in own_names if self.settings.takes(name, self.context.cluster)]
+        self._process_metrics = partial(generate_latest, registry.restricted_registry(taken))
+        self._page = Page(self.settings.max_label_length, reserved=own_names)
+        self._body = Body({})
+        self._ready = False
+        self._last_write = time.monotonic()
+        routes = {"/metrics": self._metrics, "/healthz": self._health, "/readyz": self._readiness}
+        self._server = HttpServer(self.settings.listen, dict(routes), self.context)
+        self.context.log.info("serving http://%s/metrics", self._server.address)
+
+    def close(self) -> None:
+        self._server.close()
+
+    def write(self, batch: Batch) -> None:
+        if batch.tables:
+            for family, count in self._page.update(batch.tables).items():
+                self.context.log.warning("two plugins give the same series of %s", family)
+                self.context.dropped("duplicate_series", count)
+            self._body = Body(self._page.blocks(), self._body)
+        self._ready = batch.ready
+        self._last_write = time.monotonic()
+
+    def _metrics(self, headers: Message) -> Response:
+        body, ending = self._body, self._process_metrics()
+        reply = partial(Response, content_type=_CONTENT_TYPE)
+        if _ACCEPTS_GZIP.search(headers.get("Accept-Encoding", "")):
+            encoding = {"Content-Encoding": "gzip", "Vary": "Accept-Encoding"}
+            return reply(body.gzipped(ending), headers=encoding)
+        return reply(body.plain(ending), headers={"Vary": "Accept-Encoding"})
+
+    def _health(self, headers: Message) -> Response:
+        ticking = time.monotonic() - self._last_write < _SILENT_PIPELINE_SECONDS
+        return _verdict(ticking, "the pipeline has stopped")
+
+    def _readiness(self, headers: Message) -> Response:
+        return _verdict(self._ready, "waiting for the first polls")
+
+
+def _verdict(good: bool, problem: str) -> Response:
+    if good:
+        return Response([b"ok\n"])
+    return Response([f"{problem}\n".encode()], HTTPStatus.SERVICE_UNAVAILABLE)
+
+
+@hookimpl
+def register_plugins(register: Register) -> None:
+    register("prometheus", PrometheusSink)
