@@ -13,7 +13,7 @@ test: $(VENV)/.installed-test
 # Needs root on Debian. The servers go into folders of their own, not onto this system.
 test-live: $(VENV)/.installed-test
 	tests/live/prepare.sh $(BIN)/python
-	$(BIN)/pytest -n 3 --dist loadgroup tests/live
+	$(BIN)/pytest -n 3 tests/live
 
 test-install: $(VENV)/.installed-test
 	$(BIN)/pytest -n 2 tests/install

@@ -1,0 +1,48 @@
+#!/bin/bash
+# Build a Debian root folder for each Slurm release, and install this checkout's wheel into it.
+# Usage: prepare.sh PYTHON      The folders are kept, under $JOBBUS_LAB.
+set -euo pipefail
+python=$1
+lab=${JOBBUS_LAB:-/var/tmp/jobbus-lab}
+checkout=$(cd "$(dirname "$0")/../.." && pwd)
+common=slurmctld,slurmd,slurm-client,slurmrestd,munge,prometheus,python3,procps,util-linux,passwd
+
+[ "$(id -u)" = 0 ] || { echo "The live tests need root, to make namespaces." >&2; exit 1; }
+
+install_tools() {
+  command -v mmdebstrap >/dev/null && command -v ip >/dev/null && return
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+    mmdebstrap debian-archive-keyring iproute2
+}
+
+build_root() {
+  local suite=$1 packages=$2 root=$lab/$1
+  [ "$(cat "$root.packages" 2>/dev/null)" != "$packages" ] || return 0
+  echo "Building $root"
+  rm -rf --one-file-system "$root" "$root.packages"
+  unshare --mount mmdebstrap --quiet --mode=root --variant=apt --include="$packages" \
+    --keyring=/usr/share/keyrings/debian-archive-keyring.gpg "$suite" "$root"
+  for user in alice bob monitor; do chroot "$root" /usr/sbin/useradd "$user"; done
+  echo "$packages" >"$root.packages"
+}
+
+install_jobbus() {
+  local root=$lab/$1 version
+  version=$(chroot "$root" /usr/bin/python3 -c 'import sys; print(*sys.version_info[:2], sep=".")')
+  local packages=$root/usr/local/lib/python$version/dist-packages
+  rm -rf "$packages"
+  "$python" -m pip install --quiet --root-user-action=ignore --no-compile --target "$packages" \
+    --python-version "$version" --only-binary=:all: "$lab"/wheel/jobbus-*.whl
+  printf '#!/bin/sh\nexec python3 -m jobbus "$@"\n' >"$root/usr/local/bin/jobbus"
+  chmod +x "$root/usr/local/bin/jobbus"
+}
+
+install_tools
+mkdir -p "$lab"
+rm -rf "$lab/wheel"
+"$python" -m pip wheel --quiet --no-deps --wheel-dir "$lab/wheel" "$checkout"
+build_root bookworm "$common,slurmdbd,mariadb-server"
+build_root trixie "$common,promtool"
+install_jobbus bookworm
+install_jobbus trixie

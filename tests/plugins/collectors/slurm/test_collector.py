@@ -1,0 +1,100 @@
+import json
+
+import psutil
+import pytest
+
+from jobbus.model import Capacity, Queue, SchedulerLatency, Supply
+from jobbus.plugin import Deadline, Duration, PluginError
+from jobbus_plugins.collectors.slurm import SlurmCollector
+from tests.support.fake_slurm import RECORDINGS, FakeSlurm
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+def slurm(tmp_path):
+    return FakeSlurm(tmp_path)
+
+
+@pytest.fixture
+def collector(slurm, open_plugin):
+    return lambda **settings: open_plugin(SlurmCollector, bin_dir=slurm.folder, **settings)
+
+
+def test_a_poll_gives_the_queue_the_nodes_and_its_own_latency(collector):
+    events = collector().collect()
+    assert events[Queue].jobs
+    assert {"gpu", "cpu"} <= set(events[Queue].queues)
+    nodes = {node.name: node for node in events[Capacity].nodes}
+    assert nodes["gpu01"].gpus["a100"].total == 4
+    assert not nodes["cpu02"].available
+    assert events[SchedulerLatency].operations.keys() == {"jobs", "nodes"}
+
+
+def test_nodes_come_from_sinfo_where_scontrol_has_no_json(slurm, collector):
+    slurm.script("scontrol", "echo \"scontrol: unrecognized option '--json'\" >&2; exit 1")
+    slurm.prints("sinfo", RECORDINGS / "22.05" / "nodes.json")
+    nodes = collector().collect()[Capacity].nodes
+    assert Supply(4, 3) in [node.gpus.get("a100") for node in nodes]
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        ("echo 'Unable to contact slurm controller' >&2; exit 1", "status 1: Unable to contact"),
+        (f"cat {RECORDINGS}/22.05/controller-down.json", "is slurmctld running"),
+        (f"head -c 9000 {RECORDINGS}/24.11/jobs.json", "not whole JSON"),
+        (f"cat {RECORDINGS}/24.11/jobs.json; kill -9 $$", "killed by signal 9"),
+        ("true", "the reply is empty"),
+    ],
+)
+def test_a_failing_squeue_gives_no_queue_and_names_the_cause(slurm, collector, script, message):
+    slurm.script("squeue", script)
+    bench, events = collector(), []
+    bench.context.deadline = Deadline(20)
+    with pytest.raises(PluginError, match=message):
+        events.extend(bench.plugin.collect())
+    assert [type(event) for event in events] == [SchedulerLatency]
+
+
+def test_a_missing_squeue_is_named(slurm, collector):
+    (slurm.folder / "squeue").unlink()
+    with pytest.raises(PluginError, match="squeue was not found"):
+        collector().collect()
+
+
+def test_a_hung_squeue_leaves_no_process(slurm, collector, tmp_path):
+    slurm.script("squeue", f"trap '' TERM; sleep 600 & echo $$ $! >{tmp_path}/pids; wait")
+    with pytest.raises(PluginError, match="timed out after 1s"):
+        collector(timeout=Duration(1)).collect()
+
+    def is_gone(pid):
+        try:
+            return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    squeue, child = map(int, (tmp_path / "pids").read_text().split())
+    assert not psutil.pid_exists(squeue)
+    eventually(lambda: is_gone(child))
+
+
+def test_filters_in_the_environment_do_not_reach_squeue(slurm, collector, monkeypatch, tmp_path):
+    monkeypatch.setenv("SQUEUE_USERS", "alice")
+    slurm.script("squeue", f"""echo "$* $(env)" >{tmp_path}/seen; echo '{{"jobs": []}}'""")
+    collector(env={"SLURM_CONF": "/other.conf"}).collect()
+    seen = (tmp_path / "seen").read_text()
+    assert seen.startswith("--json --all --states=all")
+    assert "SQUEUE_USERS" not in seen
+    assert "SLURM_CONF=/other.conf" in seen
+    assert "SLURM_BITSTR_LEN=0" in seen
+
+
+def test_a_malformed_record_is_counted_and_marked_unreadable(slurm, collector, tmp_path):
+    good = {"job_id": 1, "job_state": "RUNNING", "nodes": "n1"}
+    jobs = [good, good | {"job_id": 2, "nodes": "n[1-"}, good | {"job_id": 3, "cpus": "many"}]
+    (tmp_path / "jobs.json").write_text(json.dumps({"jobs": jobs}))
+    slurm.prints("squeue", tmp_path / "jobs.json")
+    bench = collector()
+    queue = bench.collect()[Queue]
+    assert ([job.id for job in queue.jobs], sorted(queue.unreadable)) == (["1"], ["2", "3"])
+    assert bench.drops == {"malformed_record": 2}
