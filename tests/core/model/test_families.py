@@ -1,0 +1,26 @@
+import pytest
+
+from jobbus.model import Distribution, Family
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"name": "a.b"},
+        {"labels": ("__a",)},
+        {"labels": ("a", "a")},
+        {"labels": ("le",)},
+        {"scope": "job"},
+        {"type": "histogram"},
+        {"type": "histogram", "buckets": (2, 1)},
+    ],
+)
+def test_a_family_that_would_break_a_scrape_is_refused(fields):
+    with pytest.raises(ValueError, match=r"name|label|buckets"):
+        Family(**{"name": "a", "help": ""} | fields)
+
+
+@pytest.mark.parametrize("rows", [{(): 1}, {("x",): True}, {("x",): Distribution((1,))}])
+def test_a_table_that_does_not_fit_its_family_is_refused(rows):
+    with pytest.raises((ValueError, TypeError), match="seats"):
+        Family("seats", "", ("user",)).table(rows)

@@ -1,0 +1,80 @@
+import threading
+from typing import ClassVar
+
+from jobbus.model import Fact, Family, HostUsage, Table
+from jobbus.plugin import Processor
+from jobbus.runtime.collecting import next_poll
+from tests.support.jobs import job, queue
+
+SEEN = Family("seen", "Things seen.")
+
+
+class Ping(Fact, frozen=True):
+    kind: ClassVar[str] = "ping"
+
+
+class Fragile(Processor):
+    inputs = (HostUsage,)
+
+    def process(self, tick):
+        seen = tick.state.mapping("seen", int)
+        for host in tick.changed(HostUsage):
+            seen["hosts"] = seen.get("hosts", 0) + 1
+            yield SEEN.table({(): seen["hosts"] / host.event.cpus})
+
+
+def test_a_processor_that_raises_costs_only_its_own_tables_and_recovers(make_rig):
+    rig = make_rig("processors: {fragile: }", plugins={"fragile": Fragile})
+    assert rig.tick(HostUsage(cpus=1)).value("seen") == 1
+    page = rig.tick(HostUsage(cpus=0), queue(job(1)), failing=["fragile"])
+    assert (page.value("seen"), page.value("jobbus_job_info")) == (None, 1)
+    rig.tick(HostUsage(cpus=1), failing=["fragile"])
+    assert rig.tick(after=60).value("seen") == 2  # the failed run's change of state was undone
+
+
+def test_tables_pass_a_rewriter_that_hangs(make_rig, cleanup):
+    released = threading.Event()
+    cleanup.callback(released.set)
+
+    class Stuck(Processor):
+        inputs = (Table,)
+        rewrites_tables = True
+
+        def process(self, tick):
+            released.wait()
+            return []
+
+    rig = make_rig("processors: {stuck: {timeout: 50ms}}", plugins={"stuck": Stuck})
+    for cpus in (1, 2):
+        page = rig.tick(HostUsage(cpus=cpus), after=60, failing=["stuck"])
+        assert page.value("jobbus_host_cpus") == cpus
+
+
+def test_a_fact_that_arrives_again_is_shown_once(make_rig):
+    class Counting(Processor):
+        inputs = (Ping,)
+
+        def process(self, tick):
+            seen = tick.state.mapping("seen", int)
+            seen["pings"] = seen.get("pings", 0) + len(tick.facts(Ping))
+            yield SEEN.table({(): seen["pings"]})
+
+    rig = make_rig("processors: {counting: }", plugins={"counting": Counting}, events=[Ping])
+    ping = Ping(id="a", cluster="lab", time=1)
+    rig.tick(ping, ping)
+    rig.restart()
+    assert rig.tick(ping, Ping(id="b", cluster="lab", time=1)).value("seen") == 2
+
+
+def test_a_withdrawal_does_not_remove_a_successors_snapshot(rig):
+    old = rig.publish(queue(job(1)), node="old")
+    new = rig.publish(queue(job(1)), node="new")
+    rig.withdraw(old)
+    assert rig.tick().value("jobbus_job_info") == 1
+    rig.withdraw(new)
+    assert rig.tick().value("jobbus_job_info") is None
+
+
+def test_polls_keep_their_grid_and_skip_what_an_overrun_missed():
+    assert next_poll(100, now=101, interval=10) == 110
+    assert next_poll(100, now=135, interval=10) == 140

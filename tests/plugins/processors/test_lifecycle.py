@@ -1,0 +1,163 @@
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jobbus.model import JobEnded, JobStarted
+from tests.support.jobs import job, queue, task, waiting_tasks
+from tests.support.rig import START, Rig
+
+
+def counts(page):
+    totals = {
+        "submitted": page.total("jobbus_jobs_submitted_total"),
+        "started": page.total("jobbus_jobs_started_total"),
+    }
+    return {name: total for name, total in totals.items() if total} | page.by(
+        "outcome", "jobbus_jobs_ended_total"
+    )
+
+
+@pytest.fixture
+def watching(rig):
+    rig.tick(queue())
+    return rig
+
+
+def test_jobs_at_the_first_poll_are_not_counted_but_their_later_steps_are(rig):
+    page = rig.tick(queue(job(1, "pending"), job(2), job(3, "failed")))
+    assert counts(page) == {}
+    assert page.value("jobbus_jobs_ended_total", queue="gpu", outcome="oom") == 0
+    page = rig.tick(queue(job(1), job(2, "timeout"), job(3, "failed")))
+    assert counts(page) == {"started": 1, "timeout": 1}
+
+
+def test_an_ending_counts_once_however_long_it_is_listed(watching):
+    watching.tick(queue(job(1, "pending")))
+    watching.tick(queue(job(1)))
+    for _ in range(3):
+        watching.tick(queue(job(1, "failed", exit_code=3)))
+    assert counts(watching.tick(queue())) == {"submitted": 1, "started": 1, "failed": 1}
+    (ended,) = watching.facts(JobEnded)
+    assert (ended.job_id, ended.exit_code, ended.run_seconds) == ("1", 3, 30)
+    assert ended.time == START - 10
+
+
+def test_a_job_that_came_and_went_between_two_polls(watching):
+    page = watching.tick(queue(job(1, "completed")))
+    assert counts(page) == {"submitted": 1, "started": 1, "completed": 1}
+    assert page.value("jobbus_queue_wait_seconds_sum") == 60
+    assert page.value("jobbus_queue_wait_seconds_bucket", le="30.0") == 0
+    assert page.value("jobbus_queue_wait_seconds_bucket", le="60.0") == 1
+
+
+def test_a_job_cancelled_while_pending_never_started(watching):
+    page = watching.tick(queue(job(1, "cancelled", start_time=None)))
+    assert counts(page) == {"submitted": 1, "cancelled": 1}
+
+
+def test_a_job_that_vanishes_ends_as_unknown(watching):
+    watching.tick(queue(job(1)))
+    assert counts(watching.tick(queue())) == {"submitted": 1, "started": 1, "unknown": 1}
+
+
+def test_an_unreadable_record_has_not_vanished(watching):
+    watching.tick(queue(job(1)))
+    watching.tick(queue(unreadable=("1",)))
+    page = watching.tick(queue(job(1, "completed")))
+    assert counts(page) == {"submitted": 1, "started": 1, "completed": 1}
+
+
+def test_a_requeue_is_a_new_start_but_no_submission_and_no_ending(watching):
+    watching.tick(queue(job(1)))
+    watching.tick(queue(job(1, "unknown", attempt=1)))
+    watching.tick(queue(job(1, "pending", attempt=1, submit_time=START)))
+    watching.tick(queue(job(1, attempt=1, submit_time=START, start_time=START + 5)))
+    page = watching.tick(queue(job(1, "completed", attempt=1, submit_time=START)))
+    assert counts(page) == {"submitted": 1, "started": 2, "completed": 1}
+    assert [fact.wait_seconds for fact in watching.facts(JobStarted)] == [60, 5]
+
+
+def test_requeues_between_two_polls_were_starts_too(watching):
+    watching.tick(queue(job(1, "pending")))
+    assert counts(watching.tick(queue(job(1, attempt=2)))) == {"submitted": 1, "started": 3}
+
+
+def test_a_reused_id_is_another_job(watching):
+    watching.tick(queue(job(1, "completed")))
+    page = watching.tick(queue(job(1, "failed", submit_time=START)))
+    assert counts(page) == {"submitted": 2, "started": 2, "completed": 1, "failed": 1}
+
+
+def test_an_array_counts_as_its_tasks(watching):
+    assert counts(watching.tick(queue(waiting_tasks(6, (0, 9))))) == {"submitted": 10}
+    watching.tick(queue(task(6, 0, "completed"), task(6, 1), waiting_tasks(6, (2, 9))))
+    rest = waiting_tasks(6, (2, 8), state="cancelled")
+    for _ in range(2):
+        page = watching.tick(queue(task(6, 0, "completed"), task(6, 1, "failed"), rest))
+    outcomes = {"completed": 1, "failed": 1, "cancelled": 7, "unknown": 1}
+    assert counts(page) == {"submitted": 10, "started": 2} | outcomes
+    assert counts(watching.tick(queue())) == counts(page)
+
+
+def test_tasks_behind_a_truncated_list_have_not_vanished(watching):
+    watching.tick(queue(waiting_tasks(6, (0, 9))))
+    page = watching.tick(queue(waiting_tasks(6, (0, 3), truncated=True)))
+    assert counts(page) == {"submitted": 10}
+
+
+def test_a_huge_array_makes_one_fact(watching):
+    page = watching.tick(queue(waiting_tasks(6, (1, 4_000_000))))
+    assert counts(page) == {"submitted": 4_000_000}
+    assert len(watching.facts()) == 1
+
+
+def test_an_outage_ends_no_job_and_keeps_the_counters(watching):
+    watching.tick(queue(job(1), job(2)))
+    page = watching.tick(after=1000)
+    assert not page.select("jobbus_jobs")
+    assert counts(page) == {"submitted": 2, "started": 2}
+    page = watching.tick(queue(job(1), job(2, "oom")))
+    assert counts(page) == {"submitted": 2, "started": 2, "oom": 1}
+
+
+def test_clusters_with_equal_job_ids_are_apart(rig):
+    for cluster in ("a", "b"):
+        rig.tick(queue(), cluster=cluster)
+        page = rig.tick(queue(job(1, "failed")), cluster=cluster)
+    assert page.by("cluster", "jobbus_jobs_ended_total") == {"a": 1, "b": 1}
+
+
+def test_the_breakdown_can_be_changed_without_losing_totals(make_rig):
+    rig = make_rig("processors: {lifecycle: {by: [account, user]}}")
+    rig.tick(queue())
+    jobs = queue(job(1), job(2), job(3, user="bob"))
+    assert rig.tick(jobs).by("user", "jobbus_jobs_started_total", account="ml") == {
+        "alice": 2,
+        "bob": 1,
+    }
+    rig.restart("")
+    assert rig.tick(jobs).value("jobbus_jobs_started_total", user="") == 3
+
+
+STAGES = ["absent", "pending", "running", "failed"]
+
+
+@given(
+    steps=st.lists(st.tuples(st.lists(st.integers(0, 3), min_size=4, max_size=4), st.booleans())),
+)
+def test_restarts_at_any_moment_change_no_count(tmp_path_factory, steps):
+    rig = Rig(tmp_path_factory.mktemp("rig"))
+    page, stages = rig.tick(queue()), [0] * 4
+    for advances, restart in steps:
+        stages = [min(3, stage + advance) for stage, advance in zip(stages, advances, strict=True)]
+        if restart:
+            rig.restart()
+        page = rig.tick(queue(*(job(n, STAGES[it]) for n, it in enumerate(stages) if it)))
+    reached = Counter(
+        name for stage in stages for name in ["submitted", "started", "failed"][:stage]
+    )
+    assert counts(page) == reached
+    assert len(rig.facts()) == reached.total()
+    rig.close()
