@@ -1,10 +1,11 @@
 #!/bin/bash
-# Build a Debian root folder for each Slurm release, and install this checkout's wheel into it.
-# Usage: prepare.sh PYTHON      The folders are kept, under $JOBBUS_LAB.
+# Build a Debian root folder for each Slurm release, and a layer over it with this checkout's wheel.
+# Usage: prepare.sh PYTHON      The roots are kept under $JOBBUS_LAB, and the layers in build/live.
 set -euo pipefail
 python=$1
 lab=${JOBBUS_LAB:-/var/tmp/jobbus-lab}
 checkout=$(cd "$(dirname "$0")/../.." && pwd)
+layers=$checkout/build/live
 common=slurmctld,slurmd,slurm-client,slurmrestd,munge,prometheus,python3,procps,util-linux,passwd
 
 [ "$(id -u)" = 0 ] || { echo "The live tests need root, to make namespaces." >&2; exit 1; }
@@ -28,20 +29,20 @@ build_root() {
 }
 
 install_jobbus() {
-  local root=$lab/$1 version
-  version=$(chroot "$root" /usr/bin/python3 -c 'import sys; print(*sys.version_info[:2], sep=".")')
-  local packages=$root/usr/local/lib/python$version/dist-packages
-  rm -rf "$packages"
+  local layer=$layers/$1 version
+  version=$(chroot "$lab/$1" /usr/bin/python3 -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+  local packages=$layer/usr/local/lib/python$version/dist-packages
+  mkdir -p "$layer/usr/local/bin"
   "$python" -m pip install --quiet --root-user-action=ignore --no-compile --target "$packages" \
-    --python-version "$version" --only-binary=:all: "$lab"/wheel/jobbus-*.whl
-  printf '#!/bin/sh\nexec python3 -m jobbus "$@"\n' >"$root/usr/local/bin/jobbus"
-  chmod +x "$root/usr/local/bin/jobbus"
+    --python-version "$version" --only-binary=:all: "$layers"/wheel/jobbus-*.whl
+  printf '#!/bin/sh\nexec python3 -m jobbus "$@"\n' >"$layer/usr/local/bin/jobbus"
+  chmod +x "$layer/usr/local/bin/jobbus"
 }
 
 install_tools
 mkdir -p "$lab"
-rm -rf "$lab/wheel"
-"$python" -m pip wheel --quiet --no-deps --wheel-dir "$lab/wheel" "$checkout"
+rm -rf "$layers"
+"$python" -m pip wheel --quiet --no-deps --wheel-dir "$layers/wheel" "$checkout"
 build_root bookworm "$common,slurmdbd,mariadb-server"
 build_root trixie "$common,promtool"
 install_jobbus bookworm

@@ -11,6 +11,7 @@ from tests.support.daemon import RunningDaemon
 from tests.support.waiting import eventually
 
 LAB = Path(os.environ.get("JOBBUS_LAB", "/var/tmp/jobbus-lab"))
+LAYERS = Path(__file__).parents[2] / "build" / "live"
 
 _BOOT = """
 set -e
@@ -18,7 +19,7 @@ hostname ctl
 mount -t tmpfs tmpfs "$SCRATCH"
 mkdir "$SCRATCH/upper" "$SCRATCH/work" "$SCRATCH/root"
 mount -t overlay overlay "$SCRATCH/root" \
-  -o "lowerdir=$ROOT,upperdir=$SCRATCH/upper,workdir=$SCRATCH/work"
+  -o "lowerdir=$LAYER:$ROOT,upperdir=$SCRATCH/upper,workdir=$SCRATCH/work"
 cd "$SCRATCH/root"
 mkdir lab && mount --bind "$SHARED" lab
 mount -t proc proc proc
@@ -40,12 +41,13 @@ class Sandbox:
     """`folder` is /lab inside. Every other change is discarded, and every process ends with it."""
 
     def __init__(self, suite, parent):
-        assert (LAB / f"{suite}.packages").exists(), "run `make test-live`, which builds the roots"
+        assert (LAYERS / suite).exists(), "run `make test-live`, which builds the roots"
         self.folder, scratch = parent / "lab", parent / "scratch"
         scratch.mkdir()
         self.folder.mkdir()
         self.folder.chmod(0o1777)
-        paths = {"ROOT": LAB / suite, "SCRATCH": scratch, "SHARED": self.folder}
+        paths = {"ROOT": LAB / suite, "LAYER": LAYERS / suite}
+        paths |= {"SCRATCH": scratch, "SHARED": self.folder}
         self._outer = subprocess.Popen(
             ["unshare", "--mount", "--uts", "--pid", "--kill-child", "sh", "-c", _BOOT],
             env=os.environ | {name: str(path) for name, path in paths.items()},

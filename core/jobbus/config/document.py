@@ -86,6 +86,9 @@ class _Reader:
             problem += "; indent with spaces, not tabs"
         elif "alias" in problem:
             problem += "; a value that starts with * needs quotes"
+        if (space := text.rfind("\xa0", 0, error.problem_mark.index + 1)) >= 0:
+            its_line = text.count("\n", 0, space) + 1
+            problem += f"; line {its_line} has a no-break space, which YAML takes for a letter"
         return Item(None, self._file, line).error(problem)
 
     def _item(self, node: nodes.Node, place: Item, depth: int) -> Item:

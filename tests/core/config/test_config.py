@@ -56,6 +56,7 @@ def test_exactly_the_listed_collectors_run_beside_the_standard_processors(load):
         ("sinks: {prometheus: {listen: ':9780'}}", "name the host"),
         ("cluster: a\ncluster: b", "2: cluster: already set on line 1"),
         ("sinks:\n\tjson:", "indent with spaces"),
+        ("cluster:\xa0a\nnode: b", "line 1 has a no-break space"),
         ("sinks: {json: {include: [*_total]}}", "needs quotes"),
         ("cluster: ${NOT_SET_ANYWHERE}", "1: cluster: the environment has no NOT_SET_ANYWHERE"),
         ("cluster: ${OPEN", "no closing brace"),
