@@ -8,6 +8,7 @@ from hypothesis import settings
 pytest.register_assert_rewrite("tests.support", "tests.live")
 
 from tests.support.daemon import JOBBUS, RunningDaemon  # noqa: E402 - after the line above
+from tests.support.http_stub import HttpStub  # noqa: E402
 from tests.support.rig import PluginBench, Rig  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -42,6 +43,11 @@ def rig(make_rig):
 @pytest.fixture
 def open_plugin(cleanup):
     return lambda *args, **options: cleanup.enter_context(closing(PluginBench(*args, **options)))
+
+
+@pytest.fixture
+def http_stub(cleanup):
+    return lambda *args, **options: cleanup.enter_context(closing(HttpStub(*args, **options)))
 
 
 @pytest.fixture

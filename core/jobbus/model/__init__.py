@@ -37,8 +37,18 @@ from jobbus.model.metrics import (
     Value,
 )
 from jobbus.model.resources import Capacity, Disk, HostUsage, Node, Supply
+from jobbus.model.scheduling import (
+    ALLOCATION_STATES,
+    FairShare,
+    JobSummary,
+    SchedulerStats,
+    Share,
+    Standby,
+    TaskGroup,
+)
 
 __all__ = [
+    "ALLOCATION_STATES",
     "JOB_LABELS",
     "LATENCY_BUCKETS",
     "NODE_LABELS",
@@ -52,6 +62,7 @@ __all__ = [
     "Envelope",
     "Event",
     "Fact",
+    "FairShare",
     "Family",
     "GpuGrant",
     "Health",
@@ -63,6 +74,7 @@ __all__ = [
     "JobStarted",
     "JobState",
     "JobSubmitted",
+    "JobSummary",
     "Metrics",
     "Node",
     "Origin",
@@ -74,10 +86,14 @@ __all__ = [
     "Row",
     "SchedulerLatency",
     "SchedulerSnapshot",
+    "SchedulerStats",
+    "Share",
     "Snapshot",
+    "Standby",
     "Supply",
     "Table",
     "TableKey",
+    "TaskGroup",
     "Value",
     "count_indexes",
     "holds_index",

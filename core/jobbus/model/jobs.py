@@ -61,6 +61,8 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     attempt: int = 0
     """How many times it has been requeued."""
     array: ArrayTasks | None = None
+    template: str = ""
+    """What it is one run of: a Nomad child's root job, a workflow's template."""
 
     submit_time: float | None = None
     start_time: float | None = None
@@ -80,6 +82,7 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     uid: int | None = None
     gid: int | None = None
     group: str = ""
+    work_dir: str = ""
     native_id: str = ""
     """Like `native_state` and `native_nodes`: in the scheduler's own words, for display."""
     native_state: str = ""
@@ -105,9 +108,14 @@ class Queue(SchedulerSnapshot, frozen=True, kw_only=True):
     queues: tuple[str, ...] = ()
     """Partitions or namespaces known to exist, even if empty."""
     unreadable: tuple[str, ...] = ()
-    """Native ids of records that could not be read. Those jobs have not vanished."""
+    """Native ids, of jobs and arrays, in records that could not be read: they have not vanished.
+
+    An empty one stands for a record whose id is unreadable too, and so could be any job's.
+    """
     restricted: bool = False
     """The scheduler is known to hide other users' jobs from the collector."""
+    term: str = ""
+    """Where daemons take turns, it names the turn. Another has counted what came before it."""
 
 
 class JobFact(Fact, frozen=True, kw_only=True):

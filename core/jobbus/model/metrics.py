@@ -57,6 +57,12 @@ class Family(Struct, frozen=True, omit_defaults=True):
     scope: Literal["cluster", "job", "node"] = "cluster"
     """What bounds it: `max_series`, `max_jobs`, or the number of nodes and GPUs."""
     buckets: tuple[float, ...] = ()
+    transient: bool = False
+    """Its rows come and go with jobs. With `scope="job"` that goes without saying."""
+    statsd_name: str = ""
+    """Its name in tagged StatsD, where an older program has fixed one."""
+    statsd_key: str = ""
+    """Likewise its untagged key, with `{label}` for each value in it."""
 
     def __post_init__(self) -> None:
         for name in (self.name, *self.labels):

@@ -18,6 +18,8 @@ class Node(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One node, as its scheduler sees it."""
 
     name: str
+    host: str = ""
+    """Its host name, where that differs."""
     available: bool
     """Whether it takes new jobs."""
     cpus: Supply

@@ -5,8 +5,10 @@ from jobbus.plugin.commands import CommandError, run_command, stream_command
 from jobbus.plugin.context import CollectorContext, Context, Deadline
 from jobbus.plugin.errors import PluginError
 from jobbus.plugin.hooks import Register, RegisterEvent, hookimpl
+from jobbus.plugin.http import ClientTls, HttpClient, HttpError, Reply, Url
 from jobbus.plugin.latency import CallTimer
 from jobbus.plugin.mounts import Mount, list_mounts, mount_holding
+from jobbus.plugin.secrets import Secret, read_token
 from jobbus.plugin.settings import (
     Address,
     CollectorSettings,
@@ -25,6 +27,7 @@ __all__ = [
     "Address",
     "Batch",
     "CallTimer",
+    "ClientTls",
     "Collector",
     "CollectorContext",
     "CollectorSettings",
@@ -32,23 +35,29 @@ __all__ = [
     "Context",
     "Deadline",
     "Duration",
+    "HttpClient",
+    "HttpError",
     "Mount",
     "PluginError",
     "Processor",
     "ProcessorSettings",
     "Register",
     "RegisterEvent",
+    "Reply",
+    "Secret",
     "Settings",
     "Sink",
     "SinkSettings",
     "State",
     "Tick",
+    "Url",
     "Worker",
     "doc",
     "hookimpl",
     "list_mounts",
     "matches_any",
     "mount_holding",
+    "read_token",
     "run_command",
     "stream_command",
 ]

@@ -1,4 +1,17 @@
-from jobbus.model import Capacity, Disk, Family, HostUsage, Metrics, Node, Supply
+from jobbus.model import (
+    Capacity,
+    Disk,
+    FairShare,
+    Family,
+    HostUsage,
+    JobSummary,
+    Metrics,
+    Node,
+    SchedulerStats,
+    Share,
+    Supply,
+    TaskGroup,
+)
 from tests.support.jobs import job, queue, waiting_tasks
 from tests.support.rig import START
 
@@ -69,3 +82,25 @@ def test_a_host_sample_does_not_touch_the_queues_tables(rig):
     rig.tick(queue(job(1)))
     rig.tick(HostUsage(cpus=2))
     assert all(table.family.name.startswith("jobbus_host_") for table in rig.changed)
+
+
+def test_children_cost_the_summary_series_of_their_root(rig):
+    children = [
+        TaskGroup("ml", f"etl/dispatch-{n}", "etl", "load", (0, 0, n % 2, 1, 0, 0, 0))
+        for n in range(10_000)
+    ]
+    page = rig.tick(JobSummary(scheduler="nomad", groups=tuple(children)))
+    assert len(page.select("jobbus_task_group_allocations")) == 7
+    counts = page.by("state", "jobbus_task_group_allocations", job_name="etl", task_group="load")
+    assert counts == {"running": 5_000, "complete": 10_000}
+
+
+def test_scheduler_statistics_and_shares_leave_out_what_is_unknown(rig):
+    page = rig.tick(
+        SchedulerStats(scheduler="slurm", threads=3, last_cycle=0.25),
+        FairShare(scheduler="slurm", shares=(Share("ml", entitled=0.5), Share("ml", "bob", 0.75))),
+    )
+    assert page.value("jobbus_scheduler_last_cycle_seconds") == 0.25
+    assert page.value("jobbus_scheduler_mean_cycle_seconds") is None
+    assert page.by("user", "jobbus_fair_share_factor_ratio", account="ml") == {"bob": 0.75}
+    assert page.by("user", "jobbus_fair_share_entitled_ratio", account="ml") == {"": 0.5}

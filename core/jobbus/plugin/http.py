@@ -1,0 +1,244 @@
+"""Calling an HTTP API under a deadline."""
+
+import socket
+import ssl
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Self, TypeVar
+from urllib.parse import urlencode, urlsplit
+
+import msgspec
+import urllib3
+from urllib3.connection import HTTPConnection
+
+from jobbus.plugin.context import Deadline
+from jobbus.plugin.errors import PluginError
+from jobbus.plugin.settings import Settings, doc
+
+DecodedT = TypeVar("DecodedT")
+
+MAX_REPLY_BYTES = 256 << 20
+_BLOCK_BYTES = 1 << 16
+_MAX_ERROR_BYTES = 1 << 16
+_QUOTED_CHARACTERS = 200
+
+
+class Url(str):
+    """`http://host:port/prefix`, `https://...` or `unix:///path/of/socket`."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        parts = urlsplit(text)
+        if "@" in parts.netloc:
+            raise ValueError("a URL must not hold a user or a password; use the token settings")
+        on_socket = parts.scheme == "unix" and parts.path and not parts.netloc
+        on_host = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        if not (on_socket or on_host) or parts.query or parts.fragment:
+            raise ValueError(
+                f"expected http://host:port, https://... or unix:///path, got {text!r}"
+            )
+        return cls(text.rstrip("/"))
+
+
+class ClientTls(Settings, frozen=True, kw_only=True):
+    ca_file: Annotated[
+        Path | None, doc("Trusted certificates: a file or a hashed folder. Default: the system's.")
+    ] = None
+    cert_file: Annotated[Path | None, doc("The client's certificate, for mutual TLS.")] = None
+    key_file: Annotated[Path | None, doc("Its key, unless `cert_file` holds that too.")] = None
+    server_name: Annotated[
+        str | None, doc("The name in the server's certificate. Default: the URL's host.")
+    ] = None
+    skip_verify: Annotated[bool, doc("Accept any server certificate.")] = False
+
+    def context(self) -> ssl.SSLContext:
+        trusted = self.ca_file
+        try:
+            if trusted and trusted.is_dir():
+                context = ssl.create_default_context(capath=trusted)
+            else:
+                context = ssl.create_default_context(cafile=trusted)
+        except OSError as error:
+            raise PluginError(f"cannot load {trusted}: {error.strerror}") from None
+        try:
+            if self.cert_file:
+                # With a password given, an encrypted key fails rather than waits for a terminal.
+                context.load_cert_chain(self.cert_file, self.key_file, password="")
+        except OSError as error:
+            files = f"{self.cert_file} with the key in {self.key_file or 'it'}"
+            raise PluginError(f"cannot load {files}: {error.strerror}") from None
+        if self.skip_verify:
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
+        return context
+
+
+class HttpError(PluginError):
+    """The server answered, with a status other than 2xx."""
+
+    def __init__(self, request: str, status: int, body: bytes) -> None:
+        said = " ".join(body.decode(errors="replace").split())[:_QUOTED_CHARACTERS]
+        super().__init__(f"{request} gave {status}" + (f": {said}" if said else ""))
+        self.status = status
+        self.body = body
+
+
+@dataclass(frozen=True)
+class Reply:
+    request: str
+    """Method and URL, for messages."""
+    status: int
+    headers: Mapping[str, str]
+    """Their names match in any case."""
+    blocks: Iterator[bytes]
+    """The body as it comes. It raises PluginError if the body is cut short, or late."""
+
+    def read(self, max_bytes: int = MAX_REPLY_BYTES) -> bytes:
+        body = bytearray()
+        for block in self.blocks:
+            body += block
+            if len(body) > max_bytes:
+                raise PluginError(f"{self.request} gave more than {max_bytes:,} bytes")
+        return bytes(body)
+
+    def json(self, expected: type[DecodedT]) -> DecodedT:
+        text = self.read().decode(errors="replace")
+        try:
+            return msgspec.json.decode(text, type=expected)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise PluginError(f"{self.request} did not give the expected JSON: {error}") from None
+
+
+class HttpClient:
+    """One server, for any thread. No proxy and no redirect, which could take a token elsewhere."""
+
+    def __init__(self, url: Url, tls: ClientTls | ssl.SSLContext | None = None) -> None:
+        self.url = url
+        parts = urlsplit(url)
+        self._prefix = "" if parts.scheme == "unix" else parts.path
+        self._pool: urllib3.HTTPConnectionPool
+        if parts.scheme == "unix":
+            self._pool = _UnixPool("localhost", maxsize=4, socket_path=parts.path)
+        elif parts.scheme == "http":
+            self._pool = urllib3.HTTPConnectionPool(parts.hostname or "", parts.port, maxsize=4)
+        else:
+            tls = tls or ClientTls()
+            context = tls if isinstance(tls, ssl.SSLContext) else tls.context()
+            self._pool = _TlsPool(
+                parts.hostname or "",
+                parts.port,
+                maxsize=4,
+                ssl_context=context,
+                cert_reqs=context.verify_mode,
+                server_hostname=tls.server_name if isinstance(tls, ClientTls) else None,
+            )
+
+    def close(self) -> None:
+        self._pool.close()
+
+    @contextmanager
+    def request(
+        self,
+        path: str,
+        deadline: Deadline,
+        *,
+        method: str = "GET",
+        query: Mapping[str, str | int] | None = None,
+        headers: Mapping[str, str] | None = None,
+        body: bytes | None = None,
+    ) -> Iterator[Reply]:
+        """Raise HttpError for a status other than 2xx, and PluginError for any other failure."""
+        shown = f"{method} {self.url}{' ' if self.url.startswith('unix:') else ''}{path}"
+        with _explained(shown, deadline):
+            response = self._pool.urlopen(
+                method,
+                self._prefix + path + (f"?{urlencode(query)}" if query else ""),
+                body=body,
+                headers={"User-Agent": "jobbus", "Accept-Encoding": "gzip", **(headers or {})},
+                timeout=_time_left(deadline),
+                retries=False,
+                redirect=False,
+                preload_content=False,
+            )
+        try:
+            blocks = _blocks(response, shown, deadline)
+            if response.status // 100 != 2:
+                raise HttpError(shown, response.status, _start_of(blocks))
+            yield Reply(shown, response.status, response.headers, blocks)
+        finally:
+            response.close()  # a body that was read to its end has freed the connection already
+            response.release_conn()
+
+
+def _blocks(response: urllib3.BaseHTTPResponse, shown: str, deadline: Deadline) -> Iterator[bytes]:
+    while True:
+        with _explained(shown, deadline):
+            seconds = _time_left(deadline)
+            if sock := getattr(response.connection, "sock", None):
+                sock.settimeout(seconds)
+            block = response.read1(_BLOCK_BYTES, decode_content=True)
+        if not block:
+            return
+        yield block
+
+
+def _start_of(blocks: Iterator[bytes]) -> bytes:
+    body = b""
+    while len(body) < _MAX_ERROR_BYTES and (block := next(blocks, b"")):
+        body += block
+    return body
+
+
+def _time_left(deadline: Deadline) -> float:
+    if seconds := deadline.remaining():
+        return seconds
+    raise TimeoutError
+
+
+@contextmanager
+def _explained(shown: str, deadline: Deadline) -> Iterator[None]:
+    """Name the root cause: urllib3's messages hold addresses of objects, and so never repeat."""
+    try:
+        yield
+    except (urllib3.exceptions.HTTPError, OSError) as error:
+        cause: BaseException = error
+        while deeper := cause.__cause__ or _wrapped(cause):
+            cause = deeper
+        if isinstance(cause, TimeoutError):
+            raise PluginError(f"{shown} timed out after {deadline.seconds:g}s") from None
+        if isinstance(error, urllib3.exceptions.ProtocolError) and not isinstance(cause, OSError):
+            raise PluginError(f"{shown} failed: the answer was cut short, or is not HTTP") from None
+        raise PluginError(f"{shown} failed: {getattr(cause, 'strerror', None) or cause}") from None
+
+
+def _wrapped(error: BaseException) -> BaseException | None:
+    return next((each for each in error.args if isinstance(each, BaseException)), None)
+
+
+class _TlsPool(urllib3.HTTPSConnectionPool):
+    def _validate_conn(self, conn: Any) -> None:
+        """Connect, without urllib3's warning at each request about `skip_verify`."""
+        if conn.is_closed:
+            conn.connect()
+
+
+class _UnixConnection(HTTPConnection):
+    def __init__(self, *arguments: Any, socket_path: str, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._socket_path = socket_path
+
+    def _new_conn(self) -> socket.socket:
+        sock = socket.socket(socket.AF_UNIX)
+        try:
+            sock.settimeout(self.timeout)
+            sock.connect(self._socket_path)
+        except OSError:
+            sock.close()
+            raise
+        return sock
+
+
+class _UnixPool(urllib3.HTTPConnectionPool):
+    ConnectionCls = _UnixConnection
