@@ -2,13 +2,13 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-live test-install lint docs
+.PHONY: run test test-live test-install lint docs bench
 
 run: $(VENV)/.installed
 	$(BIN)/jobbus run $(if $(CONFIG),-c $(CONFIG))
 
 test: $(VENV)/.installed-test
-	$(BIN)/pytest -n 2 --ignore tests/live --ignore tests/install
+	$(BIN)/pytest -n 2 --ignore tests/live --ignore tests/install --ignore tests/benchmarks
 
 # Needs root on Debian. The servers go into folders of their own, not onto this system.
 test-live: $(VENV)/.installed-test
@@ -17,6 +17,12 @@ test-live: $(VENV)/.installed-test
 
 test-install: $(VENV)/.installed-test
 	$(BIN)/pytest -n 2 tests/install
+
+# Each script prints its figures. BENCH=statsd runs one.
+bench: $(VENV)/.installed-test
+	tests/live/prepare.sh $(BIN)/python
+	set -e; for script in tests/benchmarks/bench_$(or $(BENCH),*).py; do \
+		$(BIN)/python -m tests.benchmarks.$$(basename $$script .py); done
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

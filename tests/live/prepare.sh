@@ -47,3 +47,7 @@ build_root bookworm "$common,slurmdbd,mariadb-server"
 build_root trixie "$common,promtool"
 install_jobbus bookworm
 install_jobbus trixie
+
+# Each of these installs one more server under $lab, unless it is there already.
+shopt -s nullglob
+for script in "$checkout"/tests/live/servers/*.sh; do bash -euo pipefail "$script" "$lab"; done

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from jobbus.cli.shared import BadConfiguration, config_option, configure, warn_of_empty_sections
+from jobbus.cli.shared import BadConfiguration, config_option, configure, warn_of_likely_mistakes
 from jobbus.config import SECTIONS
 
 
@@ -10,10 +10,10 @@ from jobbus.config import SECTIONS
 @config_option
 def check(path: Path | None) -> None:
     """Validate the configuration, without contacting anything."""
-    config, _ = configure(path)
+    config, registry = configure(path)
     for broken in config.unloadable:
         raise BadConfiguration(f"{path}: {broken.role}s.{broken.name}: {broken.error}")
-    warn_of_empty_sections(config)
+    warn_of_likely_mistakes(config, registry)
     click.echo(f"{path or 'The default configuration'} is valid.")
     click.echo(f"cluster: {config.daemon.cluster}")
     for section, role in SECTIONS.items():

@@ -3,7 +3,13 @@ from pathlib import Path
 import click
 
 from jobbus import __version__
-from jobbus.cli.shared import config_option, configure, log, stop_on_signals, warn_of_empty_sections
+from jobbus.cli.shared import (
+    config_option,
+    configure,
+    log,
+    stop_on_signals,
+    warn_of_likely_mistakes,
+)
 from jobbus.plugin import PluginError
 from jobbus.runtime.daemon import Daemon
 
@@ -13,7 +19,7 @@ from jobbus.runtime.daemon import Daemon
 def run(path: Path | None) -> None:
     """Run the daemon until SIGTERM or Ctrl-C."""
     config, registry = configure(path)
-    warn_of_empty_sections(config)
+    warn_of_likely_mistakes(config, registry)
     daemon = Daemon(config, registry)
     stop_on_signals(daemon)
     log.info("jobbus %s is starting; its state is in %s", __version__, config.daemon.state_path)

@@ -1,5 +1,7 @@
 """What the commands that read a configuration have in common."""
 
+import difflib
+import fnmatch
 import logging
 import signal
 from pathlib import Path
@@ -10,6 +12,7 @@ from jobbus.cli.logs import start_logging
 from jobbus.config import Config, ConfigError, detect_config, load_config
 from jobbus.plugin.discovery import Registry, discover
 from jobbus.runtime.daemon import Daemon
+from jobbus.runtime.self_metrics import SelfMetrics
 
 log = logging.getLogger("jobbus")
 
@@ -38,10 +41,21 @@ def configure(path: Path | None) -> tuple[Config, Registry]:
         raise BadConfiguration(str(error)) from None
 
 
-def warn_of_empty_sections(config: Config) -> None:
+def warn_of_likely_mistakes(config: Config, registry: Registry) -> None:
     for role in ("collector", "sink"):
         if not config.of_role(role):
             log.warning("the configuration lists no %ss", role)
+    declared = [family for each in registry.plugins.values() for family in each.plugin.families]
+    names = {*registry.events, *(family.name for family in [*declared, *SelfMetrics.families])}
+    for entry in config.entries:
+        for pattern in entry.settings.name_patterns():
+            if not (fnmatch.filter(names, pattern) or pattern.startswith("process_")):
+                log.warning(
+                    "%s: `%s` fits no declared family or event type; did you mean `%s`?",
+                    entry.name,
+                    pattern,
+                    *difflib.get_close_matches(pattern, names, n=1, cutoff=0),
+                )
 
 
 def stop_on_signals(daemon: Daemon) -> None:

@@ -12,6 +12,7 @@ from jobbus.config.document import Item
 
 StructT = TypeVar("StructT", bound=msgspec.Struct)
 
+_LARGEST_NUMBER = 10**15
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -102,14 +103,18 @@ def _scalar(text: str, annotation: Any) -> Any:
     if hasattr(bare, "parse"):
         return bare.parse(text)
     if bare in (int, float):
-        try:
-            return msgspec.convert(bare(text), annotation)
-        except msgspec.ValidationError:
-            raise
-        except ValueError:
-            kind = "whole number" if bare is int else "number"
-            raise ValueError(f"expected a {kind}, got {text!r}") from None
+        return msgspec.convert(_number(text, bare), annotation)
     return msgspec.convert(text, annotation, strict=False)
+
+
+def _number(text: str, kind: type[float]) -> float:
+    try:
+        number = kind(text)
+    except ValueError:
+        raise ValueError(f"expected a {'whole ' * (kind is int)}number, got {text!r}") from None
+    if not abs(number) <= _LARGEST_NUMBER:
+        raise ValueError(f"expected a number of at most {_LARGEST_NUMBER:g}, got {text!r}")
+    return number
 
 
 def _bare(annotation: Any) -> Any:

@@ -12,7 +12,7 @@ from msgspec import Meta, field
 from jobbus.config.convert import convert_struct, entries, suggest
 from jobbus.config.document import Item, read_document
 from jobbus.model import Role
-from jobbus.plugin import Processor, Settings, doc
+from jobbus.plugin import CollectorSettings, Processor, Settings, doc
 from jobbus.plugin.base import Plugin
 from jobbus.plugin.discovery import Registry
 
@@ -78,15 +78,17 @@ def load_config(path: Path, registry: Registry) -> Config:
     document = read_document(path)
     daemon = convert_struct(document, DaemonSettings, others=SECTIONS)
     listed = [
-        _entry(role, name, item, registry)
+        (item, _entry(role, name, item, registry))
         for section, role in SECTIONS.items()
         if section in entries(document)
         for name, item in entries(entries(document)[section]).items()
     ]
+    usable = [(item, each) for item, each in listed if isinstance(each, Entry)]
+    _refuse_rival_collectors(usable, daemon.cluster)
     return Config(
         daemon,
-        _with_standard_processors([each for each in listed if isinstance(each, Entry)], registry),
-        tuple(each for each in listed if isinstance(each, Unloadable)),
+        _with_standard_processors([entry for _, entry in usable], registry),
+        tuple(each for _, each in listed if isinstance(each, Unloadable)),
     )
 
 
@@ -115,6 +117,21 @@ def _entry(role: Role, name: str, item: Item, registry: Registry) -> Entry | Unl
     elsewhere = [other for other, its_name in registry.plugins if its_name == type_name]
     hint = f"it belongs under `{elsewhere[0]}s`" if elsewhere else suggest(type_name, installed)
     raise (type_item or item).error(f"unknown {role} `{type_name}`; {hint}")
+
+
+def _refuse_rival_collectors(listed: list[tuple[Item, Entry]], default_cluster: str) -> None:
+    """Two queues under one name would replace each other, and each end the other's jobs."""
+    claimed: dict[tuple[type[Plugin], str, str], str] = {}
+    for item, entry in listed:
+        if isinstance(entry.settings, CollectorSettings):
+            cluster = entry.settings.cluster or default_cluster
+            for claim in entry.settings.claims():
+                first = claimed.setdefault((entry.plugin, cluster, claim), entry.name)
+                if first != entry.name:
+                    raise item.error(
+                        f"`{first}` already collects {claim} for the cluster `{cluster}`; "
+                        "give one of them a `cluster` of its own"
+                    )
 
 
 def _with_standard_processors(listed: list[Entry], registry: Registry) -> tuple[Entry, ...]:

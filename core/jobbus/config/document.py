@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ruamel.yaml import YAML, nodes
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 
 MAX_FILE_BYTES = 256 << 10
@@ -18,6 +18,7 @@ MAX_DEPTH = 30
 
 _VARIABLE = re.compile(r"\$\$\{|\$\{[^}\n]*\}")
 _REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-(.*))?\}")
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _PLACEHOLDER = re.compile("\ue000(\\d+)\ue001")
 
 
@@ -71,7 +72,7 @@ class _Reader:
         except ReaderError as error:
             place = Item(None, self._file, masked.count("\n", 0, error.position) + 1)
             raise place.error("a control character; save the file as plain UTF-8 text") from None
-        except (YAMLError, RecursionError) as error:
+        except Exception as error:  # for odd directives and escapes, ruamel raises built-in ones
             raise ConfigError(f"{self._file}: not valid YAML: {error}") from None
         top = Item(None, self._file, 1)
         return top if root is None else self._item(root, top, depth=0)
@@ -144,7 +145,10 @@ class _Reader:
             raise place.error(
                 "`${` has no closing brace; write `$${` for the characters themselves"
             )
-        return _PLACEHOLDER.sub(lambda match: _expand(self._variables[int(match[1])], place), text)
+        text = _PLACEHOLDER.sub(lambda match: _expand(self._variables[int(match[1])], place), text)
+        if _NOT_TEXT.search(text):
+            raise place.error("an escape or a variable here gives something that is not UTF-8 text")
+        return text
 
 
 def _expand(variable: str, place: Item) -> str:

@@ -63,6 +63,10 @@ def matches_any(name: str, patterns: tuple[str, ...]) -> bool:
 class Settings(Struct, frozen=True, kw_only=True):
     """A section of the configuration file. Raise ValueError in `__post_init__` to refuse one."""
 
+    def name_patterns(self) -> tuple[str, ...]:
+        """Return its patterns of families or event types, so that a misspelt one is reported."""
+        return ()
+
 
 class CollectorSettings(Settings, frozen=True, kw_only=True):
     interval: Annotated[Duration, doc("Time from the start of one poll to the next.")] = Duration(
@@ -73,6 +77,14 @@ class CollectorSettings(Settings, frozen=True, kw_only=True):
         Duration | None, doc("How long its last snapshots stand. Default: three intervals.")
     ] = None
     cluster: Annotated[str | None, doc("Default: the top-level `cluster`.")] = None
+
+    def __post_init__(self) -> None:
+        if self.ttl and self.ttl <= self.interval:
+            raise ValueError("`ttl` must be longer than `interval`, or series would come and go")
+
+    def claims(self) -> tuple[str, ...]:
+        """Name what no other collector of this type may publish for the same cluster."""
+        return ()
 
 
 class ProcessorSettings(Settings, frozen=True, kw_only=True):
@@ -97,6 +109,9 @@ class SinkSettings(Settings, frozen=True, kw_only=True):
     ] = ()
     exclude: Annotated[tuple[str, ...] | Selection, doc("Leave these out; as `include`.")] = ()
     timeout: Annotated[Duration, doc("A write that takes longer fails.")] = Duration(30)
+
+    def name_patterns(self) -> tuple[str, ...]:
+        return (*_selection(self.include).names, *_selection(self.exclude).names)
 
     def takes(self, name: str, cluster: str) -> bool:
         include, exclude = _selection(self.include), _selection(self.exclude)

@@ -36,7 +36,11 @@ class SavedMapping(MutableMapping[str, ValueT]):
     def __len__(self) -> int:
         return len(self._values)
 
-    # The inherited versions of these two are several times slower.
+    # The inherited versions of these are several times slower.
+    def clear(self) -> None:
+        self.touched |= dict.fromkeys(self._values)
+        self._values.clear()
+
     def get(self, key: str, default: Any = None) -> Any:
         return self._values.get(key, default)
 

@@ -154,6 +154,7 @@ class Daemon:
             raise PluginError("no sink could be opened")
 
     def _on_overflow(self, count: int) -> None:
+        log.error("more facts came at once than the journal holds; raise `max_facts`")
         self._monitor.dropped("journal", "journal_full", count)
 
 

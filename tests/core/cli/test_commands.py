@@ -77,3 +77,12 @@ def test_plugins_lists_the_working_and_the_broken(tmp_path):
     assert any(line.startswith("sink json jobbus ") for line in lines)
     assert any(line.startswith("broken broken") and "ZeroDivisionError" in line for line in lines)
     assert any(line.startswith("broken clash") and "already has a sink" in line for line in lines)
+
+
+def test_check_warns_of_a_pattern_that_fits_nothing(jobbus):
+    result = jobbus("check", "sinks: {json: {include: [job_end, job_s*]}}")
+    assert result.returncode == 0
+    assert (
+        "`job_end` fits no declared family or event type; did you mean `job_ended`" in result.stderr
+    )
+    assert "job_s*" not in result.stderr

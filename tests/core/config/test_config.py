@@ -56,6 +56,17 @@ def test_exactly_the_listed_collectors_run_beside_the_standard_processors(load):
         ("sinks: {prometheus: {listen: ':9780'}}", "name the host"),
         ("cluster: a\ncluster: b", "2: cluster: already set on line 1"),
         ("sinks:\n\tjson:", "indent with spaces"),
+        ("%YAML 1.3\n---\ncluster: a", "not valid YAML"),
+        ('cluster: "\\U99999999"', "not valid YAML"),
+        ('cluster: "a\\ud800"', "1: cluster: an escape or a variable"),
+        ("max_facts: 99999999999999999999", "at most 1e+15"),
+        ("collectors: {slurm: {ttl: 1s}}", "`ttl` must be longer than `interval`"),
+        ("collectors: {slurm: {collect: []}}", "`collect` is empty"),
+        ("collectors:\n  slurm:\n  b: {type: slurm}", "3: collectors.b: `slurm` already collects"),
+        (
+            "processors: {cardinality: {overrides: {a: {drop_labels: cluster}}}}",
+            "cannot be dropped",
+        ),
         ("cluster:\xa0a\nnode: b", "line 1 has a no-break space"),
         ("sinks: {json: {include: [*_total]}}", "needs quotes"),
         ("cluster: ${NOT_SET_ANYWHERE}", "1: cluster: the environment has no NOT_SET_ANYWHERE"),
@@ -100,7 +111,7 @@ def test_a_file_saved_on_windows_reads_the_same(load):
 
 
 def test_anchors_and_merges_share_settings(load):
-    config = load("collectors:\n  slurm: &s {interval: 5}\n  b: {<<: *s, type: slurm, timeout: 2}")
+    config = load("collectors:\n  host: &s {interval: 5}\n  b: {<<: *s, type: slurm, timeout: 2}")
     assert (settings(config, "b").interval, settings(config, "b").timeout) == (5, 2)
 
 

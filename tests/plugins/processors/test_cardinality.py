@@ -129,3 +129,15 @@ def test_no_counter_falls_and_no_increase_is_lost(tmp_path_factory, steps):
         assert len(page.select("calls_total")) <= 3
         shown = now
     rig.close()
+
+
+@pytest.mark.parametrize("limit_after", [4, 6, 100])
+def test_a_restart_does_not_count_folded_counters_twice(make_rig, limit_after):
+    config = "processors: {lifecycle: {by: user}, cardinality: {max_series: %d}}"
+    rig = make_rig(config % 4)
+    for cluster, users in [("b", 3), ("a", 6)]:
+        rig.tick(queue(), cluster=cluster)
+        page = rig.tick(queue(*(job(n, user=f"u{n}") for n in range(users))), cluster=cluster)
+    assert page.total("jobbus_jobs_submitted_total") == 9
+    rig.restart(config % limit_after)
+    assert rig.tick().total("jobbus_jobs_submitted_total") == 9

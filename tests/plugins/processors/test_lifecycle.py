@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobbus.model import JobEnded, JobStarted
+from jobbus.model import JobEnded, JobStarted, Standby
 from tests.support.jobs import job, queue, task, waiting_tasks
 from tests.support.rig import START, Rig
 
@@ -161,3 +161,39 @@ def test_restarts_at_any_moment_change_no_count(tmp_path_factory, steps):
     assert counts(page) == reached
     assert len(rig.facts()) == reached.total()
     rig.close()
+
+
+def test_a_new_term_does_not_count_what_another_daemon_has_seen(rig):
+    leading = rig.publish(queue(job(1), term="2"))
+    rig.tick()
+    page = rig.tick(queue(job(1), job(2), term="2"))
+    assert page.total("jobbus_jobs_submitted_total") == 1
+
+    rig.withdraw(leading)
+    resting = rig.publish(Standby(scheduler="slurm"))
+    assert not [each for each in rig.tick().all if each.name.startswith("jobbus_job")]
+
+    rig.withdraw(resting)
+    rig.tick(queue(job(2, "failed"), job(3), term="4"))
+    page = rig.tick(queue(job(3, "completed"), term="4"))
+    assert page.total("jobbus_jobs_submitted_total") == 1
+    assert page.by("outcome", "jobbus_jobs_ended_total") == {"completed": 1}
+
+
+def test_a_record_with_no_readable_id_could_be_any_job(watching):
+    watching.tick(queue(job(1), job(2)))
+    watching.tick(queue(job(2), unreadable=("",)))
+    page = watching.tick(queue(job(1, "completed"), job(2)))
+    assert page.by("outcome", "jobbus_jobs_ended_total") == {"completed": 1}
+
+
+def test_an_unreadable_record_protects_only_its_own_array(watching):
+    watching.tick(queue(waiting_tasks(5, (0, 2)), waiting_tasks(6, (0, 9))))
+    page = watching.tick(queue(unreadable=("6", "99")))
+    assert page.by("outcome", "jobbus_jobs_ended_total") == {"unknown": 3}
+
+
+def test_a_burst_of_arrays_makes_a_bounded_number_of_facts(watching):
+    page = watching.tick(queue(*(waiting_tasks(n, (0, 9999)) for n in range(1, 101))))
+    assert page.total("jobbus_jobs_submitted_total") == 1_000_000
+    assert len(watching.facts()) == 10_000 + 99

@@ -45,6 +45,14 @@ class SlurmSettings(CollectorSettings, frozen=True, kw_only=True):
         dict[str, str], doc("Extra variables for the commands, such as `SLURM_CONF`.")
     ] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.collect:
+            raise ValueError("`collect` is empty, so there is nothing to ask for")
+
+    def claims(self) -> tuple[str, ...]:
+        return self.collect
+
 
 class SlurmCollector(Collector):
     """Jobs and node capacity from Slurm 21.08 to 26.05."""
@@ -78,13 +86,14 @@ class SlurmCollector(Collector):
     def _queue(self) -> Queue:
         unreadable: list[str] = []
 
-        def on_malformed(job_id: str | None, error: Exception) -> None:
-            self._skip(f"job {job_id}" if job_id else "a job", error)
-            if job_id:
-                unreadable.append(job_id)
+        def on_malformed(ids: list[str], error: Exception) -> None:
+            self._skip(f"job {max(ids, key=int)}" if ids else "a job", error)
+            unreadable.extend(ids or [""])
 
         with self._timer.timing("jobs"):
             jobs = self._source.jobs(lambda reply: read_jobs(reply, on_malformed))
+        if unreadable and not jobs:
+            raise PluginError("no job record could be read; is this a release that jobbus knows?")
         for job in jobs:
             if job.array and job.array.truncated:
                 self.context.log.warning(
@@ -96,7 +105,7 @@ class SlurmCollector(Collector):
         return Queue(
             scheduler=SCHEDULER,
             jobs=tuple(jobs),
-            unreadable=tuple(unreadable),
+            unreadable=tuple(dict.fromkeys(unreadable)),
             restricted=self._check_visibility(),
         )
 

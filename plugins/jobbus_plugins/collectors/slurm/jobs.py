@@ -52,24 +52,24 @@ _STATES: dict[str, JobState] = {
 _UNLIMITED_MINUTES = 365 * 24 * 60
 """What the scheduler can leave in the time limit of a job that has none."""
 _HIGHEST_SIGNAL = 64
-_JOB_ID = re.compile(r'"job_id"\s*:\s*(\d+)')
+_JOB_ID = re.compile(r'"(?:array_)?job_id"\s*:(?:\s*\{[^{}]*"number"\s*:)?\s*"?([1-9]\d*)')
 
 
 def read_jobs(
-    blocks: Iterable[bytes], on_malformed: Callable[[str | None, Exception], None]
+    blocks: Iterable[bytes], on_malformed: Callable[[list[str], Exception], None]
 ) -> list[Job]:
-    """Decode a reply. `on_malformed` gets each bad record's raw id, where it has one."""
+    """Decode a reply. `on_malformed` gets the raw ids, of job and array, in each bad record."""
 
     def salvage_id(record: str, error: Exception) -> None:
-        match = _JOB_ID.search(record)
-        on_malformed(match[1] if match else None, error)
+        on_malformed(_JOB_ID.findall(record), error)
 
     jobs = []
     for record in ReplyReader("jobs", JobRecord, salvage_id).read(blocks):
         try:
             jobs.append(_job(record))
         except ValueError as error:
-            on_malformed(str(record.job_id), error)
+            ids = [record.job_id, number(record.array_job_id)]
+            on_malformed([str(each) for each in ids if each], error)
     return jobs
 
 

@@ -75,18 +75,35 @@ class ReplyReader(Generic[RecordT]):
         try:
             return self._many.decode(_text(b"[%s]" % chunk.rstrip().removesuffix(b","))), b""
         except (msgspec.DecodeError, RecursionError):
-            records, rest = _split(chunk)
-            return self._decode_each(records), rest
+            return self._take_apart(chunk)
 
     def _decode_end(self, head: bytes, tail: bytes) -> list[RecordT]:
-        records: list[bytes]
         try:
             reply = self._decode_reply(head + tail)
-            records = [bytes(raw) for raw in getattr(reply, self._list_name) or ()]
         except PluginError:
-            records, rest = _split(tail)
+            records, rest = self._take_apart(tail)
             self._decode_reply(head + rest)
-        return self._decode_each(records)
+            return records
+        return self._decode_each([bytes(raw) for raw in getattr(reply, self._list_name) or ()])
+
+    def _take_apart(self, chunk: bytes) -> tuple[list[RecordT], bytes]:
+        """Start afresh at each whole record, since a stray quote turns the text inside out."""
+        first_key = _FIRST_KEY.match(chunk)
+        pieces = re.split(b"(?=%s)" % re.escape(first_key[1]), chunk) if first_key else [chunk]
+        records: list[RecordT] = []
+        doubtful = bytearray()
+        for piece in pieces:
+            try:
+                whole = self._one.decode(_text(piece.rstrip().removesuffix(b",")))
+            except (msgspec.DecodeError, RecursionError):
+                doubtful += piece
+                continue
+            elements, rest = _split(bytes(doubtful))
+            records += self._decode_each([*elements, rest] if rest.strip() else elements)
+            records.append(whole)
+            doubtful.clear()
+        elements, rest = _split(bytes(doubtful))
+        return records + self._decode_each(elements), rest
 
     def _decode_each(self, records: list[bytes]) -> list[RecordT]:
         decoded = []

@@ -42,6 +42,7 @@ class Cardinality(Processor):
             self._jobs.see_queue(snapshot)
         for family, tables in self._by_family(tick):
             if family not in self._limiters:
+                self._warn_of_missing_labels(family)
                 self._limiters[family] = FamilyLimiter(
                     family, self.settings, self._jobs, tick.state
                 )
@@ -67,6 +68,16 @@ class Cardinality(Processor):
                 self._declared[table.key] = table.family
             current[table.family].append(table)
         return [*retired.items(), *current.items()]
+
+    def _warn_of_missing_labels(self, family: Family) -> None:
+        override = self.settings.overrides.get(family.name)
+        for label in sorted(set(override.drop_labels if override else ()) - set(family.labels)):
+            self.context.log.warning(
+                "%s has no label `%s` to drop, only %s",
+                family.name,
+                label,
+                ", ".join(family.labels),
+            )
 
     def _report(self) -> Iterator[Table]:
         before, self._dropped = self._dropped, {}

@@ -4,7 +4,8 @@ from collections import Counter
 from heapq import nsmallest
 from math import inf
 
-from jobbus.model import Envelope, Job, Origin, Queue, Row, Table, TableKey
+from jobbus.model import Envelope, Family, Job, Origin, Queue, Row, Table, TableKey, make_key
+from jobbus.plugin import State
 from jobbus_plugins.processors.cardinality.settings import JobFilter
 
 JobKey = tuple[str, ...]
@@ -77,12 +78,11 @@ class JobAdmission:
 class RowAdmission:
     """The first rows of one family to arrive are kept, for as long as they last."""
 
-    def __init__(self, max_series: int, promote: bool) -> None:
+    def __init__(self, max_series: int, barred: "BarredRows | None") -> None:
+        """Without `barred`, a row that was refused may take a slot that comes free."""
         self._max_series = max_series
-        self._promote = promote
-        """Whether a row that was refused may take a slot that comes free."""
+        self._barred = barred
         self._kept: dict[Origin, set[Row]] = {}
-        self._refused: dict[Origin, set[Row]] = {}
         self._kept_count = 0
 
     def release(self, table: Table) -> None:
@@ -95,7 +95,7 @@ class RowAdmission:
     def admit(self, table: Table) -> set[Row]:
         """Return the rows of `table` that are kept."""
         kept = self._kept.pop(table.origin)
-        barred = self._refused.pop(table.origin, set())
+        barred = self._barred.of(table.origin) if self._barred else set()
         waiting = [row for row in table.rows if row not in kept]
         entering = [row for row in waiting if row not in barred]
         entering = entering[: self._max_series - self._kept_count]
@@ -104,6 +104,31 @@ class RowAdmission:
         self._kept_count += len(kept) - before
         if kept:
             self._kept[table.origin] = kept
-        if not self._promote and (refused := set(waiting) - kept):
-            self._refused[table.origin] = refused
+        if self._barred and table.rows:
+            self._barred.replace(table.origin, set(waiting) - kept)
         return kept
+
+
+class BarredRows:
+    """A counter's folded rows. They stay folded, or their past would be counted twice.
+
+    That holds across restarts, until the limit changes and the overflow row starts again.
+    """
+
+    def __init__(self, family: Family, max_series: int, state: State) -> None:
+        self._name = family.name
+        self._rule = make_key(max_series, *family.labels)
+        self._saved = state.mapping("barred", tuple[str, set[Row]])
+
+    def of(self, origin: Origin) -> set[Row]:
+        rule, rows = self._saved.get(self._key(origin), ("", set()))
+        return rows if rule == self._rule else set()
+
+    def replace(self, origin: Origin, rows: set[Row]) -> None:
+        if rows:
+            self._saved[self._key(origin)] = self._rule, rows
+        else:
+            self._saved.pop(self._key(origin), None)
+
+    def _key(self, origin: Origin) -> str:
+        return make_key(self._name, origin.cluster, origin.key)

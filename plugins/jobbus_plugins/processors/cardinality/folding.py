@@ -83,11 +83,12 @@ class LabelDropper(_Folder):
 
 
 class Overflow(_Folder):
-    def __init__(self, family: Family, state: State) -> None:
+    def __init__(self, family: Family, max_series: int | None, state: State) -> None:
         labels = (*(label for label in SCHEDULER_LABELS if label in family.labels), "overflow")
         result = replace(family, labels=labels, scope="cluster")
         super().__init__(family, result, ("true",), lasting=True)
-        self._published = state.mapping("overflow", cast(type[Value], Value))
+        self._max_series = max_series
+        self._published = state.mapping("overflow", tuple[int | None, Value])
 
     def tables(self) -> list[Table]:
         totals = self._totals.totals()
@@ -95,6 +96,8 @@ class Overflow(_Folder):
             # After a restart the rows that had left are forgotten, but their sum must not be.
             for target in totals:
                 key = make_key(self.family.name, self._origin_key, target[0], *target[1])
-                self._totals.raise_to(target, self._published.get(key, 0))
-                self._published[key] = totals[target]
+                limit, floor = self._published.get(key, (None, 0))
+                if limit == self._max_series:
+                    self._totals.raise_to(target, floor)
+                self._published[key] = self._max_series, totals[target]
         return self._tables(totals)

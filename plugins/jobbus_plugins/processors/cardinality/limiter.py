@@ -7,7 +7,12 @@ from operator import not_
 
 from jobbus.model import Family, Origin, Row, Table
 from jobbus.plugin import State
-from jobbus_plugins.processors.cardinality.admission import JobAdmission, JobKey, RowAdmission
+from jobbus_plugins.processors.cardinality.admission import (
+    BarredRows,
+    JobAdmission,
+    JobKey,
+    RowAdmission,
+)
 from jobbus_plugins.processors.cardinality.folding import LabelDropper, Overflow
 from jobbus_plugins.processors.cardinality.settings import CardinalitySettings
 
@@ -25,9 +30,11 @@ class FamilyLimiter:
         max_series = rule.max_series
         if max_series is None and family.scope == "cluster":
             max_series = settings.max_series
-        # A counter that has been folded stays so, or its past would be counted twice.
-        self._rows = None if max_series is None else RowAdmission(max_series, not family.cumulative)
-        self._overflow = Overflow(family, state) if family.summable else None
+        self._rows = None
+        if max_series is not None:
+            barred = BarredRows(family, max_series, state) if family.cumulative else None
+            self._rows = RowAdmission(max_series, barred)
+        self._overflow = Overflow(family, max_series, state) if family.summable else None
         self._tables: dict[Origin, Table] = {}
         self._shown: dict[Origin, Table] = {}
         self._due: dict[Origin, Table] = {}

@@ -38,6 +38,10 @@ class Override(Settings, frozen=True, kw_only=True):
         tuple[str, ...], doc("Labels to remove first. Rows that become equal are added up.")
     ] = ()
 
+    def __post_init__(self) -> None:
+        if "cluster" in self.drop_labels:
+            raise ValueError("`cluster` cannot be dropped: sinks choose rows by it")
+
 
 @dataclass(frozen=True)
 class Rule:
@@ -56,6 +60,9 @@ class CardinalitySettings(ProcessorSettings, frozen=True, kw_only=True):
     overrides: Annotated[
         dict[str, Override], doc("By family pattern. Of several limits that fit, the first holds.")
     ] = field(default_factory=dict)
+
+    def name_patterns(self) -> tuple[str, ...]:
+        return tuple(self.overrides)
 
     def rule_for(self, family: Family) -> Rule:
         fitting = [

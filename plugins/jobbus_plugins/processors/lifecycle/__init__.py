@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
-from jobbus.model import Fact, JobFact, Queue, Table
+from jobbus.model import Fact, JobFact, Queue, Standby, Table
 from jobbus.plugin import Processor, ProcessorSettings, Register, Tick, doc, hookimpl
 from jobbus_plugins.processors.lifecycle.counters import ENDED, STARTED, SUBMITTED, WAIT, Counters
 from jobbus_plugins.processors.lifecycle.tracker import Tracker
@@ -18,7 +18,7 @@ class LifecycleSettings(ProcessorSettings, frozen=True, kw_only=True):
 class Lifecycle(Processor):
     """Submitted, started and ended facts, their counters, and the wait histogram."""
 
-    inputs = (Queue, JobFact)
+    inputs = (Queue, Standby, JobFact)
     families = (SUBMITTED, STARTED, ENDED, WAIT)
     order = 100
     always_on = True
@@ -33,7 +33,10 @@ class Lifecycle(Processor):
                 counters.include_queue(snapshot.cluster, snapshot.event.scheduler, queue)
         counters.count([*tick.facts(JobFact), *facts])
         yield from facts
-        yield from counters.tables()
+        resting = {(each.cluster, each.event.scheduler) for each in tick.latest(Standby)}
+        resting -= {(each.cluster, each.event.scheduler) for each in tick.latest(Queue)}
+        for table in counters.tables():
+            yield table.emptied() if table.rows[0][:2] in resting else table
 
 
 @hookimpl

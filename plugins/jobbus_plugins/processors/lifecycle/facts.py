@@ -20,7 +20,7 @@ from jobbus.model import (
 JobFactT = TypeVar("JobFactT", bound=JobFact)
 
 MAX_SEPARATE_TASKS = 10_000
-"""More array tasks than this, submitted or ended together, make one fact between them."""
+"""In one poll. Past it, an array's waiting tasks make one fact between them."""
 
 
 class Known(Struct, frozen=True, array_like=True, gc=False):
@@ -115,15 +115,21 @@ class FactMaker:
         )
 
 
-def task_ids(array_id: str, indexes: IndexRanges) -> Iterator[tuple[str, int]]:
-    """Name the tasks for their facts, each with the number of jobs that it stands for."""
-    count = count_indexes(indexes)
-    if count > MAX_SEPARATE_TASKS:
-        yield f"{array_id}_[{indexes[0][0]}-{indexes[-1][1]}]", count
-    else:
-        yield from (
-            (f"{array_id}_{n}", 1) for first, last in indexes for n in range(first, last + 1)
-        )
+class TaskNamer:
+    """For one poll: a reply of a few kilobytes can stand for millions of tasks."""
+
+    def __init__(self) -> None:
+        self._allowance = MAX_SEPARATE_TASKS
+
+    def ids(self, array_id: str, indexes: IndexRanges) -> Iterator[tuple[str, int]]:
+        """Name the tasks for their facts, each with the number of jobs that it stands for."""
+        count = count_indexes(indexes)
+        if count > max(1, self._allowance):
+            yield f"{array_id}_[{indexes[0][0]}-{indexes[-1][1]}]", count
+            return
+        self._allowance -= count
+        for first, last in indexes:
+            yield from ((f"{array_id}_{index}", 1) for index in range(first, last + 1))
 
 
 def _between(start: float | None, end: float | None) -> float | None:

@@ -17,7 +17,7 @@ from jobbus.model import (
     subtract_indexes,
 )
 from jobbus.plugin import State
-from jobbus_plugins.processors.lifecycle.facts import FactMaker, Known, task_ids
+from jobbus_plugins.processors.lifecycle.facts import FactMaker, Known, TaskNamer
 
 _MAX_UNSEEN_STARTS = 100
 
@@ -39,14 +39,18 @@ class Tracker:
         self._key = snapshot.key
         self._queue = snapshot.event
         self._make = FactMaker(snapshot.cluster, snapshot.event.scheduler, snapshot.time)
-        self._watched = state.mapping("watched_since", float)
+        self._terms = state.mapping("terms", str)
         self._jobs = state.mapping(f"jobs {snapshot.key}", Known)
         self._arrays = state.mapping(f"arrays {snapshot.key}", _KnownArray)
-        self._first_poll = snapshot.key not in self._watched
+        self._first_poll = self._terms.get(snapshot.key) != snapshot.event.term
         self._unreadable = frozenset(snapshot.event.unreadable)
+        self._task_ids = TaskNamer().ids
 
     def advance(self) -> list[JobFact]:
         """Bring the saved state up to date, and return the facts. The first poll has none."""
+        if self._first_poll:
+            self._jobs.clear()
+            self._arrays.clear()
         facts: list[JobFact] = []
         listed: set[str] = set()
         groups: defaultdict[str, list[Job]] = defaultdict(list)
@@ -62,14 +66,17 @@ class Tracker:
             if known is None or not _is_unchanged(known, job):
                 facts += self._advance_job(job, known)
         for job_id, known in [each for each in self._jobs.items() if each[0] not in listed]:
-            if known.native_id not in self._unreadable:
+            if not self._may_be_unreadable(known.native_id):
                 del self._jobs[job_id]
                 if not known.ended:
                     facts.append(self._make.vanished(job_id, known))
         for array_id in dict.fromkeys([*self._arrays, *groups]):
             facts += self._advance_array(array_id, groups[array_id], split_off[array_id])
-        self._watched.setdefault(self._key, self._make.seen_at)
+        self._terms[self._key] = self._queue.term
         return [] if self._first_poll else facts
+
+    def _may_be_unreadable(self, native_id: str) -> bool:
+        return native_id in self._unreadable or "" in self._unreadable
 
     def _advance_job(self, job: Job, known: Known | None) -> Iterator[JobFact]:
         if known and _is_another_job(known, job):
@@ -121,22 +128,22 @@ class Tracker:
         if not before.inherited:
             counted = merge_indexes(before.waiting, before.ended)
             new = subtract_indexes(merge_indexes(waiting, ended), counted)
-            for task_id, count in task_ids(array_id, new):
+            for task_id, count in self._task_ids(array_id, new):
                 yield self._make.submitted(task_id, known, count)
         for job, tasks in listed:
             if job.state == "ended":
-                for task_id, count in task_ids(
-                    array_id, subtract_indexes(tasks.indexes, before.ended)
-                ):
+                newly_ended = subtract_indexes(tasks.indexes, before.ended)
+                for task_id, count in self._task_ids(array_id, newly_ended):
                     yield self._make.ended(task_id, known, job, count)
         missing = subtract_indexes(before.waiting, merge_indexes(waiting, ended, split_off))
-        if self._unreadable or any(tasks.truncated for _, tasks in listed):
+        hidden = self._may_be_unreadable(array_id)
+        if hidden or any(tasks.truncated for _, tasks in listed):
             waiting = merge_indexes(waiting, missing)  # they may be in what we cannot see
         else:
-            for task_id, count in task_ids(array_id, missing):
+            for task_id, count in self._task_ids(array_id, missing):
                 yield self._make.vanished(task_id, known, count)
 
-        if groups or waiting or self._unreadable:
+        if groups or waiting or hidden:
             ended = merge_indexes(before.ended, ended)
             self._arrays[array_id] = _KnownArray(known, waiting, ended, before.inherited)
         else:

@@ -59,6 +59,15 @@ def test_a_malformed_record_costs_only_itself(bad, position, chunk):
     assert malformed == [bad.decode()]
 
 
+@pytest.mark.parametrize("chunk", [1, 300, 1 << 20])
+@pytest.mark.parametrize("name", [b'a"b', b"ends in \\"])
+def test_a_stray_quote_does_not_cost_the_records_after_it(name, chunk):
+    document = json.dumps({"jobs": [record(n, f"name{n}") for n in range(9)]}).encode()
+    good, malformed = read(document.replace(b"name1", name), chunk=chunk)
+    assert [each.job_id for each in good] == [0, *range(2, 9)]
+    assert len(malformed) == 1
+
+
 def test_a_reply_that_is_cut_off_anywhere_is_an_error():
     document = json.dumps({"jobs": [record(number) for number in range(4)], "errors": []}).encode()
     for length in range(len(document)):
