@@ -103,7 +103,7 @@ def _type_words(annotation: Any) -> str:
 
 
 def _spell(default: object) -> str:
-    if default in (None, (), "", msgspec.NODEFAULT):
+    if default in (None, (), "", msgspec.NODEFAULT) or isinstance(default, Settings):
         return ""
     if isinstance(default, tuple):
         return f"`[{', '.join(map(str, default))}]`"

@@ -36,7 +36,7 @@ from jobbus.model.metrics import (
     TableKey,
     Value,
 )
-from jobbus.model.resources import Capacity, Disk, HostUsage, Node, Supply
+from jobbus.model.resources import Capacity, Disk, HostUsage, Node, NodeNames, Supply
 from jobbus.model.scheduling import (
     ALLOCATION_STATES,
     FairShare,
@@ -77,6 +77,7 @@ __all__ = [
     "JobSummary",
     "Metrics",
     "Node",
+    "NodeNames",
     "Origin",
     "Outcome",
     "Placement",
