@@ -91,12 +91,16 @@ class Batch:
     snapshots: Sequence[Envelope[Snapshot]] = ()
     ready: bool = True
     """False until every collector has finished its first poll, well or badly."""
+    last: bool = False
+    """The daemon is stopping, so whatever the sink has held back must go now."""
 
 
 class Sink(Plugin, ABC):
     role: ClassVar[Role] = "sink"
     listens: ClassVar[bool] = False
     """Whether it waits to be asked, and so is of no use to `jobbus once --send`."""
+    holds_back: ClassVar[bool] = False
+    """Whether it spreads its output over writes. Shutdown then allows the last its `timeout`."""
 
     settings: SinkSettings
 

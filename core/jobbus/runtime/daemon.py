@@ -26,7 +26,6 @@ log = logging.getLogger("jobbus.pipeline")
 _TICK_SECONDS = 1.0
 _HEALTH_TTL = 60.0
 _COLLECTOR_STOP_SECONDS = 2.0
-_SINK_STOP_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -106,7 +105,9 @@ class Daemon:
                 yield
             finally:
                 self._tick(last=True)
-                _join(threads, _SINK_STOP_SECONDS)
+                began = time.monotonic()
+                for runner, thread in zip(self._sinks, threads, strict=True):
+                    _join([thread], began + runner.stop_seconds - time.monotonic())
 
     def _collectors(self) -> list[CollectorRunner]:
         runner = partial(

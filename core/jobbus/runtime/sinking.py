@@ -18,6 +18,7 @@ from jobbus.runtime.pipeline import TickOutput
 
 _FACTS_PER_WRITE = 2000
 _LAST_OFFER_SECONDS = 2.0
+_STOP_SECONDS = 5.0
 
 
 class _Header(msgspec.Struct, array_like=True):
@@ -41,6 +42,10 @@ class _Backlog:
             self.tables[table.key] = table
         else:
             self.tables.pop(table.key, None)  # it came and went unseen
+
+    def mark_shown(self) -> None:
+        """A write that fails may still have kept its tables, and must hear when they go."""
+        self._shown.update(key for key, table in self.tables.items() if table.rows)
 
     def clear(self) -> None:
         for key, table in self.tables.items():
@@ -69,6 +74,8 @@ class SinkRunner:
         self._cursor = journal.cursor(entry.name) if self._takes_facts else 0
         self._abandoned = threading.Event()
         self._tried = False
+        self._extra_seconds = self._settings.timeout if sink.holds_back else 0.0
+        self.stop_seconds = _STOP_SECONDS + self._extra_seconds
 
     @property
     def failed_to_open(self) -> bool:
@@ -80,7 +87,7 @@ class SinkRunner:
             if self._settings.takes(table.family.name, table.origin.cluster):
                 self._unsent.add(table)
         self._unsent.snapshots |= {each.key: each for each in output.snapshots if self._takes(each)}
-        if self._sender.writable(_LAST_OFFER_SECONDS if last else 0):
+        if self._sender.writable(_LAST_OFFER_SECONDS + self._extra_seconds if last else 0):
             tables = self._convert(msgspec.msgpack.encode, list(self._unsent.tables.values()))
             snapshots = self._convert(self._codec.encode, list(self._unsent.snapshots.values()))
             header = msgspec.msgpack.encode(_Header(len(tables), ready, last))
@@ -97,7 +104,7 @@ class SinkRunner:
         while not self._abandoned.is_set():
             if message := self._receiver.receive(timeout=0.5):
                 header = self._unpack(message)
-                self._attempt(lambda: self._write(header.ready))  # noqa: B023 - called at once
+                self._attempt(lambda: self._write(header))  # noqa: B023 - called at once
                 if header.last:
                     break
         self._guard.close()
@@ -120,23 +127,25 @@ class SinkRunner:
             self._unwritten.snapshots[envelope.key] = envelope
         return header
 
-    def _write(self, ready: bool) -> None:
+    def _write(self, header: _Header) -> None:
         more = True
         while more and not self._abandoned.is_set():
             limit = _FACTS_PER_WRITE if self._takes_facts else 0
             stored = self._journal.facts_after(self._cursor, limit)
             facts = self._convert(self._codec.decode, [frame for _, frame in stored])
+            more = len(stored) == _FACTS_PER_WRITE
             batch = Batch(
                 tables=list(self._unwritten.tables.values()),
                 snapshots=list(self._unwritten.snapshots.values()),
                 facts=[each for each in facts if self._takes(each)],
-                ready=ready,
+                ready=header.ready,
+                last=header.last and not more,
             )
+            self._unwritten.mark_shown()
             self._guard.call(lambda sink: sink.write(batch), self._settings.timeout)  # noqa: B023
             self._unwritten.clear()
             if stored:
                 self._advance(first=stored[0][0], last=stored[-1][0])
-            more = len(stored) == _FACTS_PER_WRITE
 
     def _advance(self, first: int, last: int) -> None:
         if lost := first - self._cursor - 1:
