@@ -4,6 +4,10 @@ cluster: ${JOBBUS_CLUSTER:-default}
 collectors:
   slurm:
     interval: 30s
+    collect: [jobs, nodes, scheduler]   # add fairshare for sshare's figures
+    # To ask slurmrestd rather than run Slurm's commands:
+    # url: http://127.0.0.1:6820
+    # token_file: /etc/jobbus/jwt
   host:
 
 processors:

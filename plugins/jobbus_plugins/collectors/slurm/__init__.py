@@ -3,59 +3,24 @@
 import os
 import shutil
 import time
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Annotated, Literal
+from collections.abc import Callable, Iterator
 
-from msgspec import field
 from msgspec.structs import replace
 
-from jobbus.model import Capacity, Event, Queue
-from jobbus.plugin import (
-    CallTimer,
-    Collector,
-    CollectorSettings,
-    Duration,
-    PluginError,
-    Register,
-    doc,
-    hookimpl,
-)
+from jobbus.model import Capacity, Event, FairShare, Queue
+from jobbus.plugin import CallTimer, Collector, PluginError, Register, hookimpl
 from jobbus_plugins.collectors.slurm.commands import Commands
 from jobbus_plugins.collectors.slurm.jobs import read_jobs
 from jobbus_plugins.collectors.slurm.nodes import read_nodes
-
-SCHEDULER = "slurm"
+from jobbus_plugins.collectors.slurm.rest import Rest
+from jobbus_plugins.collectors.slurm.schema import SCHEDULER
+from jobbus_plugins.collectors.slurm.settings import Part, SlurmSettings
 
 _VISIBILITY_CHECK_SECONDS = 600
 
 
-class SlurmSettings(CollectorSettings, frozen=True, kw_only=True):
-    interval: Annotated[Duration, doc("Each poll is load on slurmctld.")] = Duration(30)
-    timeout: Annotated[
-        Duration, doc("For a whole poll. Slurm takes 10s to say that its controller is down.")
-    ] = Duration(25)
-    collect: Annotated[tuple[Literal["jobs", "nodes"], ...], doc("What to ask for.")] = (
-        "jobs",
-        "nodes",
-    )
-    format: Annotated[Literal["json"], doc("How the queue is read.")] = "json"
-    bin_dir: Annotated[Path | None, doc("Where Slurm's commands are. Default: on `PATH`.")] = None
-    env: Annotated[
-        dict[str, str], doc("Extra variables for the commands, such as `SLURM_CONF`.")
-    ] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not self.collect:
-            raise ValueError("`collect` is empty, so there is nothing to ask for")
-
-    def claims(self) -> tuple[str, ...]:
-        return self.collect
-
-
 class SlurmCollector(Collector):
-    """Jobs and node capacity from Slurm 21.08 to 26.05."""
+    """Jobs, nodes, scheduler statistics and fair share from Slurm 21.08 to 26.05."""
 
     settings: SlurmSettings
 
@@ -65,13 +30,28 @@ class SlurmCollector(Collector):
         return path and f"found {path}"
 
     def open(self) -> None:
-        self._source = Commands(self.context, self.settings.bin_dir, self.settings.env)
+        settings = self.settings
+        self._source = (
+            Rest(self.context, settings.url, settings)
+            if settings.url
+            else Commands(self.context, settings.bin_dir, settings.env)
+        )
         self._timer = CallTimer(SCHEDULER)
         self._partitions: set[str] = set()
         self._restricted = False
         self._visibility_checked = float("-inf")
 
+    def close(self) -> None:
+        self._source.close()
+
     def collect(self) -> Iterator[Event]:
+        try:
+            yield from self._queue_and_capacity()
+            yield from self._extras()
+        finally:
+            yield self._timer.snapshot()
+
+    def _queue_and_capacity(self) -> Iterator[Event]:
         queue = None
         try:
             # If the queue cannot be had, the controller is in trouble and is spared the rest.
@@ -81,7 +61,30 @@ class SlurmCollector(Collector):
         finally:
             if queue:  # last, since the nodes tell of partitions that have no jobs
                 yield replace(queue, queues=tuple(sorted(self._partitions)))
-            yield self._timer.snapshot()
+
+    def _extras(self) -> Iterator[Event]:
+        """These fail the poll only if it has nothing else to show."""
+        extras: dict[Part, Callable[[], Event]] = {
+            "scheduler": self._source.statistics,
+            "fairshare": self._shares,
+        }
+        failures = {}
+        for part in filter(self.settings.collect.__contains__, extras):
+            try:
+                with self._timer.timing(part):
+                    event = extras[part]()
+            except PluginError as error:
+                failures[part] = f"cannot collect `{part}`: {error}"
+            else:
+                yield event
+        if failures.keys() == set(self.settings.collect):
+            raise PluginError("; ".join(failures.values()))
+        for part, failure in failures.items():
+            self.context.log.warning("%s (to do without it, take it out of `collect`)", failure)
+            self.context.dropped(f"{part}_failed")
+
+    def _shares(self) -> FairShare:
+        return self._source.shares(lambda error: self._skip("a share", error))
 
     def _queue(self) -> Queue:
         unreadable: list[str] = []

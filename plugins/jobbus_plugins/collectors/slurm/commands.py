@@ -3,15 +3,17 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterable
 from contextlib import closing
 from pathlib import Path
 from typing import TypeVar
 
+from jobbus.model import FairShare, SchedulerStats
 from jobbus.plugin import CollectorContext, CommandError, PluginError, run_command, stream_command
+from jobbus_plugins.collectors.slurm.reply import Reader
+from jobbus_plugins.collectors.slurm.shares import SSHARE_COLUMNS, OnMalformed, parse_sshare
+from jobbus_plugins.collectors.slurm.statistics import parse_sdiag
 
 ResultT = TypeVar("ResultT")
-Reader = Callable[[Iterable[bytes]], ResultT]
 
 _FILTER_VARIABLES = ("SQUEUE_", "SINFO_", "SCONTROL_")
 _SEES_ALL_JOBS = re.compile(r"AdminLevel=(Operator|Administrator)")
@@ -27,6 +29,9 @@ class Commands:
         # Without SLURM_BITSTR_LEN, a long list of array tasks is cut short.
         self._env = inherited | {"SLURM_BITSTR_LEN": "0", "SLURM_JSON": "compact"} | env
 
+    def close(self) -> None:
+        """No process outlives its call."""
+
     def jobs(self, read: Reader[ResultT]) -> ResultT:
         return self._stream(read, "squeue", "--json", "--all", "--states=all")
 
@@ -38,6 +43,14 @@ class Commands:
                 raise
         # Up to 22.05 scontrol has no JSON, and sinfo's lists nodes rather than groups of them.
         return self._stream(read, "sinfo", "--json")
+
+    def statistics(self) -> SchedulerStats:
+        # Text, here and for shares: it is the same in every release, and 22.05 has no JSON.
+        return parse_sdiag(self._text("sdiag"))
+
+    def shares(self, on_malformed: OnMalformed) -> FairShare:
+        options = ("--all", "--noheader", "--parsable2", f"--format={SSHARE_COLUMNS}")
+        return parse_sshare(self._text("sshare", *options), on_malformed)
 
     def hides_other_users_jobs(self) -> bool:
         """Whether PrivateData covers jobs, and this user has no role that lifts it."""

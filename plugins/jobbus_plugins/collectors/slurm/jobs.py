@@ -78,6 +78,7 @@ def _job(record: JobRecord) -> Job:
     state = _state(flags)
     job_id, array = _identity(record)
     has_run = state != "pending" and bool(record.nodes)
+    active = state in ("running", "suspended")
     placements = _placements(record) if has_run else ()
     cpus, memory_bytes, gpus = parse_tres(
         (record.tres_alloc_str if has_run else None) or record.tres_req_str or ""
@@ -111,6 +112,7 @@ def _job(record: JobRecord) -> Job:
         uid=uid,
         gid=number(record.group_id),
         group=intern(record.group_name or ""),
+        work_dir=intern(record.current_working_directory or "") if active else "",
         native_id=str(record.job_id),
         native_state=intern("+".join(flags)),
         native_nodes=record.nodes or "",

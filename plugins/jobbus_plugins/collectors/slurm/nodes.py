@@ -31,6 +31,7 @@ def _node(record: NodeRecord) -> Node:
     memory = [(number(each) or 0) * MIB for each in (record.real_memory, record.alloc_memory)]
     return Node(
         name=record.name,
+        host="" if record.hostname == record.name else record.hostname or "",
         available=_TAKES_NO_JOBS.isdisjoint(flags),
         cpus=Supply(cpus, number(record.alloc_cpus) or 0),
         memory_bytes=Supply(*memory),

@@ -7,9 +7,11 @@ from typing import Generic, Literal, TypeVar
 import msgspec
 
 from jobbus.plugin import PluginError
-from jobbus_plugins.collectors.slurm.schema import Reply
+from jobbus_plugins.collectors.slurm.schema import Problems, Reply
 
 RecordT = TypeVar("RecordT")
+ResultT = TypeVar("ResultT")
+Reader = Callable[[Iterable[bytes]], ResultT]
 
 CHUNK_BYTES = 1 << 20
 MAX_RECORD_BYTES = 256 << 20
@@ -28,7 +30,7 @@ class ReplyReader(Generic[RecordT]):
 
     def __init__(
         self,
-        list_name: Literal["jobs", "nodes"],
+        list_name: Literal["jobs", "nodes", "shares"],
         record_type: type[RecordT],
         on_malformed: Callable[[str, Exception], None],
         chunk_bytes: int = CHUNK_BYTES,
@@ -68,7 +70,7 @@ class ReplyReader(Generic[RecordT]):
                 return bytes(buffer[: opening.end()]), buffer[opening.end() :]
             if len(buffer) > _MAX_HEAD_BYTES:
                 break
-        self._decode_reply(bytes(buffer))
+        decode_reply(bytes(buffer))
         raise PluginError(f"the reply has no `{self._list_name}` list")
 
     def _decode_chunk(self, chunk: bytes) -> tuple[list[RecordT], bytes]:
@@ -79,12 +81,12 @@ class ReplyReader(Generic[RecordT]):
 
     def _decode_end(self, head: bytes, tail: bytes) -> list[RecordT]:
         try:
-            reply = self._decode_reply(head + tail)
+            reply = decode_reply(head + tail)
         except PluginError:
             records, rest = self._take_apart(tail)
-            self._decode_reply(head + rest)
+            decode_reply(head + rest)
             return records
-        return self._decode_each([bytes(raw) for raw in getattr(reply, self._list_name) or ()])
+        return self._decode_each([bytes(raw) for raw in reply.records(self._list_name)])
 
     def _take_apart(self, chunk: bytes) -> tuple[list[RecordT], bytes]:
         """Start afresh at each whole record, since a stray quote turns the text inside out."""
@@ -114,20 +116,28 @@ class ReplyReader(Generic[RecordT]):
                 self._on_malformed(text, error)
         return decoded
 
-    def _decode_reply(self, document: bytes) -> Reply:
-        try:
-            reply = msgspec.json.decode(_text(document), type=Reply)
-        except (msgspec.DecodeError, RecursionError) as error:
-            if not document.strip():
-                raise PluginError("the reply is empty") from None
-            start = " ".join(_text(document[:60]).split())
-            raise PluginError(f"the reply is not whole JSON ({error}): {start}...") from None
-        if reply.errors:
-            # With its controller down, 22.05 exits 0 with no records, and only this tells.
-            first = reply.errors[0]
-            said = ": ".join(filter(None, [first.source, first.description, first.error]))
-            raise PluginError(f"Slurm reports an error ({said}); is slurmctld running?")
-        return reply
+
+def decode_reply(document: bytes) -> Reply:
+    try:
+        reply = msgspec.json.decode(_text(document), type=Reply)
+    except (msgspec.DecodeError, RecursionError) as error:
+        if not document.strip():
+            raise PluginError("the reply is empty") from None
+        start = " ".join(_text(document[:60]).split())
+        raise PluginError(f"the reply is not whole JSON ({error}): {start}...") from None
+    if reply.errors:
+        # With its controller down, 22.05 exits 0 with no records, and only this tells.
+        raise PluginError(f"Slurm reports an error ({reply.errors[0]}); is slurmctld running?")
+    return reply
+
+
+def reported_error(document: bytes) -> str:
+    """Return the first error in a reply, or nothing if it has none or is not Slurm's."""
+    try:
+        errors = msgspec.json.decode(_text(document), type=Problems).errors
+    except (msgspec.DecodeError, RecursionError):
+        return ""
+    return str(errors[0]) if errors else ""
 
 
 def _text(raw: bytes) -> str:

@@ -2,6 +2,8 @@
 
 from msgspec import Raw, Struct
 
+SCHEDULER = "slurm"
+
 NO_VALUE_16 = 0xFFFE
 _NO_VALUE = 0xFFFFFFFE
 """Slurm's marks for unset and infinite are this and above; no figure that we read is as high."""
@@ -15,7 +17,14 @@ class Wrapped(Struct, gc=False):
     number: int = 0
 
 
+class WrappedReal(Struct, gc=False):
+    set: bool = False
+    infinite: bool = False
+    number: float = 0.0
+
+
 Number = int | Wrapped | None
+Real = float | WrappedReal | None
 Text = str | None
 
 
@@ -24,6 +33,13 @@ def number(value: Number, unset: int = _NO_VALUE) -> int | None:
     if isinstance(value, Wrapped):
         value = value.number if value.set and not value.infinite else None
     return value if value is not None and 0 <= value < unset else None
+
+
+def real(value: Real) -> float | None:
+    """As `number`, and None for NaN too."""
+    if isinstance(value, WrappedReal):
+        value = value.number if value.set and not value.infinite else None
+    return value if value is not None and 0 <= value < _NO_VALUE else None
 
 
 def words(value: str | list[str] | None) -> list[str]:
@@ -81,6 +97,7 @@ class JobRecord(Struct, gc=False):
     account: Text = None
     partition: Text = None
     state_reason: Text = None
+    current_working_directory: Text = None
     restart_cnt: Number = None
     step_id: _StepId | None = None
 
@@ -114,6 +131,7 @@ class JobRecord(Struct, gc=False):
 class NodeRecord(Struct, gc=False):
     name: str
     state: str | list[str]
+    hostname: Text = None
     state_flags: list[str] | None = None
     partitions: list[str] | None = None
     cpus: Number = None
@@ -125,15 +143,67 @@ class NodeRecord(Struct, gc=False):
     gres_used: Text = None
 
 
+class StatisticsRecord(Struct):
+    """Cycles are in microseconds."""
+
+    req_time: Number = None
+    req_time_start: Number = None
+    server_thread_count: Number = None
+    agent_queue_size: Number = None
+    dbd_agent_queue_size: Number = None
+    schedule_cycle_total: Number = None
+    schedule_cycle_last: Number = None
+    schedule_cycle_mean: Number = None
+    schedule_cycle_per_minute: Number = None
+    bf_cycle_counter: Number = None
+    bf_cycle_last: Number = None
+    bf_cycle_mean: Number = None
+    bf_depth_mean: Number = None
+    bf_backfilled_jobs: Number = None
+    bf_last_backfilled_jobs: Number = None
+    bf_backfilled_het_jobs: Number = None
+
+
+class _Standing(Struct, gc=False):
+    factor: Real = None
+    level: Real = None
+
+
+class ShareRecord(Struct, gc=False):
+    name: str
+    type: list[str]
+    fairshare: _Standing
+    parent: Text = None
+    partition: Text = None
+    shares_normalized: Real = None
+    effective_usage: Real = None
+
+
+class _ShareList(Struct):
+    shares: list[Raw] | None = None
+
+
 class Problem(Struct):
     description: Text = None
     error: Text = None
     source: Text = None
 
+    def __str__(self) -> str:
+        return ": ".join(filter(None, [self.source, self.description, self.error]))
 
-class Reply(Struct):
+
+class Problems(Struct):
+    errors: list[Problem] = []
+
+
+class Reply(Problems):
     """What surrounds the list of records."""
 
-    errors: list[Problem] = []
     jobs: list[Raw] | None = None
     nodes: list[Raw] | None = None
+    shares: _ShareList | None = None
+    statistics: StatisticsRecord | None = None
+
+    def records(self, list_name: str) -> list[Raw]:
+        holder = self.shares if list_name == "shares" else self
+        return getattr(holder, list_name, None) or []

@@ -3,7 +3,7 @@ import json
 import psutil
 import pytest
 
-from jobbus.model import Capacity, Queue, SchedulerLatency, Supply
+from jobbus.model import Capacity, FairShare, Queue, SchedulerLatency, SchedulerStats, Supply
 from jobbus.plugin import Deadline, Duration, PluginError
 from jobbus_plugins.collectors.slurm import SlurmCollector
 from tests.support.fake_slurm import RECORDINGS, FakeSlurm
@@ -27,7 +27,33 @@ def test_a_poll_gives_the_queue_the_nodes_and_its_own_latency(collector):
     nodes = {node.name: node for node in events[Capacity].nodes}
     assert nodes["gpu01"].gpus["a100"].total == 4
     assert not nodes["cpu02"].available
-    assert events[SchedulerLatency].operations.keys() == {"jobs", "nodes"}
+    assert events[SchedulerLatency].operations.keys() == {"jobs", "nodes", "scheduler"}
+    assert events[SchedulerStats].threads == 1
+    assert FairShare not in events
+
+
+@pytest.mark.parametrize(
+    ("program", "script", "part", "kept"),
+    [
+        ("sdiag", "echo denied >&2; exit 1", "scheduler", FairShare),
+        ("sdiag", "echo nonsense", "scheduler", FairShare),
+        ("sshare", "exec sleep 600", "fairshare", SchedulerStats),
+    ],
+)
+def test_failing_statistics_or_shares_cost_only_themselves(
+    slurm, collector, caplog, program, script, part, kept
+):
+    slurm.script(program, script)
+    bench = collector(collect=("jobs", "nodes", "scheduler", "fairshare"), timeout=Duration(2))
+    assert bench.collect().keys() == {Queue, Capacity, SchedulerLatency, kept}
+    assert bench.drops == {f"{part}_failed": 1}
+    assert f"cannot collect `{part}`" in caplog.text
+
+
+def test_a_poll_with_nothing_to_show_fails(slurm, collector):
+    (slurm.folder / "sshare").unlink()
+    with pytest.raises(PluginError, match="sshare was not found"):
+        collector(collect=("fairshare",)).collect()
 
 
 def test_nodes_come_from_sinfo_where_scontrol_has_no_json(slurm, collector):

@@ -152,3 +152,22 @@ def test_every_spelling_of_no_time_limit(limit):
 )
 def test_states_and_flags(flags, state):
     assert one_job(job_state=flags).state == state
+
+
+@pytest.mark.parametrize(
+    ("state", "work_dir"),
+    [("RUNNING", "/data"), ("SUSPENDED", "/data"), ("PENDING", ""), ("COMPLETED", "")],
+)
+def test_only_a_job_on_its_nodes_keeps_its_folder(state, work_dir):
+    assert one_job(job_state=[state], current_working_directory="/data").work_dir == work_dir
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_every_release_names_the_folder(release):
+    assert {job.work_dir[:1] for job in recorded(release).values() if job.active} == {"/"}
+
+
+def test_a_node_has_a_host_name_only_where_it_differs():
+    records = [{"name": "n1", "state": "idle", "hostname": it} for it in ("n1", "box7", None)]
+    nodes = read_nodes([json.dumps({"nodes": records}).encode()], refuse)
+    assert [node.host for node in nodes] == ["", "box7", ""]
