@@ -66,7 +66,7 @@ class FairShare(SchedulerSnapshot, frozen=True, kw_only=True):
 
 
 class Standby(Snapshot, frozen=True, kw_only=True):
-    """A collector is well, but leaves its scheduler to another daemon for now."""
+    """A collector leaves its scheduler to another daemon for now."""
 
     kind: ClassVar[str] = "standby"
 

@@ -56,7 +56,8 @@ class Collector(Plugin, ABC):
         """Poll once.
 
         A poll that succeeds replaces the previous one: snapshots that it omits are withdrawn.
-        If it raises, what it had yielded is published and the rest stands until it expires.
+        If it raises, what it had yielded is published and the rest stands until it expires,
+        unless it had yielded `Standby`: then the rest is withdrawn all the same.
         """
 
 

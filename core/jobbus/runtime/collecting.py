@@ -8,7 +8,7 @@ from typing import Any, cast
 from jobbus.bus.codec import Codec, Stamper, Withdrawal
 from jobbus.bus.local import Sender
 from jobbus.config import Entry
-from jobbus.model import Envelope, Event, Snapshot
+from jobbus.model import Envelope, Event, Snapshot, Standby
 from jobbus.plugin import Collector, CollectorContext, CollectorSettings, Deadline
 from jobbus.plugin.context import ReadLatest
 from jobbus.runtime.guard import Guard
@@ -66,6 +66,7 @@ class CollectorRunner:
         started = time.monotonic()
         frames: list[bytes] = []
         keys: set[str] = set()
+        standing_by = threading.Event()
 
         def collect(collector: Collector) -> None:
             self._context.deadline = Deadline(self._settings.timeout, self._stopping)
@@ -74,13 +75,15 @@ class CollectorRunner:
                 frames.append(self._codec.encode(envelope))
                 if isinstance(event, Snapshot):
                     keys.add(envelope.key)
+                if isinstance(event, Standby):
+                    standing_by.set()
 
         failure = None
         try:
             self._guard.call(collect, self._settings.timeout + _GRACE_SECONDS)
         except Exception as error:
             failure = error
-        else:
+        if failure is None or standing_by.is_set():
             for key in self._standing - keys:
                 frames.append(self._codec.encode(self._stamp(Withdrawal(), key)))
             self._standing.clear()
