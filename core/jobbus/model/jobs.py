@@ -65,6 +65,8 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """What it is one run of: a Nomad child's root job, a workflow's template."""
 
     submit_time: float | None = None
+    submit_time_guessed: bool = False
+    """The scheduler has overwritten the true one, so a later time is no sign of a reused id."""
     start_time: float | None = None
     """When this attempt began to run; never a forecast."""
     end_time: float | None = None

@@ -33,6 +33,14 @@ def test_jobs_at_the_first_poll_are_not_counted_but_their_later_steps_are(rig):
     assert counts(page) == {"started": 1, "timeout": 1}
 
 
+def test_a_guessed_submit_time_shows_a_reused_id_only_if_the_job_has_come_back_to_life(rig):
+    rig.tick(queue(job(1), job(2, "failed"), job(3, "failed")))
+    guess = {"submit_time": START - 50, "submit_time_guessed": True}
+    page = rig.tick(queue(job(1, **guess), job(2, "failed", **guess), job(3, **guess)))
+    assert counts(page) == {"submitted": 1, "started": 1}
+    assert {fact.job_id for fact in rig.facts()} == {"3"}
+
+
 def test_an_ending_counts_once_however_long_it_is_listed(watching):
     watching.tick(queue(job(1, "pending")))
     watching.tick(queue(job(1)))

@@ -167,4 +167,6 @@ def _is_another_job(known: Known, job: Job) -> bool:
     """
     if job.attempt > 0 or job.submit_time is None or known.submit_time is None:
         return False
+    if job.submit_time_guessed and not (known.ended and job.state in ("pending", "running")):
+        return False
     return job.submit_time > known.submit_time
