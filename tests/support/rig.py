@@ -10,7 +10,7 @@ from jobbus.bus.codec import Codec, Stamper, Withdrawal
 from jobbus.bus.journal import Journal
 from jobbus.config import load_config
 from jobbus.exposition import Page
-from jobbus.plugin import CollectorContext, Deadline
+from jobbus.plugin import CollectorContext, Deadline, PluginError
 from jobbus.plugin.discovery import Registry, discover
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.pipeline import Pipeline
@@ -110,6 +110,17 @@ class PluginBench:
     def collect(self):
         """Poll once, and return the events by their type."""
         return {type(event): event for event in self.collect_all()}
+
+    def collect_until_failure(self):
+        """Poll once. Return what it yielded, by type, and its error's message or an empty one."""
+        self.context.deadline = Deadline(self.plugin.settings.timeout)
+        events = {}
+        try:
+            for event in self.plugin.collect():
+                events[type(event)] = event
+        except PluginError as error:
+            return events, str(error)
+        return events, ""
 
     def collect_all(self):
         self.context.deadline = Deadline(self.plugin.settings.timeout)
