@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from tests.live.nomad import Nomad
 from tests.live.sandbox import Sandbox
 from tests.live.slurm import SUITES, Slurm
 
@@ -41,3 +42,8 @@ def release(request):
 @pytest.fixture
 def start_slurm(make_sandbox):
     return lambda release, **options: Slurm(make_sandbox(SUITES[release]), release, **options)
+
+
+@pytest.fixture
+def start_nomad(cleanup):
+    return lambda **options: cleanup.enter_context(closing(Nomad(**options))).start()

@@ -153,3 +153,13 @@ def test_allocations_that_are_newer_than_the_list_of_jobs(watcher):
     watcher.poll(job("dead", changed=60, modified=70), allocation("complete", 61))
     assert watcher.poll(None, allocation("running", 80)) is None
     assert watcher.steps == [*RAN, "failed", *RAN, "completed"]
+
+
+@pytest.mark.parametrize(
+    ("failures", "reason"),
+    [({"work": {"QuotaExhausted": ["cpu"], "NodesFiltered": 2}}, "quota"), (None, "unknown")],
+)
+def test_rarer_pending_reasons(nomad, watcher, failures, reason):
+    blocked = {"Namespace": "default", "JobID": "train", "FailedTGAllocs": failures}
+    nomad.lists["evaluations"] = [blocked]
+    assert watcher.poll(job("pending", counts={"Queued": 1})).reason == reason
