@@ -39,7 +39,9 @@ FAMILIES = (*_CPUS, *_GPUS, GPU_RATIO, *_NODES, *_NODE_CPUS, *_NODE_MEMORY, *_PA
 
 
 def tabulate(snapshot: Envelope[Capacity]) -> Iterator[Table]:
-    nodes, origin = snapshot.event.nodes, snapshot.origin
+    origin = snapshot.origin
+    # sinfo lists nodes by partition, and so not those that are in none.
+    nodes = [node for node in snapshot.event.nodes if node.queues]
     by_row = {(node.name, _status(node)): node for node in nodes}
     partitions = defaultdict(list)
     for node in nodes:

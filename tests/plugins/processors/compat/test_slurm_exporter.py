@@ -1,4 +1,5 @@
 import pytest
+from msgspec.structs import replace
 
 from jobbus.model import Capacity, FairShare, Node, Placement, SchedulerStats, Share, Supply
 from tests.support.jobs import job, queue, waiting_tasks
@@ -77,6 +78,12 @@ def test_free_cpus_of_a_draining_node_are_other(rig):
     cpus = [page.value(f"slurm_cpus_{state}") for state in ("alloc", "idle", "other", "total")]
     assert cpus == [4, 6, 6, 16]
     assert page.value("slurm_partition_cpus_other", partition="gpu") == 6
+
+
+def test_a_node_in_no_partition_is_left_out_as_by_sinfo(rig):
+    listed, other = capacity("IDLE", "IDLE").nodes
+    page = rig.tick(Capacity(scheduler="slurm", nodes=(listed, replace(other, queues=()))))
+    assert (page.value("slurm_nodes_idle"), page.value("slurm_cpus_total")) == (1, 8)
 
 
 def test_cycles_are_in_microseconds_and_only_accounts_have_a_fair_share(rig):
