@@ -106,7 +106,7 @@ class Rest:
         if not usable:
             raise PluginError(
                 f"{self._client.url} serves no jobs in API v0.0.{_OLDEST_VERSION} or later; "
-                "start slurmrestd without -s and -d, which leave plugins out"
+                "start slurmrestd with `-s slurmctld`, or on 22.05 with `-s v0.0.38`"
             )
         known = {each for each in usable if each <= _NEWEST_VERSION}
         return f"v0.0.{max(known) if known else min(usable)}"

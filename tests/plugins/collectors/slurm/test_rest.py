@@ -1,8 +1,10 @@
 import base64
 import json
 import re
+import ssl
 
 import pytest
+import trustme
 
 from jobbus.model import Capacity, FairShare, Queue, SchedulerLatency, SchedulerStats
 from jobbus.plugin import ClientTls, Deadline, Duration, PluginError, Secret, Url
@@ -146,6 +148,31 @@ def test_a_server_that_is_not_slurmrestd_is_named(server, collector):
     server.answer = lambda request: request.reply(b"", 404)
     with pytest.raises(PluginError, match="check that `url` is slurmrestd's"):
         collector().collect()
+
+
+def test_https_trusts_the_authority_in_tls(http_stub, open_plugin, tmp_path):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    url = Url(http_stub(FakeRest("v0.0.42"), tls=context).url)
+    with pytest.raises(PluginError, match=r"certificate verify failed.*check `url` and `tls`"):
+        open_plugin(SlurmCollector, url=url).collect()
+    trusting = open_plugin(SlurmCollector, url=url, tls=ClientTls(ca_file=tmp_path / "ca.pem"))
+    assert trusting.collect()[Queue].jobs
+
+
+def test_a_second_collector_can_add_shares_from_the_commands(server, start_daemon, tmp_path):
+    FakeSlurm(tmp_path)
+    daemon = start_daemon(
+        f"collectors:\n  slurm: {{url: '{server.url}'}}\n"
+        "  shares: {type: slurm, collect: [fairshare], bin_dir: bin}\n"
+        "sinks: {prometheus: {listen: '127.0.0.1:0'}}"
+    )
+    page = daemon.wait_for(
+        lambda page: page.total("jobbus_jobs") and page.total("jobbus_fair_share_factor_ratio")
+    )
+    timed = page.by("operation", "jobbus_scheduler_latency_seconds_count")
+    assert timed.keys() == set(EVERYTHING)
 
 
 def test_a_hung_server_times_out(server, collector):
