@@ -1,5 +1,6 @@
 """An HTTP server on loopback, for the faults that real ones cannot be made to show."""
 
+import copy
 import json
 import socketserver
 import threading
@@ -14,7 +15,7 @@ class Handler(BaseHTTPRequestHandler):
         parts = urlsplit(self.path)
         self.route, self.query = parts.path, dict(parse_qsl(parts.query))
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        self.server.stub.requests.append(self)
+        self.server.stub.requests.append(copy.copy(self))  # a connection keeps its handler
         self.server.stub.answer(self)
 
     do_POST = do_PUT = do_GET  # noqa: N815 - http.server's names
