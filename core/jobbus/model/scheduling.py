@@ -55,7 +55,7 @@ class Share(Struct, frozen=True, omit_defaults=True, gc=False):
     factor: float | None = None
     """From 0 to 1; a higher one is scheduled sooner."""
     entitled: float | None = None
-    """Like `used`: a share of the cluster, from 0 to 1."""
+    """Like `used`: from 0 to 1, of the cluster or (under Fair Tree) of the parent account."""
     used: float | None = None
 
 

@@ -1,0 +1,41 @@
+"""The manual's examples and links, and the sample configurations."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from jobbus.config import load_config
+from tests.support.rig import registry_with
+
+CHECKOUT = Path(__file__).parents[1]
+PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+SECTION = re.compile(r"^(collectors|processors|sinks|bus):", re.MULTILINE)
+
+
+def configurations():
+    for path in sorted(CHECKOUT.glob("configs/*.yaml")):
+        yield pytest.param(path.read_text(), id=path.name)
+    for page in PAGES:
+        for block in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL):
+            if SECTION.search(block):
+                yield pytest.param(block, id=page.name)
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
+
+
+@pytest.mark.parametrize("text", list(configurations()))
+def test_a_sample_configuration_is_valid(text, tmp_path):
+    (tmp_path / "sample.yaml").write_text(text)
+    assert not load_config(tmp_path / "sample.yaml", registry_with()).unloadable
+
+
+def test_every_link_leads_somewhere():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            path = page.parent / target if target else page
+            assert path.exists(), f"{page.name} links to {target}"
+            assert not anchor or anchor in anchors(path), f"{page.name} links to {target}#{anchor}"
