@@ -63,7 +63,8 @@ class StatsdSettings(SinkSettings, frozen=True, kw_only=True):
         Meta(pattern=r"\A[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*\Z", max_length=60),
         doc("Goes before each name, with a dot, except those that an older program has fixed."),
     ] = None
-    refresh: Annotated[Duration, doc("How often unchanged gauges are sent again.")] = Duration(10)
+    # Out of step with the usual flush of 10 s, or a server's pause would cost the same keys again.
+    refresh: Annotated[Duration, doc("How often unchanged gauges are sent again.")] = Duration(8)
     max_rate: Annotated[
         Annotated[int, Meta(ge=100)] | None,
         doc(f"Lines a second. Default: {_UDP_LINES_PER_SECOND} over UDP, and otherwise no limit."),
