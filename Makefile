@@ -8,7 +8,7 @@ run: $(VENV)/.installed
 	$(BIN)/jobbus run $(if $(CONFIG),-c $(CONFIG))
 
 test: $(VENV)/.installed-test
-	$(BIN)/pytest -n 2 --ignore tests/live --ignore tests/install --ignore tests/benchmarks
+	$(BIN)/pytest -n 4 --dist worksteal --ignore tests/live --ignore tests/install --ignore tests/benchmarks
 
 # Needs root on Debian. The servers go into folders of their own, not onto this system.
 test-live: $(VENV)/.installed-test

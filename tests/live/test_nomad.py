@@ -293,8 +293,8 @@ def test_a_missing_right_is_named_and_costs_only_what_needs_it(start_nomad, open
 
     token = nomad.make_token(elsewhere + granting("list-jobs", namespace="ml"))
     events, error = poll(token, collect=("jobs",))
-    assert ([job.state for job in events[Queue].jobs], error) == (["running"], "")
-    assert "`ml` has running jobs, but no allocations" in caplog.text
+    assert [job.state for job in events[Queue].jobs] == ["running"]
+    assert "`ml` has running jobs, but no allocations" in error
 
     beside_a_client = open_plugin(
         NomadCollector, address=Url(nomad.client.url), token=nomad.token, leader_only=True

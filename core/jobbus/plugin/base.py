@@ -92,6 +92,8 @@ class Batch:
     snapshots: Sequence[Envelope[Snapshot]] = ()
     ready: bool = True
     """False until every collector has finished its first poll, well or badly."""
+    standing_by: frozenset[str] = frozenset()
+    """Clusters that a collector has left to another daemon, which may send the same series."""
     last: bool = False
     """The daemon is stopping, so whatever the sink has held back must go now."""
 

@@ -1,5 +1,6 @@
 """Calling an HTTP API under a deadline."""
 
+import re
 import socket
 import ssl
 from collections.abc import Iterator, Mapping
@@ -165,7 +166,7 @@ class HttpClient:
         try:
             blocks = _blocks(response, shown, deadline)
             if response.status // 100 != 2:
-                raise HttpError(shown, response.status, _start_of(blocks))
+                raise HttpError(shown, response.status, _without_tokens(_start_of(blocks), headers))
             yield Reply(shown, response.status, response.headers, blocks)
         finally:
             response.close()  # a body that was read to its end has freed the connection already
@@ -188,6 +189,14 @@ def _start_of(blocks: Iterator[bytes]) -> bytes:
     body = b""
     while len(body) < _MAX_ERROR_BYTES and (block := next(blocks, b"")):
         body += block
+    return body
+
+
+def _without_tokens(body: bytes, headers: Mapping[str, str] | None) -> bytes:
+    """A proxy may quote the token that it refuses, and the body goes into the log."""
+    for name, value in (headers or {}).items():
+        if re.search("token|authorization", name, re.IGNORECASE) and value.strip():
+            body = body.replace(value.split()[-1].encode(), b"<secret>")
     return body
 
 

@@ -7,7 +7,7 @@ from typing import Any, cast
 from jobbus.bus.codec import Codec, Stamper
 from jobbus.bus.journal import Journal, JournalError
 from jobbus.config import Entry
-from jobbus.model import Envelope, Fact, Snapshot, Table, TableKey
+from jobbus.model import Envelope, Fact, Snapshot, Standby, Table, TableKey
 from jobbus.plugin import Processor, ProcessorSettings
 from jobbus.plugin.state import StateChanges
 from jobbus.plugin.worker import describe
@@ -21,6 +21,7 @@ from jobbus.runtime.stage import Stage, StageInput
 class TickOutput:
     tables: list[Table]
     snapshots: list[Envelope[Snapshot]]
+    standing_by: frozenset[str]
 
 
 class Pipeline:
@@ -81,7 +82,9 @@ class Pipeline:
             state[stage.name] = output.state
             for fact in output.facts:
                 self._add_own_fact(fact, stage.name)
-        return TickOutput(self._release(tables, self._commit(state)), snapshots.changed)
+        released = self._release(tables, self._commit(state))
+        standing_by = frozenset(each.cluster for each in self.snapshots.latest(Standby))
+        return TickOutput(released, snapshots.changed, standing_by)
 
     def close(self) -> None:
         for stage in self._stages:

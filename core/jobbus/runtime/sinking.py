@@ -26,6 +26,7 @@ class _Header(msgspec.Struct, array_like=True):
 
     table_count: int
     ready: bool
+    standing_by: frozenset[str]
     last: bool
 
 
@@ -90,7 +91,7 @@ class SinkRunner:
         if self._sender.writable(_LAST_OFFER_SECONDS + self._extra_seconds if last else 0):
             tables = self._convert(msgspec.msgpack.encode, list(self._unsent.tables.values()))
             snapshots = self._convert(self._codec.encode, list(self._unsent.snapshots.values()))
-            header = msgspec.msgpack.encode(_Header(len(tables), ready, last))
+            header = msgspec.msgpack.encode(_Header(len(tables), ready, output.standing_by, last))
             self._sender.send([header, *tables, *snapshots])
             self._unsent.clear()
 
@@ -139,6 +140,7 @@ class SinkRunner:
                 snapshots=list(self._unwritten.snapshots.values()),
                 facts=[each for each in facts if self._takes(each)],
                 ready=header.ready,
+                standing_by=header.standing_by,
                 last=header.last and not more,
             )
             self._unwritten.mark_shown()

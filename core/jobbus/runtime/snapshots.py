@@ -18,12 +18,14 @@ class SnapshotStore:
 
     def __init__(self) -> None:
         self._live: dict[str, Envelope[Snapshot]] = {}
+        self._by_type: dict[type[Snapshot], dict[str, Envelope[Any]]] = {}
         self._expiry: dict[str, float] = {}
         self._changed: dict[str, Envelope[Snapshot]] = {}
         self._gone: dict[str, Envelope[Snapshot]] = {}
 
     def put(self, envelope: Envelope[Snapshot], uptime: float) -> None:
         self._live[envelope.key] = self._changed[envelope.key] = envelope
+        self._by_type.setdefault(type(envelope.event), {})[envelope.key] = envelope
         self._expiry[envelope.key] = uptime + envelope.ttl
         self._gone.pop(envelope.key, None)
 
@@ -34,8 +36,8 @@ class SnapshotStore:
             self._remove(withdrawal.key)
 
     def latest(self, kind: type[SnapshotT]) -> list[Envelope[SnapshotT]]:
-        live: list[Envelope[Any]] = list(self._live.values())
-        return [envelope for envelope in live if isinstance(envelope.event, kind)]
+        fitting = [live for its, live in list(self._by_type.items()) if issubclass(its, kind)]
+        return [envelope for live in fitting for envelope in list(live.values())]
 
     def take_changes(self, uptime: float) -> SnapshotChanges:
         # However short its ttl, a snapshot is shown once.
@@ -48,6 +50,7 @@ class SnapshotStore:
         return changes
 
     def _remove(self, key: str) -> None:
-        self._gone[key] = self._live.pop(key)
+        gone = self._gone[key] = self._live.pop(key)
+        del self._by_type[type(gone.event)][key]
         del self._expiry[key]
         self._changed.pop(key, None)

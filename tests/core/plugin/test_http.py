@@ -49,6 +49,12 @@ def test_a_refusal_quotes_the_server_and_a_redirect_is_not_followed(http_stub):
     assert len(stub.requests) == 2
 
 
+def test_a_token_that_the_server_quotes_is_not_passed_on(http_stub):
+    stub = http_stub(lambda it: it.reply(b"bad token sesame", 401))
+    with pytest.raises(HttpError, match="bad token <secret>"):
+        get(stub.url, headers={"Authorization": "Bearer sesame"})
+
+
 def test_a_closed_port():
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))

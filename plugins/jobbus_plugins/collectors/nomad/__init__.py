@@ -87,7 +87,16 @@ class NomadCollector(Collector):
         # Nodes are shared: what is free on them depends on every namespace.
         allocations = api.allocations(() if wants_nodes else namespaces)
         nodes = problems.attempt(api.nodes) if wants_nodes else None
-        if nodes is not None:
+        running = {
+            it.namespace for it in records.values() if it.status == "running" and it.has("running")
+        }
+        hidden = sorted(running - {allocation.namespace for allocation in allocations})
+        for namespace in hidden:
+            problems.append(
+                f"`{namespace}` has running jobs, but no allocations: "
+                "the ACL token needs `read-job` there"
+            )
+        if nodes is not None and not hidden:
             yield Capacity(scheduler=SCHEDULER, nodes=tuple(read_nodes(nodes, allocations)))
         if wants_jobs:
             yield self._queue(records, allocations, nodes or [], problems)
@@ -105,12 +114,6 @@ class NomadCollector(Collector):
             blocked = problems.attempt(lambda: self._api.blocked_evaluations(chosen))
         by_id = {node.id: node for node in nodes}
         jobs = self._runs.advance(records, allocations, by_id, blocked, time.time())
-        seen = {allocation.namespace for allocation in allocations}
-        for namespace in sorted({job.queue for job in jobs if job.active} - seen):
-            self.context.log.warning(
-                "`%s` has running jobs, but no allocations: the ACL token needs `read-job` there",
-                namespace,
-            )
         queues = problems.attempt(self._namespaces) or ()
         return Queue(scheduler=SCHEDULER, jobs=tuple(jobs), queues=queues, term=self._term)
 

@@ -30,7 +30,7 @@ class GroupCounts(_Record, frozen=True):
 
 
 class Summary(_Record, frozen=True):
-    summary: dict[str, GroupCounts] | None = None
+    summary: dict[str, GroupCounts | None] | None = None
     modify_index: int = 0
 
 
@@ -62,7 +62,8 @@ class JobRecord(_Record, frozen=True):
 
     @property
     def groups(self) -> dict[str, GroupCounts]:
-        return (self.job_summary and self.job_summary.summary) or {}
+        listed = (self.job_summary and self.job_summary.summary) or {}
+        return {name: counts for name, counts in listed.items() if counts}
 
     def has(self, state: str) -> bool:
         """Whether its summary counts any allocation in that state."""

@@ -46,6 +46,8 @@ class NomadSettings(CollectorSettings, frozen=True, kw_only=True):
             raise ValueError("`collect` is empty, so there is nothing to ask for")
         if self.token and self.token_file:
             raise ValueError("give `token` or `token_file`, not both")
+        if self.tls and self.address and not self.address.startswith("https:"):
+            raise ValueError("`tls` needs an `address` that starts with https://")
 
     def claims(self) -> tuple[str, ...]:
         return self.collect
@@ -53,11 +55,14 @@ class NomadSettings(CollectorSettings, frozen=True, kw_only=True):
     def with_environment(self) -> Self:
         """Fill in what is unset as Nomad's own command would. No namespaces then means all."""
         namespaces = self.namespaces or (_variable("NAMESPACE") or ALL_NAMESPACES,)
+        address = self.address or _address()
+        if self.tls and not address.startswith("https:"):
+            raise PluginError(f"`tls` is set, but the address is {address}")
         return replace(
             self,
-            address=self.address or _address(),
+            address=address,
             token=self.token or (None if self.token_file else Secret(_variable("TOKEN") or "")),
-            tls=_tls(self.tls),
+            tls=_tls(self.tls) if address.startswith("https:") else None,
             region=self.region or _variable("REGION"),
             namespaces=() if ALL_NAMESPACES in namespaces else tuple(dict.fromkeys(namespaces)),
         )

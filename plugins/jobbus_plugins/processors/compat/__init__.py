@@ -33,8 +33,15 @@ class Compat(Processor):
         self._clusters: dict[str, str] = {}
 
     def process(self, tick: Tick) -> Iterator[Table]:
+        chosen = self.settings.cluster
+        seen = {each.cluster for each in tick.latest(SchedulerSnapshot)} if chosen else set()
+        if seen and chosen not in seen:
+            others = ", ".join(sorted(seen))
+            self.context.log.warning(
+                "nothing is known of the cluster %s, only of %s", chosen, others
+            )
         for name, profile in self._profiles.items():
-            cluster = self.settings.cluster or self._cluster_of(name, tick)
+            cluster = chosen or self._cluster_of(name, tick)
             yield from profile.tables(View(tick, cluster, profile.scheduler))
 
     def _cluster_of(self, profile: str, tick: Tick) -> str:

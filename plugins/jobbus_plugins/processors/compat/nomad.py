@@ -32,7 +32,9 @@ class Nomad(Profile):
     def tables(self, view: View) -> Iterator[Table]:
         names = self.settings.nomad
         for snapshot in view.changed(JobSummary):
-            groups = snapshot.event.groups
+            groups = [
+                it for it in snapshot.event.groups if names.dispatched or "/dispatch-" not in it.job
+            ]
             rows = [(*_identity(group), names.host or snapshot.node) for group in groups]
             for column, family in enumerate(_families(names.host_in_key)):
                 counts = (group.allocations[column] for group in groups)

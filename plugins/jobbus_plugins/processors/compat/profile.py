@@ -16,6 +16,7 @@ MIB = 1 << 20
 class NomadNames(Settings, frozen=True, kw_only=True):
     host: Annotated[str | None, doc("The `host` label. Default: the collector's `node`.")] = None
     host_in_key: Annotated[bool, doc("Whether the untagged StatsD key has the host.")] = True
+    dispatched: Annotated[bool, doc("Whether dispatched children have series.")] = True
 
 
 class CompatSettings(ProcessorSettings, frozen=True, kw_only=True):

@@ -30,6 +30,7 @@ class StatsdSink(Sink):
             lambda: Ledger(self.settings, self.context, self._outbox)
         )
         self._starting = True
+        self._standing_by: frozenset[str] = frozenset()
         self._next_refresh = time.monotonic() + self.settings.refresh
         self._next_packet = 0.0
         self._stalled_seconds = 0.0
@@ -61,8 +62,10 @@ class StatsdSink(Sink):
         by_family: defaultdict[str, list[Table]] = defaultdict(list)
         for table in batch.tables:
             by_family[table.family.name].append(table)
+        handed_over, self._standing_by = self._standing_by ^ batch.standing_by, batch.standing_by
         for name, tables in by_family.items():
-            self._ledgers[name].update(tables, self._starting)
+            turning = any(_is_of(handed_over, table) for table in tables)
+            self._ledgers[name].update(tables, self._starting or turning, zero_the_gone=not turning)
         self._starting = self._starting and not batch.ready
 
         now = time.monotonic()
@@ -104,6 +107,11 @@ class StatsdSink(Sink):
         if self._stalled_seconds >= _STALL_SECONDS:
             raise TimeoutError("the receiver has stopped reading")
         return False
+
+
+def _is_of(clusters: frozenset[str], table: Table) -> bool:
+    """Whether daemons that take turns at these clusters all send this table."""
+    return table.family.scope != "node" and table.origin.cluster in clusters
 
 
 @hookimpl

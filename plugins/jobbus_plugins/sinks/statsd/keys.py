@@ -56,7 +56,8 @@ def untagged_keys(family: Family, rows: Sequence[Row], settings: StatsdSettings)
     room = settings.max_key_length - max(map(len, endings))
     stems = [_shorten(name + path, room) for path in paths]
     if family.statsd_key:
-        stems = [_old_key(family, row) or stem for row, stem in zip(rows, stems, strict=True)]
+        olds = (_shorten(_old_key(family, row) or "", room) for row in rows)
+        stems = [old or stem for old, stem in zip(olds, stems, strict=True)]
     return [tuple([stem + ending for ending in endings]) for stem in stems]
 
 
@@ -82,12 +83,16 @@ def _old_key(family: Family, row: Row) -> str | None:
 
 
 def _as_of_old(text: str) -> str:
-    return _UNSAFE_IN_OLD_NAME.sub("_", text)
+    """Nomad replaces just these two. What else could break a line is escaped."""
+    return _UNSAFE_IN_OLD_NAME.sub(_in_hex, text.replace(":", "_").replace(" ", "_"))
 
 
 def _escape(escaped: re.Pattern[str], value: str) -> str:
-    spelt = escaped.sub(lambda match: "".join(f"__{it:02x}" for it in match[0].encode()), value)
-    return _shorten(spelt, _MAX_VALUE_LENGTH)
+    return _shorten(escaped.sub(_in_hex, value), _MAX_VALUE_LENGTH)
+
+
+def _in_hex(match: re.Match[str]) -> str:
+    return "".join(f"__{byte:02x}" for byte in match[0].encode())
 
 
 def _shorten(text: str, length: int) -> str:

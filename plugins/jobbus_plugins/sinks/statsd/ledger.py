@@ -46,7 +46,7 @@ class Ledger:
         """The same for withdrawn ones, which must not be counted again if they come back."""
         self.most_keys = 0
 
-    def update(self, tables: Iterable[Table], starting: bool) -> None:
+    def update(self, tables: Iterable[Table], starting: bool, zero_the_gone: bool) -> None:
         """While `starting`, a new counter holds what earlier runs have sent already."""
         if not sum(map(self._put, tables)):
             return
@@ -63,7 +63,7 @@ class Ledger:
         for keys, series in before.items():
             if keys in self._counted:
                 self._departed[keys] = self._counted.pop(keys)
-            elif series.family.summable and not series.family.cumulative:
+            elif zero_the_gone and series.family.summable and not series.family.cumulative:
                 self._outbox.set(keys[0], 0)
         while len(self._departed) > max(_REMEMBERED_COUNTERS, self.most_keys):
             self._departed.popitem(last=False)

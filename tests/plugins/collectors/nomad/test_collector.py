@@ -63,6 +63,7 @@ def test_null_summaries_and_negative_counts(nomad, collector, caplog):
     nomad.lists["jobs"] = [
         *recording("jobs-after-reconcile"),
         job("pending", ID="null", JobSummary=None),
+        job("pending", ID="null-group", JobSummary={"Summary": {"work": None}}),
         job("pending", ID="hollow", JobSummary={"Summary": None, "Children": None}),
         job("running", ID="drifted", counts={"Running": -2, "Failed": 1}),
         job("dead", ID="own-parent", ParentID="own-parent", JobSummary=None),
@@ -116,6 +117,15 @@ def test_the_queue_outlives_refused_nodes_evaluations_and_namespaces(nomad, coll
     for right in ('node { policy = "read" }', "`read-job`", "`list-jobs`"):
         assert right in error
     assert "sesame" not in error
+
+
+def test_allocations_that_are_silently_left_out_give_no_capacity(nomad, collector):
+    nomad.lists["allocations"] = [
+        it for it in nomad.lists["allocations"] if it["Namespace"] != "ml"
+    ]
+    events, error = collector().collect_until_failure()
+    assert Capacity not in events
+    assert "`ml` has running jobs, but no allocations" in error
 
 
 def test_chosen_namespaces_narrow_the_queue_but_not_what_nodes_hold(collector, caplog):

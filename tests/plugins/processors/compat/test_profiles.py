@@ -58,9 +58,15 @@ def test_one_clusters_outage_does_not_show_anothers_figures(profile, caplog):
     assert rig.tick(queue(job(1), job(2)), cluster="b", after=9).value("gflow_jobs_running") is None
 
 
-def test_the_cluster_can_be_chosen(profile):
+def test_dispatched_children_can_be_left_out(profile):
+    page = profile("nomad", "nomad: {dispatched: false}").tick(summary("a", "a/dispatch-1-b"))
+    assert page.by("job", "nomad_nomad_job_summary_queued") == {"a": 1}
+
+
+def test_the_cluster_can_be_chosen(profile, caplog):
     rig = profile("gflow", "cluster: b")
     assert rig.tick(queue(job(1)), cluster="a").value("gflow_jobs_running") is None
+    assert "nothing is known of the cluster b, only of a" in caplog.text
     assert rig.tick(queue(job(1), job(2)), cluster="b").value("gflow_jobs_running") == 2
 
 

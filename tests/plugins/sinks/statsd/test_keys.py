@@ -79,9 +79,15 @@ def test_old_names_are_kept_byte_for_byte(wire):
     row = ("etl.v2/periodic-17", "a:b c|d\n+é", "default", "h1.example")
     assert wire(mode="both", prefix="unused").send(SUMMARY.table({row: 2})) == [
         "nomad.nomad.job_summary.running:2|g"
-        "|#job:etl.v2/periodic-17,task_group:a_b_c_d_+_,namespace:default,host:h1.example",
-        "nomad.h1.example.nomad.job_summary.etl.v2/periodic-17.a_b_c_d_+_.running:2|g",
+        "|#job:etl.v2/periodic-17,task_group:a_b_c__7cd__0a+__c3__a9,namespace:default,host:h1.example",
+        "nomad.h1.example.nomad.job_summary.etl.v2/periodic-17.a_b_c__7cd__0a+__c3__a9.running:2|g",
     ]
+
+
+def test_an_old_key_is_cut_to_the_limit_too(wire):
+    wired = wire(mode="untagged", max_key_length=127)
+    lines = wired.send(SUMMARY.table({("j" * 200 + end, "g", "ns", "h"): 1 for end in "ab"}))
+    assert [len(key) for key in {line.partition(":")[0] for line in lines}] == [127, 127]
 
 
 def test_a_template_that_cannot_be_filled_gives_way_to_the_ordinary_key():

@@ -124,3 +124,11 @@ def test_one_bucket_that_falls_resets_the_whole_histogram(wired):
         "wait.q.a.sum:40|c",
         "wait.q.a.count:2|c",
     ]
+
+
+def test_a_handover_sends_no_last_zero_and_no_saved_count(wired):
+    resting = {"standing_by": frozenset({"lab"})}
+    wired.send(JOBS.table({A: 3}, HERE))
+    assert wired.send(JOBS.table({}, HERE), **resting) == []
+    assert wired.send(ENDED.table({A: 5}, HERE)) == ["ended.q.a:0|c"]
+    assert wired.send(ENDED.table({A: 6, B: 1}, HERE)) == ["ended.q.a:1|c", "ended.q.b:1|c"]
