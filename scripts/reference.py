@@ -25,7 +25,13 @@ COMMON_SETTINGS: dict[str, type[Settings]] = {
     "processor": ProcessorSettings,
     "sink": SinkSettings,
 }
-TYPE_WORDS = {"str": "text", "int": "integer", "float": "number", "bool": "true or false"}
+TYPE_WORDS = {
+    "Span": "duration, or 0",
+    "str": "text",
+    "int": "integer",
+    "float": "number",
+    "bool": "true or false",
+}
 LIMITS = {"cluster": "`max_series`", "job": "`max_jobs`", "node": ""}
 
 

@@ -6,7 +6,7 @@ from itertools import product
 
 import pytest
 
-from jobbus.model import ALLOCATION_STATES, Capacity, JobSummary, Queue
+from jobbus.model import ALLOCATION_STATES, AllocationSummary, Capacity, Queue
 from jobbus.plugin import ClientTls, PluginError, Secret, Url
 from jobbus_plugins.collectors.nomad import NomadCollector
 from tests.live.nomad import CLIENT_MHZ, CLIENT_MIB, CLIENT_NAME, SERVER_NAME, task_group
@@ -282,12 +282,12 @@ def test_a_missing_right_is_named_and_costs_only_what_needs_it(start_nomad, open
         (None, {}, set(), "NOMAD_TOKEN to an ACL token that has the capability `list-jobs`"),
         ("5c4e7d1a-0000-4000-8000-000000000000", {}, set(), "must be valid"),
         (nomad.make_token(elsewhere), {"namespaces": ("ml",)}, set(), "`list-jobs` in `ml`"),
-        (nomad.make_token(granting("list-jobs")), {}, {JobSummary}, "`read-job`"),
-        (readable, {}, {JobSummary, Queue}, 'node { policy = "read" }'),
+        (nomad.make_token(granting("list-jobs")), {}, {AllocationSummary}, "`read-job`"),
+        (readable, {}, {AllocationSummary, Queue}, 'node { policy = "read" }'),
         (readable, {"leader_only": True}, set(), 'agent { policy = "read" }'),
     ]:
         events, error = poll(token, **settings)
-        assert events.keys() & {JobSummary, Queue, Capacity} == published
+        assert events.keys() & {AllocationSummary, Queue, Capacity} == published
         assert "403" in error
         assert advice in error
 

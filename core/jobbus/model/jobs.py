@@ -1,10 +1,10 @@
 """Jobs as every scheduler's collector describes them. Times are Unix seconds; None is unknown."""
 
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
-from jobbus.model.events import Fact, SchedulerSnapshot
+from jobbus.model.events import Fact, SchedulerSnapshot, make_key
 from jobbus.model.indexes import IndexRanges, count_indexes
 
 JobState = Literal["pending", "running", "suspended", "ended", "unknown"]
@@ -116,6 +116,8 @@ class Queue(SchedulerSnapshot, frozen=True, kw_only=True):
     """
     restricted: bool = False
     """The scheduler is known to hide other users' jobs from the collector."""
+    runs_in: str = ""
+    """Whose cgroups its jobs have, if not the scheduler's own: `kubernetes`, say."""
     term: str = ""
     """Where daemons take turns, it names the turn. Another has counted what came before it."""
 
@@ -133,6 +135,23 @@ class JobFact(Fact, frozen=True, kw_only=True):
     submit_time: float | None = None
     tasks: int = 1
     """How many jobs it stands for: more than one only for a very large group of array tasks."""
+
+
+def job_fact_fields(cluster: str, scheduler: str, job: Job, *occasion: object) -> dict[str, Any]:
+    """Give a `JobFact` all but its time. `occasion` tells it apart within the job's attempt."""
+    submitted = int(job.submit_time or 0)
+    return {
+        "id": make_key(cluster, scheduler, job.id, submitted, job.attempt, *occasion),
+        "cluster": cluster,
+        "scheduler": scheduler,
+        "job_id": job.id,
+        "job_name": job.name,
+        "user": job.user,
+        "account": job.account,
+        "queue": job.queue,
+        "attempt": job.attempt,
+        "submit_time": job.submit_time,
+    }
 
 
 class JobSubmitted(JobFact, frozen=True, kw_only=True):

@@ -20,10 +20,10 @@ class TaskGroup(Struct, frozen=True, array_like=True, gc=False):
     """How many are in each of `ALLOCATION_STATES`."""
 
 
-class JobSummary(SchedulerSnapshot, frozen=True, kw_only=True):
+class AllocationSummary(SchedulerSnapshot, frozen=True, kw_only=True):
     """The allocations of every task group of every job, children included."""
 
-    kind: ClassVar[str] = "job_summary"
+    kind: ClassVar[str] = "allocation_summary"
 
     groups: tuple[TaskGroup, ...] = ()
 

@@ -16,6 +16,7 @@ from jobbus.plugin.settings import (
     ProcessorSettings,
     Settings,
     SinkSettings,
+    Span,
     doc,
     matches_any,
 )
@@ -48,6 +49,7 @@ __all__ = [
     "Settings",
     "Sink",
     "SinkSettings",
+    "Span",
     "State",
     "Tick",
     "Url",

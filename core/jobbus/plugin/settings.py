@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 from msgspec import Meta, Struct
 
@@ -20,6 +20,8 @@ def doc(description: str) -> Meta:
 class Duration(float):
     """Seconds, written `30s`, `1m30s`, `500ms` or as a plain number."""
 
+    _may_be_zero: ClassVar[bool] = False
+
     @classmethod
     def parse(cls, text: str) -> Self:
         spelt = f"{text}s" if text[-1:].isdigit() and text.replace(".", "").isdigit() else text
@@ -27,12 +29,18 @@ class Duration(float):
             raise ValueError(f"expected a duration such as 30s, 5m or 1h30m, got {text!r}")
         parts = _DURATION_PART.findall(spelt)
         seconds = sum(float(number) * _UNIT_SECONDS[unit] for number, unit in parts)
-        if not 0 < seconds <= _LONGEST_DURATION:
+        if seconds > _LONGEST_DURATION or not (seconds or cls._may_be_zero):
             raise ValueError(f"a duration must be above zero and at most 365d, got {text!r}")
         return cls(seconds)
 
     def __str__(self) -> str:
         return f"{self:g}s"
+
+
+class Span(Duration):
+    """A duration that may be 0."""
+
+    _may_be_zero = True
 
 
 @dataclass(frozen=True)

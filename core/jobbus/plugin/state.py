@@ -5,32 +5,35 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from jobbus.model import Row
+
+KeyT = TypeVar("KeyT", str, Row)
 ValueT = TypeVar("ValueT")
 
 StateChanges = dict[tuple[str, str], bytes | None]
 """Encoded values by mapping name and key; None is a deletion."""
 
 
-class SavedMapping(MutableMapping[str, ValueT]):
+class SavedMapping(MutableMapping[KeyT, ValueT]):
     """A dict that notes which keys were set or deleted. Replace values; never mutate them."""
 
-    def __init__(self, values: dict[str, ValueT]) -> None:
-        self._values = values
-        self.touched: dict[str, None] = {}  # a set that keeps its order
+    def __init__(self, values: dict[KeyT, ValueT]) -> None:
+        self._values: dict[KeyT, ValueT] = values
+        self.touched: dict[KeyT, None] = {}  # a set that keeps its order
 
-    def __getitem__(self, key: str) -> ValueT:
+    def __getitem__(self, key: KeyT) -> ValueT:
         return self._values[key]
 
-    def __setitem__(self, key: str, value: ValueT) -> None:
+    def __setitem__(self, key: KeyT, value: ValueT) -> None:
         if self._values.get(key) != value:
             self._values[key] = value
             self.touched[key] = None
 
-    def __delitem__(self, key: str) -> None:
+    def __delitem__(self, key: KeyT) -> None:
         del self._values[key]
         self.touched[key] = None
 
-    def __iter__(self) -> Iterator[str]:
+    def __iter__(self) -> Iterator[KeyT]:
         return iter(self._values)
 
     def __len__(self) -> int:
@@ -41,10 +44,10 @@ class SavedMapping(MutableMapping[str, ValueT]):
         self.touched |= dict.fromkeys(self._values)
         self._values.clear()
 
-    def get(self, key: str, default: Any = None) -> Any:
+    def get(self, key: KeyT, default: Any = None) -> Any:
         return self._values.get(key, default)
 
-    def items(self) -> ItemsView[str, ValueT]:
+    def items(self) -> ItemsView[KeyT, ValueT]:
         return self._values.items()
 
 
@@ -53,13 +56,22 @@ class State:
 
     def __init__(self, load: Callable[[str], Mapping[str, bytes]]) -> None:
         self._load = load
-        self._mappings: dict[str, SavedMapping[Any]] = {}
+        self._mappings: dict[str, SavedMapping[Any, Any]] = {}
 
     def mapping(self, name: str, value_type: type[ValueT]) -> MutableMapping[str, ValueT]:
         """Return the mapping called `name`. Its values may be of any type that msgspec takes."""
+        return self._opened(name, str, value_type)
+
+    def rows(self, name: str, value_type: type[ValueT]) -> MutableMapping[Row, ValueT]:
+        """Like `mapping`, with tuples of text for keys."""
+        return self._opened(name, msgspec.json.Decoder(Row).decode, value_type)
+
+    def _opened(
+        self, name: str, decode_key: Callable[[str], Any], value_type: type[Any]
+    ) -> SavedMapping[Any, Any]:
         if name not in self._mappings:
             decode = msgspec.msgpack.Decoder(value_type).decode
-            saved = {key: decode(value) for key, value in self._load(name).items()}
+            saved = {decode_key(key): decode(value) for key, value in self._load(name).items()}
             self._mappings[name] = SavedMapping(saved)
         return self._mappings[name]
 
@@ -67,7 +79,8 @@ class State:
         changes: StateChanges = {}
         for name, mapping in self._mappings.items():
             for key in mapping.touched:
-                changes[name, key] = (
+                text = key if isinstance(key, str) else msgspec.json.encode(key).decode()
+                changes[name, text] = (
                     msgspec.msgpack.encode(mapping[key]) if key in mapping else None
                 )
             mapping.touched.clear()

@@ -1,10 +1,10 @@
 from jobbus.model import (
+    AllocationSummary,
     Capacity,
     Disk,
     FairShare,
     Family,
     HostUsage,
-    JobSummary,
     Metrics,
     Node,
     SchedulerStats,
@@ -89,7 +89,7 @@ def test_children_cost_the_summary_series_of_their_root(rig):
         TaskGroup("ml", f"etl/dispatch-{n}", "etl", "load", (0, 0, n % 2, 1, 0, 0, 0))
         for n in range(10_000)
     ]
-    page = rig.tick(JobSummary(scheduler="nomad", groups=tuple(children)))
+    page = rig.tick(AllocationSummary(scheduler="nomad", groups=tuple(children)))
     assert len(page.select("jobbus_task_group_allocations")) == 7
     counts = page.by("state", "jobbus_task_group_allocations", job_name="etl", task_group="load")
     assert counts == {"running": 5_000, "complete": 10_000}

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar
 
-from jobbus.model import Capacity, Event, JobSummary, Queue, Standby
+from jobbus.model import AllocationSummary, Capacity, Event, Queue, Standby
 from jobbus.plugin import CallTimer, Collector, PluginError, Register, hookimpl
 from jobbus_plugins.collectors.nomad.api import Api
 from jobbus_plugins.collectors.nomad.jobs import Runs
@@ -83,7 +83,7 @@ class NomadCollector(Collector):
         records = api.jobs(namespaces) if wants_jobs else {}
         if wants_jobs:
             groups = tuple(task_groups(records, self._report_negative))
-            yield JobSummary(scheduler=SCHEDULER, groups=groups)
+            yield AllocationSummary(scheduler=SCHEDULER, groups=groups)
         # Nodes are shared: what is free on them depends on every namespace.
         allocations = api.allocations(() if wants_nodes else namespaces)
         nodes = problems.attempt(api.nodes) if wants_nodes else None

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from jobbus.model import ALLOCATION_STATES, Family, JobSummary, Row, Table, TaskGroup
+from jobbus.model import ALLOCATION_STATES, AllocationSummary, Family, Row, Table, TaskGroup
 from jobbus_plugins.processors.compat.profile import Profile, View
 
 _LABELS = ("job", "task_group", "namespace", "parent_id", "dispatch_id", "periodic_id", "host")
@@ -31,7 +31,7 @@ class Nomad(Profile):
 
     def tables(self, view: View) -> Iterator[Table]:
         names = self.settings.nomad
-        for snapshot in view.changed(JobSummary):
+        for snapshot in view.changed(AllocationSummary):
             groups = [
                 it for it in snapshot.event.groups if names.dispatched or "/dispatch-" not in it.job
             ]

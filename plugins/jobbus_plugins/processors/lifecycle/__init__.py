@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
-from jobbus.model import Fact, JobFact, Queue, Standby, Table
+from jobbus.model import Fact, JobEnded, JobFact, JobStarted, JobSubmitted, Queue, Standby, Table
 from jobbus.plugin import Processor, ProcessorSettings, Register, Tick, doc, hookimpl
 from jobbus_plugins.processors.lifecycle.counters import ENDED, STARTED, SUBMITTED, WAIT, Counters
 from jobbus_plugins.processors.lifecycle.tracker import Tracker
@@ -18,7 +18,7 @@ class LifecycleSettings(ProcessorSettings, frozen=True, kw_only=True):
 class Lifecycle(Processor):
     """Submitted, started and ended facts, their counters, and the wait histogram."""
 
-    inputs = (Queue, Standby, JobFact)
+    inputs = (Queue, Standby, JobSubmitted, JobStarted, JobEnded)
     families = (SUBMITTED, STARTED, ENDED, WAIT)
     order = 100
     always_on = True

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import get_args
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -82,13 +81,13 @@ class Counters:
     """Keys hold a user and an account, empty unless in `by`, so that `by` can be changed."""
 
     def __init__(self, state: State, by: tuple[str, ...]) -> None:
-        self._tallies = state.mapping("counts", _Tally)
+        self._tallies = state.rows("counts", _Tally)
         self._by = tuple(label for label in ("user", "account") if label in by)
 
     def include_queue(self, cluster: str, scheduler: str, queue: str) -> None:
         """Start at zero, since Prometheus cannot see the rise of a series that begins at 1."""
         if not self._by:
-            self._tallies.setdefault(_encode_key((cluster, scheduler, queue, "", "")), _Tally())
+            self._tallies.setdefault((cluster, scheduler, queue, "", ""), _Tally())
 
     def count(self, facts: Iterable[JobFact]) -> None:
         added: defaultdict[Row, _Tally] = defaultdict(_Tally)
@@ -97,15 +96,13 @@ class Counters:
             account = fact.account if "account" in self._by else ""
             added[fact.cluster, fact.scheduler, fact.queue, user, account] += _tally_of(fact)
         for row, tally in added.items():
-            key = _encode_key(row)
-            self._tallies[key] = self._tallies.get(key, _Tally()) + tally
+            self._tallies[row] = self._tallies.get(row, _Tally()) + tally
 
     def tables(self) -> Iterator[Table]:
         groups: defaultdict[Origin, defaultdict[Row, _Tally]] = defaultdict(
             lambda: defaultdict(_Tally)
         )
-        for key, tally in self._tallies.items():
-            cluster, scheduler, queue, user, account = msgspec.json.decode(key)
+        for (cluster, scheduler, queue, user, account), tally in self._tallies.items():
             breakdown = [{"user": user, "account": account}[label] for label in self._by]
             groups[Origin(cluster, scheduler)][cluster, scheduler, queue, *breakdown] += tally
         labels = (*_LABELS, *self._by)
@@ -119,10 +116,6 @@ class Counters:
                 for outcome in get_args(Outcome)
             }
             yield replace(ENDED, labels=(*labels, "outcome")).table(endings, origin)
-
-
-def _encode_key(row: Row) -> str:
-    return msgspec.json.encode(row).decode()
 
 
 def _tally_of(fact: JobFact) -> _Tally:

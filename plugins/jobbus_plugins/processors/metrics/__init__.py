@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from jobbus.model import (
+    AllocationSummary,
     Capacity,
     Envelope,
     FairShare,
     HostUsage,
-    JobSummary,
     Metrics,
     Queue,
     SchedulerLatency,
@@ -28,7 +28,7 @@ def _own_tables(snapshot: Envelope[Metrics]) -> Iterator[Table]:
 _TABULATORS: dict[type[Snapshot], Callable[[Envelope[Any]], Iterator[Table]]] = {
     Queue: queue.tabulate,
     Capacity: capacity.tabulate,
-    JobSummary: scheduling.tabulate_summary,
+    AllocationSummary: scheduling.tabulate_summary,
     SchedulerLatency: scheduling.tabulate_latency,
     SchedulerStats: scheduling.tabulate_statistics,
     FairShare: scheduling.tabulate_shares,

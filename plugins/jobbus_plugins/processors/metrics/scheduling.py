@@ -7,10 +7,10 @@ from jobbus.model import (
     ALLOCATION_STATES,
     LATENCY_BUCKETS,
     SCHEDULER_LABELS,
+    AllocationSummary,
     Envelope,
     FairShare,
     Family,
-    JobSummary,
     Row,
     SchedulerLatency,
     SchedulerStats,
@@ -81,7 +81,7 @@ _SHARES = {
 FAMILIES = (ALLOCATIONS, LATENCY, *_STATISTICS.values(), *_SHARES.values())
 
 
-def tabulate_summary(snapshot: Envelope[JobSummary]) -> Iterator[Table]:
+def tabulate_summary(snapshot: Envelope[AllocationSummary]) -> Iterator[Table]:
     counts: Counter[Row] = Counter()
     for group in snapshot.event.groups:
         for state, count in zip(ALLOCATION_STATES, group.allocations, strict=False):

@@ -2,39 +2,33 @@
 
 from collections.abc import Iterator
 
-from jobbus.model import SCHEDULER_LABELS, Capacity, Family, Supply, Table
+from jobbus.model import Capacity, Fact, GpuFault, GpuUsage, JobEnded, NodeUsage, Queue, Table
 from jobbus.plugin import Processor, Register, Tick, hookimpl
-
-ALLOCATION = Family(
-    "jobbus_cluster_allocation_ratio",
-    "Allocated over total, for cpu, gpu and memory; 0 when the total is 0.",
-    (*SCHEDULER_LABELS, "resource"),
-)
+from jobbus_plugins.processors.utilization import accounts, capacity, tables
+from jobbus_plugins.processors.utilization.join import Join
+from jobbus_plugins.processors.utilization.settings import UtilizationSettings
 
 
 class Utilization(Processor):
-    """How much of the cluster is allocated."""
+    """What is allocated against what there is, and what jobs use against what they hold."""
 
-    inputs = (Capacity,)
-    families = (ALLOCATION,)
+    inputs = (Capacity, Queue, NodeUsage, GpuUsage, JobEnded, GpuFault)
+    families = (capacity.ALLOCATION, *tables.FAMILIES, *accounts.FAMILIES)
     order = 300
     always_on = True
+    settings: UtilizationSettings
 
-    def process(self, tick: Tick) -> Iterator[Table]:
-        for snapshot in tick.changed(Capacity):
-            nodes = snapshot.event.nodes
-            here = (snapshot.cluster, snapshot.event.scheduler)
-            ratios = {
-                (*here, "cpu"): _ratio([node.cpus for node in nodes]),
-                (*here, "gpu"): _ratio([each for node in nodes for each in node.gpus.values()]),
-                (*here, "memory"): _ratio([node.memory_bytes for node in nodes]),
-            }
-            yield ALLOCATION.table(ratios, snapshot.origin)
+    def open(self) -> None:
+        self._join: Join | None = None
 
-
-def _ratio(supplies: list[Supply]) -> float:
-    total = sum(supply.total for supply in supplies)
-    return min(1.0, sum(supply.allocated for supply in supplies) / total) if total else 0.0
+    def process(self, tick: Tick) -> Iterator[Table | Fact]:
+        yield from map(capacity.tabulate, tick.changed(Capacity))
+        gpu_seconds = accounts.Accounts(tick.state, by_user="user" in self.settings.by)
+        self._join = self._join or Join(self.settings, tick.state, gpu_seconds)
+        yield from self._join.advance(tick)
+        for queue in tick.changed(Queue):
+            gpu_seconds.count_held(queue)
+            yield from gpu_seconds.tables(queue)
 
 
 @hookimpl

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from jobbus.model import Capacity, JobSummary, Queue, SchedulerLatency, Standby
+from jobbus.model import AllocationSummary, Capacity, Queue, SchedulerLatency, Standby
 from jobbus.plugin import ClientTls, Duration, PluginError, Secret, Url
 from jobbus_plugins.collectors.nomad import NomadCollector
 from jobbus_plugins.collectors.nomad.settings import NomadSettings
@@ -40,7 +40,7 @@ def test_a_recorded_cluster(collector, page_size):
         ("n1", "1bf4763e"),
         ("n1", "4408a6bb"),
     ]
-    groups = {(it.queue, it.job): it.allocations for it in events[JobSummary].groups}
+    groups = {(it.queue, it.job): it.allocations for it in events[AllocationSummary].groups}
     assert groups["default", "boom"] == (0, 0, 0, 0, 3, 0, 0)
     assert groups["ml", "huge"] == (4, 0, 0, 0, 0, 0, 0)
     assert len(events[SchedulerLatency].operations) == 5
@@ -54,7 +54,7 @@ def test_ten_thousand_children_cost_the_series_of_one_even_with_their_parent_pur
         job("dead", ID=f"{parent}/periodic-{n}", ParentID=parent, counts={"Complete": 1})
         for n in range(10_000)
     ]
-    page = rig.tick(collector().collect()[JobSummary])
+    page = rig.tick(collector().collect()[AllocationSummary])
     assert len(page.select("jobbus_task_group_allocations")) == 7
     assert page.by("job_name", "jobbus_task_group_allocations") == {"encode": 10_000}
 
@@ -70,7 +70,7 @@ def test_null_summaries_and_negative_counts(nomad, collector, caplog):
     ]
     bench = collector()
     events = bench.collect()
-    groups = {it.job: it.allocations for it in events[JobSummary].groups}
+    groups = {it.job: it.allocations for it in events[AllocationSummary].groups}
     assert groups.keys() == {"example", "drifted"}
     assert groups["drifted"] == (0, 0, 0, 0, 1, 0, 0)
     assert {"default/null", "default/hollow"} < {job.id for job in events[Queue].jobs}
@@ -78,7 +78,7 @@ def test_null_summaries_and_negative_counts(nomad, collector, caplog):
     assert "nomad system reconcile summaries" in caplog.text
 
 
-@pytest.mark.parametrize(("what", "left"), [("jobs", set()), ("allocations", {JobSummary})])
+@pytest.mark.parametrize(("what", "left"), [("jobs", set()), ("allocations", {AllocationSummary})])
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
@@ -135,7 +135,9 @@ def test_chosen_namespaces_narrow_the_queue_but_not_what_nodes_hold(collector, c
     assert "no namespace `typo`" in caplog.text
 
 
-@pytest.mark.parametrize(("what", "kinds"), [("jobs", {Queue, JobSummary}), ("nodes", {Capacity})])
+@pytest.mark.parametrize(
+    ("what", "kinds"), [("jobs", {Queue, AllocationSummary}), ("nodes", {Capacity})]
+)
 def test_only_what_is_collected_is_asked_for(nomad, collector, what, kinds):
     assert collector(collect=(what,)).collect().keys() == {SchedulerLatency, *kinds}
     asked = {name for name, _ in nomad.asked}

@@ -1,10 +1,10 @@
 from jobbus.model import (
     LATENCY_BUCKETS,
+    AllocationSummary,
     Capacity,
     Disk,
     Distribution,
     HostUsage,
-    JobSummary,
     Node,
     Placement,
     SchedulerLatency,
@@ -18,7 +18,7 @@ GIB = 1 << 30
 
 def summary(*job_ids):
     groups = [TaskGroup("ml", each, "etl", "load", (1, 2, 3, 4, 5, 6, 7)) for each in job_ids]
-    return JobSummary(scheduler="nomad", groups=tuple(groups))
+    return AllocationSummary(scheduler="nomad", groups=tuple(groups))
 
 
 def node(name, gpus=(0, 0), memory=(0, 0), **fields):

@@ -1,0 +1,166 @@
+"""Keeping the join of queues and nodes up to date, with work only where something has changed."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from jobbus.model import (
+    Capacity,
+    Envelope,
+    Fact,
+    GpuFault,
+    GpuUsage,
+    JobEnded,
+    NodeNames,
+    NodeUsage,
+    Origin,
+    Queue,
+    Table,
+)
+from jobbus.plugin import State, Tick
+from jobbus_plugins.processors.job_tables import JobTables
+from jobbus_plugins.processors.utilization import facts, tables
+from jobbus_plugins.processors.utilization.accounts import Accounts
+from jobbus_plugins.processors.utilization.holdings import JobKey, NodeKey, holdings_by_node
+from jobbus_plugins.processors.utilization.ledger import Ledger
+from jobbus_plugins.processors.utilization.readings import NodeView, Reading
+from jobbus_plugins.processors.utilization.settings import UtilizationSettings
+from jobbus_plugins.processors.utilization.tally import Tally
+
+
+class Join:
+    def __init__(self, settings: UtilizationSettings, state: State, accounts: Accounts) -> None:
+        self._settings = settings
+        self._accounts = accounts
+        self._ledger = Ledger(state)
+        self._nodes: dict[NodeKey, NodeView] = {}
+        self._whole_queues: defaultdict[str, dict[str, float]] = defaultdict(dict)
+        """By cluster: the schedulers whose every job is listed, with their queue's ttl."""
+        self._readings: defaultdict[JobKey, dict[str, Reading]] = defaultdict(dict)
+        self._whole_jobs = JobTables(tables.JOB_FAMILIES)
+
+    def advance(self, tick: Tick) -> Iterator[Table | Fact]:
+        known = set(self._nodes)
+        due = self._take_measurements(tick)
+        joined = {cluster for cluster, _ in self._nodes.keys() - known}
+        due |= self._take_queues(tick, joined)
+        jobs: set[JobKey] = set()
+        for key in sorted(due):
+            node = self._nodes[key]
+            jobs.update(node.readings)
+            yield from self._read(node, tick.now)
+            jobs.update(node.readings)
+            if not (node.usage or node.gpu_usage):
+                del self._nodes[key]
+        yield from self._job_tables(jobs)
+        for fault in tick.facts(GpuFault):
+            yield from self._blame(fault)
+        for ending in tick.facts(JobEnded):
+            yield from self._summarise(ending)
+        self._ledger.sweep(tick.now)
+
+    def _take_measurements(self, tick: Tick) -> set[NodeKey]:
+        due = set()
+
+        def node_of(snapshot: Envelope[Any]) -> NodeView:
+            due.add(key := (snapshot.cluster, snapshot.node))
+            return self._nodes.get(key) or self._nodes.setdefault(key, NodeView(*key))
+
+        for usage in tick.gone(NodeUsage):
+            node_of(usage).usage.pop(usage.key, None)
+        for usage in tick.changed(NodeUsage):
+            node_of(usage).usage[usage.key] = usage
+        for gpus in tick.gone(GpuUsage):
+            node_of(gpus).gpu_usage = None
+        for gpus in tick.changed(GpuUsage):
+            node_of(gpus).gpu_usage = gpus
+        return due
+
+    def _take_queues(self, tick: Tick, clusters_with_new_nodes: set[str]) -> set[NodeKey]:
+        """Hand each node its holdings, and return those for which they have changed."""
+        renamed = clusters_with_new_nodes | {it.cluster for it in tick.changed(Capacity)}
+        stale = {it.key: it for it in tick.changed(Queue)}
+        if renamed:
+            stale |= {it.key: it for it in tick.latest(Queue) if it.cluster in renamed}
+        due: set[NodeKey] = set()
+        for queue in [*tick.gone(Queue), *stale.values()]:
+            cluster, scheduler, live = queue.cluster, queue.event.scheduler, queue.key in stale
+            nodes = {key[1]: node for key, node in self._nodes.items() if key[0] == cluster}
+            whole = self._whole_queues[cluster]
+            was_whole = whole.pop(scheduler, None) is not None
+            if live and not queue.event.restricted:
+                whole[scheduler] = queue.ttl
+            holdings = {}
+            if live and nodes:
+                names = NodeNames(it.event for it in tick.latest(Capacity) if it.cluster == cluster)
+                holdings = holdings_by_node(queue, names, nodes)
+            for name, node in nodes.items():
+                before, node.listed[queue.key] = node.listed.get(queue.key), holdings.get(name, [])
+                if before != node.listed[queue.key] or was_whole != (scheduler in whole):
+                    due.add((cluster, name))
+        return due
+
+    def _read(self, node: NodeView, now: float) -> Iterator[Table | Fact]:
+        whole_queues = self._whole_queues[node.cluster]
+        for key in node.readings:
+            del self._readings[key][node.name]
+        node.readings = {}
+        holdings = node.holdings(whole_queues, now)
+        for holding in holdings if node.usage or node.gpu_usage else ():
+            before = self._ledger.get(holding.key, node.name)
+            reading = node.read(holding, before, self._settings, now)
+            node.readings[holding.key] = self._readings[holding.key][node.name] = reading
+            if reading.tally.groups or reading.tally.gpus:
+                self._ledger.put(holding, node.name, reading.tally)
+                self._count_gpu_seconds(reading, before)
+            if kill := facts.oom_kill(holding, node.name, before, reading.tally):
+                yield kill
+        yield from tables.node_tables(node, node.stray_processes(whole_queues, now))
+        yield from self._summarise_unlisted(node, now)
+
+    def _count_gpu_seconds(self, reading: Reading, before: Tally | None) -> None:
+        job = reading.holding.job
+        if reading.gpus and job and before and before.attempt == job.attempt:
+            new, old = reading.tally.gpus.values(), before.gpus.values()
+            observed = sum(it.observed_seconds for it in new) - sum(
+                it.observed_seconds for it in old
+            )
+            busy = sum(it.busy_seconds for it in new) - sum(it.busy_seconds for it in old)
+            self._accounts.count_use(reading.holding.key, job, observed, busy)
+
+    def _job_tables(self, jobs: Iterable[JobKey]) -> Iterator[Table]:
+        for key in sorted(jobs):
+            if readings := self._readings[key]:
+                figures = enumerate(tables.job_figures(readings.values()))
+                rows = [(position, key, figure) for position, figure in figures]
+                self._whole_jobs.put(key, Origin(key[0], f"from {min(readings)}"), rows)
+            else:
+                del self._readings[key]
+                self._whole_jobs.remove(key)
+        return self._whole_jobs.take_changed()
+
+    def _blame(self, fault: GpuFault) -> Iterator[Fact]:
+        node = self._nodes.get((fault.cluster, fault.node))
+        for reading in node.readings.values() if node else ():
+            holds_it = any(fault.uuid in (it.gpu.uuid, it.gpu.parent) for it in reading.gpus)
+            if holds_it or not reading.holding.owners.isdisjoint(fault.owners):
+                yield facts.gpu_fault(reading.holding, reading.tally, fault)
+
+    def _summarise(self, ending: JobEnded) -> Iterator[Fact]:
+        key = (ending.cluster, ending.scheduler, ending.job_id)
+        granted = self._ledger.granted(key)
+        if tallies := [it for it in self._ledger.close(key) if it.attempt == ending.attempt]:
+            yield facts.summary_of_listed(ending, granted, tallies)
+
+    def _summarise_unlisted(self, node: NodeView, now: float) -> Iterator[Fact]:
+        """With no queue to say so, a job has ended when the last of its cgroups has gone."""
+        for key in self._ledger.unlisted_on((node.cluster, node.name)):
+            if self._readings.get(key):
+                continue
+            nodes = [self._nodes.get((node.cluster, name)) for name in self._ledger.nodes_of(key)]
+            if key[1] in self._whole_queues[node.cluster] or node.has_listed(key):
+                self._ledger.close(key)  # the queue has another name for it
+            elif node.usage and not any(it and it.has_group_of(key) for it in nodes):
+                tallies = self._ledger.close(key)
+                if any(tally.groups for tally in tallies):
+                    yield facts.summary_of_unlisted(key, tallies, now)

@@ -1,0 +1,64 @@
+"""The saved tallies of all jobs, from a job's first sample to its summary."""
+
+from collections import defaultdict
+
+from jobbus.plugin import State
+from jobbus_plugins.processors.utilization.holdings import Holding, JobKey, NodeKey
+from jobbus_plugins.processors.utilization.tally import Granted, Tally
+
+_KEPT_UNSEEN_SECONDS = 7 * 86400
+_SWEEP_SECONDS = 3600
+
+
+class Ledger:
+    def __init__(self, state: State) -> None:
+        self._tallies = state.rows("tallies", Tally)
+        self._granted = state.rows("granted", Granted)
+        self._nodes_of: defaultdict[JobKey, set[str]] = defaultdict(set)
+        self._jobs_on: defaultdict[NodeKey, set[JobKey]] = defaultdict(set)
+        for row in self._tallies:
+            self._index(row[:3], row[3])
+        self._swept = 0.0
+
+    def get(self, key: JobKey, node: str) -> Tally | None:
+        return self._tallies.get((*key, node))
+
+    def put(self, holding: Holding, node: str, tally: Tally) -> None:
+        self._tallies[*holding.key, node] = tally
+        self._index(holding.key, node)
+        if job := holding.job:
+            granted = Granted(holding.nodes, job.cpus, job.memory_bytes, job.gpus, job.time_limit)
+            self._granted[holding.key] = granted
+
+    def granted(self, key: JobKey) -> Granted | None:
+        return self._granted.get(key)
+
+    def unlisted_on(self, node: NodeKey) -> list[JobKey]:
+        """Name the jobs that no queue has listed, and so will never say have ended."""
+        return sorted(key for key in self._jobs_on.get(node, ()) if key not in self._granted)
+
+    def nodes_of(self, key: JobKey) -> list[str]:
+        return sorted(self._nodes_of.get(key, ()))
+
+    def close(self, key: JobKey) -> list[Tally]:
+        """Forget a job, and return its tallies."""
+        self._granted.pop(key, None)
+        nodes = sorted(self._nodes_of.pop(key, ()))
+        for node in nodes:
+            self._jobs_on[key[0], node].discard(key)
+            if not self._jobs_on[key[0], node]:
+                del self._jobs_on[key[0], node]
+        return [self._tallies.pop((*key, node)) for node in nodes]
+
+    def sweep(self, now: float) -> None:
+        """Forget the jobs whose ending we have evidently missed."""
+        if abs(now - self._swept) > _SWEEP_SECONDS:
+            self._swept = now
+            for key, nodes in list(self._nodes_of.items()):
+                seen = max(self._tallies[*key, node].last_seen for node in nodes)
+                if seen < now - _KEPT_UNSEEN_SECONDS:
+                    self.close(key)
+
+    def _index(self, key: JobKey, node: str) -> None:
+        self._nodes_of[key].add(node)
+        self._jobs_on[key[0], node].add(key)

@@ -1,0 +1,136 @@
+"""Joining one node's measurements to the jobs that are on it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from jobbus.model import Envelope, Gpu, GpuUsage, GroupUsage, NodeUsage, Owner
+from jobbus_plugins.processors.utilization import gpus, groups
+from jobbus_plugins.processors.utilization.gpus import HeldGpu
+from jobbus_plugins.processors.utilization.holdings import Holding, JobKey
+from jobbus_plugins.processors.utilization.settings import UtilizationSettings
+from jobbus_plugins.processors.utilization.tally import Tally
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """One job on one node, now."""
+
+    holding: Holding
+    tally: Tally
+    groups: list[GroupUsage]
+    gpus: list[HeldGpu]
+    strays: dict[str, int]
+    """Its processes on GPUs that it does not hold, by UUID."""
+    idle_seconds: dict[str, float | None]
+    """For each GPU whose utilization is known. None if it is not idle."""
+
+
+@dataclass
+class NodeView:
+    """The latest from one node."""
+
+    cluster: str
+    name: str
+    usage: dict[str, Envelope[NodeUsage]] = field(default_factory=dict)
+    gpu_usage: Envelope[GpuUsage] | None = None
+    listed: dict[str, list[Holding]] = field(default_factory=dict)
+    """By their queue's key."""
+    readings: dict[JobKey, Reading] = field(default_factory=dict)
+    unlisted_since: dict[Owner, float] = field(default_factory=dict)
+    """Owners of GPU processes that their scheduler's queue lacks: just started, or left over."""
+    _groups: dict[Owner, tuple[Envelope[NodeUsage], list[GroupUsage]]] = field(default_factory=dict)
+
+    @property
+    def gpus(self) -> tuple[Gpu, ...]:
+        return self.gpu_usage.event.gpus if self.gpu_usage else ()
+
+    def holdings(self, whole_queues: Mapping[str, float], now: float) -> list[Holding]:
+        """List its jobs. Where a scheduler's whole queue is known, that alone says what is one."""
+        self._index_groups()
+        listed = [holding for holdings in self.listed.values() for holding in holdings]
+        known = {owner for holding in listed for owner in holding.owners}
+        on_gpus = {it.owner for gpu in self.gpus for it in gpu.processes or () if it.owner} - known
+        self.unlisted_since = {
+            owner: self.unlisted_since.get(owner, now)
+            for owner in on_gpus
+            if owner.scheduler in whole_queues
+        }
+        names = {owner: owner.key for owner in on_gpus}
+        for owner, (_, its_groups) in self._groups.items():
+            if owner not in known and any(it.populated is not False for it in its_groups):
+                names[owner] = its_groups[0].job_id or owner.key
+        revealed: defaultdict[JobKey, set[Owner]] = defaultdict(set)
+        for owner, name in names.items():
+            if owner.scheduler not in whole_queues:
+                revealed[self.cluster, owner.scheduler, name].add(owner)
+        unlisted = revealed.keys() - {holding.key for holding in listed}
+        return listed + [Holding(key, frozenset(revealed[key])) for key in sorted(unlisted)]
+
+    def has_listed(self, key: JobKey) -> bool:
+        """Whether a job that was known by its cgroup is now part of one in a queue."""
+        owner = Owner(*key[1:])
+        return any(owner in reading.holding.owners for reading in self.readings.values())
+
+    def has_group_of(self, key: JobKey) -> bool:
+        return any(
+            (owner.scheduler, its_groups[0].job_id or owner.key) == key[1:]
+            for owner, (_, its_groups) in self._groups.items()
+        )
+
+    def read(
+        self, holding: Holding, before: Tally | None, settings: UtilizationSettings, now: float
+    ) -> Reading:
+        job = holding.job
+        if not before or (job and job.attempt != before.attempt):
+            before = Tally(job.attempt if job else 0, now, now)
+        sources = [self._groups[it] for it in sorted(holding.owners) if it in self._groups]
+        its_groups = [group for _, found in sources for group in found]
+        group_tally = before.groups
+        if sources:
+            group_tally = groups.advance(group_tally, holding, its_groups, sources[0][0])
+
+        held = gpus.held_gpus(holding, self.gpus, before.gpus, settings.idle_below)
+        gpu_tallies = dict(before.gpus)
+        started = job.start_time if job and job.start_time else before.first_seen
+        idle: dict[str, float | None] = {}
+        for each in held:
+            assert self.gpu_usage
+            uuid, clock = each.gpu.uuid, self.gpu_usage.event.clock
+            gpu_tallies[uuid] = gpus.advance(
+                gpu_tallies.get(uuid), each, clock, settings.idle_below
+            )
+            if each.utilization is not None:
+                is_idle = each.utilization < settings.idle_below and now >= started + settings.grace
+                idle[uuid] = gpu_tallies[uuid].idle_seconds if is_idle else None
+        uuids = {each.gpu.uuid for each in held}
+        strays = {
+            gpu.uuid: len(processes)
+            for gpu in self.gpus
+            if gpu.uuid not in uuids and (processes := gpus.own_processes(holding, gpu))
+        }
+        tally = Tally(before.attempt, before.first_seen, now, group_tally, gpu_tallies)
+        return Reading(holding, tally, its_groups, held, strays, idle)
+
+    def stray_processes(self, whole_queues: Mapping[str, float], now: float) -> Counter[str]:
+        """Count by UUID. `whole_queues` says how long each may take to list a new job."""
+        counts: Counter[str] = Counter()
+        for reading in self.readings.values():
+            counts.update(reading.strays)
+        left_over = {
+            owner
+            for owner, since in self.unlisted_since.items()
+            if now > since + whole_queues[owner.scheduler]
+        }
+        for gpu in self.gpus if left_over else ():
+            counts[gpu.uuid] += sum(process.owner in left_over for process in gpu.processes or ())
+        return counts
+
+    def _index_groups(self) -> None:
+        """Where two collectors see one job, the first to be named speaks for it."""
+        self._groups = {}
+        for _, snapshot in sorted(self.usage.items()):
+            for group in snapshot.event.groups:
+                source, found = self._groups.setdefault(group.owner, (snapshot, []))
+                if source is snapshot:
+                    found.append(group)
