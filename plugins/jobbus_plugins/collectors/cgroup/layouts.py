@@ -109,3 +109,7 @@ def cgroup_paths(pid: int, proc: Path = Path("/proc")) -> list[str]:
 
 def owner_of_process(pid: int, proc: Path = Path("/proc")) -> Owner | None:
     return next(filter(None, map(owner_of_path, cgroup_paths(pid, proc))), None)
+
+
+def is_sluid(owner: Owner) -> bool:
+    return owner.scheduler == "slurm" and re.fullmatch(_SLUID, owner.key) is not None

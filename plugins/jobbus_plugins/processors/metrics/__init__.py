@@ -10,6 +10,7 @@ from jobbus.model import (
     FairShare,
     HostUsage,
     Metrics,
+    NodeUsage,
     Queue,
     SchedulerLatency,
     SchedulerStats,
@@ -17,7 +18,7 @@ from jobbus.model import (
     Table,
 )
 from jobbus.plugin import Processor, Register, Tick, hookimpl
-from jobbus_plugins.processors.metrics import capacity, host, queue, scheduling
+from jobbus_plugins.processors.metrics import capacity, cgroups, host, queue, scheduling
 
 
 def _own_tables(snapshot: Envelope[Metrics]) -> Iterator[Table]:
@@ -33,6 +34,7 @@ _TABULATORS: dict[type[Snapshot], Callable[[Envelope[Any]], Iterator[Table]]] = 
     SchedulerStats: scheduling.tabulate_statistics,
     FairShare: scheduling.tabulate_shares,
     HostUsage: host.tabulate,
+    NodeUsage: cgroups.tabulate,
     Metrics: _own_tables,
 }
 
@@ -41,7 +43,13 @@ class MetricsProcessor(Processor):
     """Tabulates snapshots as they are: queues, capacity, hosts and plugins' own metrics."""
 
     inputs = tuple(_TABULATORS)
-    families = (*queue.FAMILIES, *capacity.FAMILIES, *scheduling.FAMILIES, *host.FAMILIES)
+    families = (
+        *queue.FAMILIES,
+        *capacity.FAMILIES,
+        *scheduling.FAMILIES,
+        *host.FAMILIES,
+        *cgroups.FAMILIES,
+    )
     order = 400
     always_on = True
 

@@ -1,0 +1,172 @@
+"""One sample of the jobs' cgroups."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import accumulate
+from pathlib import Path
+
+from jobbus.model import GroupUsage, NodeUsage, Owner
+from jobbus.plugin import PluginError, mount_holding
+from jobbus_plugins.collectors.cgroup.figures import Figures
+from jobbus_plugins.collectors.cgroup.files import Hierarchies, entry, inode, read
+from jobbus_plugins.collectors.cgroup.layouts import (
+    SCHEDULER_LAYOUTS,
+    Layout,
+    cgroup_paths,
+    is_sluid,
+    owner_of_path,
+)
+from jobbus_plugins.collectors.cgroup.sluids import JobIdFinder
+from jobbus_plugins.collectors.cgroup.subtree import Subtree
+from jobbus_plugins.collectors.cgroup.walk import Found, find_jobs
+
+CGROUP_ROOT, PROC_ROOT = Path("/sys/fs/cgroup"), Path("/proc")
+MAX_GROUPS = 2_000
+
+
+@dataclass(slots=True)
+class _Group:
+    """What is kept about a folder from one sample to the next."""
+
+    found: Found
+    job_id: str = ""
+    subtree: Subtree = field(default_factory=Subtree)
+
+
+class UsageReader:
+    def __init__(
+        self,
+        layouts: Sequence[Layout],
+        root: Path,
+        proc: Path,
+        max_groups: int = MAX_GROUPS,
+        dropped: Callable[[str, int], None] = lambda reason, count: None,
+    ) -> None:
+        self._layouts = layouts
+        self._root = root
+        self._proc = proc
+        self._max_groups = max_groups
+        self._dropped = dropped
+        self._job_ids = JobIdFinder(proc)
+        self._at = Hierarchies()
+        self._groups: dict[str, _Group] = {}
+
+    def read(self) -> NodeUsage:
+        if not os.access(self._root, os.R_OK) or not self._root.is_dir():
+            raise PluginError(f"the cgroup root {self._root} is not a folder that can be read")
+        found = self._find()
+        matched = dict.fromkeys((layout.name for layout in self._layouts), 0)
+        for each in found.values():
+            matched[each.owner.scheduler] += 1
+        self._groups = {path: self._follow(path, found[path]) for path in self._admit(found)}
+
+        figures, machine_kills, clock = Figures(self._at), self._machine_kills(), time.monotonic()
+        groups = []
+        for path, group in self._groups.items():
+            usage = self._measure(path, group, figures, machine_kills)
+            if inode(f"{group.found.hierarchy}/{path}") == group.found.inode:
+                groups.append(usage)
+        return NodeUsage(clock=clock, groups=tuple(groups), matched=matched)
+
+    def close(self) -> None:
+        self._job_ids.close()
+
+    def _find(self) -> dict[str, Found]:
+        self._at = Hierarchies.below(self._root)
+        return find_jobs(
+            self._at.accounting, self._layouts, lambda: self._dropped("too_many_folders", 1)
+        )
+
+    def _admit(self, found: dict[str, Found]) -> list[str]:
+        """Past the limit, those that are being followed keep their places."""
+        paths = sorted(found, key=lambda path: (path not in self._groups, path))
+        if excess := paths[self._max_groups :]:
+            self._dropped("too_many_groups", len(excess))
+        return sorted(paths[: self._max_groups])
+
+    def _follow(self, path: str, found: Found) -> _Group:
+        known, order = self._groups.get(path), self._at.accounting
+        # v1 folders go one hierarchy at a time. What is left of a job is not a new one, whose
+        # counters would be counted again.
+        if known and known.found.hierarchy in order[: order.index(found.hierarchy)]:
+            return known
+        return known if known and known.found == found else _Group(found)
+
+    def _measure(
+        self, path: str, group: _Group, figures: Figures, machine_kills: int | None
+    ) -> GroupUsage:
+        owner, folder = group.found.owner, f"{group.found.hierarchy}/{path}"
+        if not group.job_id and is_sluid(owner):
+            group.job_id = self._job_ids.job_id(folder)
+        cpu, memory = figures.cpu_time(path), figures.memory(path)
+        io_read, io_written = figures.io_bytes(path)
+        if self._at.memory:
+            oom_kills = group.subtree.oom_kills(f"{self._at.memory}/{path}", machine_kills)
+        else:
+            oom_kills = figures.v2_oom_kills(path)
+        populated = figures.v2_populated(path)
+        if populated is None:
+            populated = group.subtree.has_processes(folder)
+            if not populated and memory.anonymous_bytes:
+                populated = None  # v1 does not list the processes of other PID namespaces
+        return GroupUsage(
+            owner=Owner(owner.scheduler, _as_text(owner.key)),
+            job_id=group.job_id,
+            path=_as_text(path),
+            instance=group.found.inode,
+            populated=populated,
+            cpu_seconds=cpu.used_seconds,
+            throttled_seconds=cpu.throttled_seconds,
+            oom_kills=oom_kills,
+            io_read_bytes=io_read,
+            io_written_bytes=io_written,
+            cpu_stall_seconds=figures.stall_seconds(path, "cpu"),
+            memory_stall_seconds=figures.stall_seconds(path, "memory"),
+            io_stall_seconds=figures.stall_seconds(path, "io"),
+            cpu_limit=figures.cpu_limit(path),
+            memory_working_set_bytes=memory.working_set_bytes,
+            memory_unreclaimable_bytes=memory.unreclaimable_bytes,
+            memory_limit_bytes=memory.limit_bytes,
+            memory_peak_bytes=memory.peak_bytes,
+        )
+
+    def _machine_kills(self) -> int | None:
+        if not (self._at.memory and self._memory_is_this_kernels):
+            return None
+        return entry(read(f"{self._proc}/vmstat"), b"oom_kill")
+
+    @cached_property
+    def _memory_is_this_kernels(self) -> bool:
+        mount = mount_holding((self._root / "memory").resolve())
+        return mount is not None and mount.type == "cgroup"
+
+
+class OwnerReader(UsageReader):
+    """Reads one job alone. The job that we are in is found at whatever depth it is."""
+
+    def __init__(self, owner: Owner, root: Path = CGROUP_ROOT, proc: Path = PROC_ROOT) -> None:
+        layouts = [layout for layout in SCHEDULER_LAYOUTS if layout.name == owner.scheduler]
+        self._own_folders = set()
+        for path in cgroup_paths(os.getpid(), proc):
+            ancestors = accumulate(path.split("/"), "{}/{}".format)
+            if folder := next((it for it in ancestors if owner_of_path(it) == owner), None):
+                self._own_folders.add(folder)
+                layouts.append(Layout.of_expression(owner.scheduler, re.escape(folder)))
+        super().__init__(layouts, root, proc)
+        self._owner = owner
+
+    def _find(self) -> dict[str, Found]:
+        return {
+            path: found._replace(owner=self._owner)
+            for path, found in super()._find().items()
+            if found.owner == self._owner or path in self._own_folders
+        }
+
+
+def _as_text(name: str) -> str:
+    """A folder's name may be any bytes."""
+    return os.fsencode(name).decode(errors="backslashreplace")

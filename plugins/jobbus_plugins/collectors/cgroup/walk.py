@@ -1,0 +1,50 @@
+"""Finding jobs' folders, by listing only those that could lead to one."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from jobbus.model import Owner
+from jobbus_plugins.collectors.cgroup.files import subfolders
+from jobbus_plugins.collectors.cgroup.layouts import Layout
+
+MAX_FOLDERS = 20_000
+
+
+class Found(NamedTuple):
+    owner: Owner
+    hierarchy: str
+    inode: int
+
+
+def find_jobs(
+    hierarchies: Sequence[str], layouts: Sequence[Layout], on_limit: Callable[[], None]
+) -> dict[str, Found]:
+    """Map each job's path to the first hierarchy that has it."""
+    found: dict[str, Found] = {}
+    for top in hierarchies:
+        for path, layout, inode in _matches(top, layouts, on_limit):
+            if path not in found and (owner := layout.owner(path.split("/"))):
+                found[path] = Found(owner, top, inode)
+    return found
+
+
+def _matches(
+    top: str, layouts: Sequence[Layout], on_limit: Callable[[], None]
+) -> Iterator[tuple[str, Layout, int]]:
+    waiting, seen = deque([("", 0, layouts)]), 0
+    while waiting:
+        parent, depth, possible = waiting.popleft()
+        for folder in subfolders(f"{top}/{parent}"):
+            if (seen := seen + 1) > MAX_FOLDERS:
+                on_limit()
+                return
+            deeper = []
+            for layout in possible:
+                if layout.levels[depth].fullmatch(folder.name):
+                    if len(layout.levels) == depth + 1:
+                        yield parent + folder.name, layout, folder.inode()
+                        break  # Only earlier layouts go on, so no pattern hides a scheduler's jobs.
+                    deeper.append(layout)
+            if deeper:
+                waiting.append((f"{parent}{folder.name}/", depth + 1, deeper))
