@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -9,6 +10,7 @@ pytest.register_assert_rewrite("tests.support", "tests.live")
 
 from tests.support.daemon import JOBBUS, RunningDaemon  # noqa: E402 - after the line above
 from tests.support.http_stub import HttpStub  # noqa: E402
+from tests.support.nvml import StandIn  # noqa: E402
 from tests.support.rig import PluginBench, Rig  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -48,6 +50,17 @@ def open_plugin(cleanup):
 @pytest.fixture
 def http_stub(cleanup):
     return lambda *args, **options: cleanup.enter_context(closing(HttpStub(*args, **options)))
+
+
+@pytest.fixture
+def nvml(tmp_path, monkeypatch):
+    """Two idle pretend GPUs, for this process's children."""
+    if not shutil.which("cc"):
+        pytest.skip("needs a C compiler, `cc`, to build the stand-in for NVML")
+    stand_in = StandIn(tmp_path / "nvml")
+    for name, value in stand_in.env.items():
+        monkeypatch.setenv(name, value)
+    return stand_in
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from jobbus.model import (
     Capacity,
     Envelope,
     FairShare,
+    GpuUsage,
     HostUsage,
     Metrics,
     NodeUsage,
@@ -18,7 +19,7 @@ from jobbus.model import (
     Table,
 )
 from jobbus.plugin import Processor, Register, Tick, hookimpl
-from jobbus_plugins.processors.metrics import capacity, cgroups, host, queue, scheduling
+from jobbus_plugins.processors.metrics import capacity, cgroups, gpus, host, queue, scheduling
 
 
 def _own_tables(snapshot: Envelope[Metrics]) -> Iterator[Table]:
@@ -35,12 +36,13 @@ _TABULATORS: dict[type[Snapshot], Callable[[Envelope[Any]], Iterator[Table]]] = 
     FairShare: scheduling.tabulate_shares,
     HostUsage: host.tabulate,
     NodeUsage: cgroups.tabulate,
+    GpuUsage: gpus.tabulate,
     Metrics: _own_tables,
 }
 
 
 class MetricsProcessor(Processor):
-    """Tabulates snapshots as they are: queues, capacity, hosts and plugins' own metrics."""
+    """Tabulates snapshots as they are: queues, capacity, hosts, GPUs and plugins' own metrics."""
 
     inputs = tuple(_TABULATORS)
     families = (
@@ -48,6 +50,7 @@ class MetricsProcessor(Processor):
         *capacity.FAMILIES,
         *scheduling.FAMILIES,
         *host.FAMILIES,
+        *gpus.FAMILIES,
         *cgroups.FAMILIES,
     )
     order = 400

@@ -1,0 +1,69 @@
+"""Reading from Slurm's gres.conf in which order it numbers this node's GPUs."""
+
+import os
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Literal
+
+from jobbus_plugins.collectors.slurm.notation import MAX_GPU_INDEX, expand_hosts
+
+Minors = tuple[int | None, ...]
+"""Device numbers by GRES index. None is a GPU that is not a whole NVIDIA card."""
+
+FOLDERS = (
+    "/etc/slurm",
+    "/etc/slurm-llnl",
+    "/usr/local/etc",
+    "/run/slurm/conf",
+    "/var/spool/slurmd/conf-cache",
+)
+_MAX_BYTES = 4 << 20
+_MAX_FILES = 100
+_SETTING = re.compile(r'\b(\w++)\s*+=\s*+(?:"([^"]*+)"|(\S++))')
+
+
+def find_gres_conf() -> Path | None:
+    own = [str(Path(conf).parent)] if (conf := os.environ.get("SLURM_CONF")) else []
+    paths = (Path(folder, "gres.conf") for folder in [*own, *FOLDERS])
+    return next((path for path in paths if path.exists()), None)
+
+
+def read_order(path: Path, names: Collection[str]) -> Literal["pci"] | Minors:
+    """Return "pci" for AutoDetect, or else the node's File= devices. Errors are ValueError."""
+    everywhere = here = ""
+    minors: list[int | None] = []
+    for line in _lines(path, []):
+        entry = {key.lower(): quoted or bare for key, quoted, bare in _SETTING.findall(line)}
+        if "nodename" in entry and set(names).isdisjoint(expand_hosts(entry["nodename"])):
+            continue
+        if entry.keys() == {"autodetect"}:
+            everywhere = entry["autodetect"]
+        elif "autodetect" in entry:
+            here = entry["autodetect"]
+        if entry.get("name", "").lower() != "gpu":
+            continue
+        if "multiplefiles" in entry:
+            minors.append(None)
+        elif files := entry.get("file") or entry.get("files"):
+            matches = (re.fullmatch(r".*/nvidia(\d+)", file) for file in expand_hosts(files))
+            minors += [int(match[1]) if match else None for match in matches]
+        if len(minors) > MAX_GPU_INDEX + 1:
+            raise ValueError(f"it gives the node more than {MAX_GPU_INDEX + 1} GPUs")
+    return tuple(minors) if (here or everywhere).lower() in ("", "off") else "pci"
+
+
+def _lines(path: Path, opened: list[Path]) -> Iterator[str]:
+    opened.append(path)
+    if len(opened) > _MAX_FILES:
+        raise ValueError(f"it includes itself, or more than {_MAX_FILES} files")
+    with path.open("rb") as file:
+        content = file.read(_MAX_BYTES + 1)
+    if len(content) > _MAX_BYTES:
+        raise ValueError(f"{path} is larger than {_MAX_BYTES >> 20} MiB")
+    text = re.sub(r"#.*", "", content.decode(errors="replace"))
+    for line in re.sub(r"\\[ \t\r]*+\n", "", text).splitlines():
+        if included := re.fullmatch(r"(?i)\s*+include\s++(\S++)\s*", line):
+            yield from _lines(path.parent / included[1], opened)
+        else:
+            yield line

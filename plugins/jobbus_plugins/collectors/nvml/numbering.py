@@ -1,0 +1,91 @@
+"""Giving each GPU the number by which Slurm grants it."""
+
+import contextlib
+import logging
+import os
+import time
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+from jobbus.plugin import Context, PluginError, Worker
+from jobbus_plugins.collectors.nvml.child import Device
+from jobbus_plugins.collectors.nvml.gres import Minors, find_gres_conf, read_order
+from jobbus_plugins.collectors.nvml.settings import NvmlSettings
+
+Order = Literal["pci", "minor"] | Minors | tuple[str, ...]
+
+_REREAD_SECONDS = 60
+_READ_TIMEOUT = 2.0
+_ADVICE = "so jobs' idle GPUs are unknown; set `slurm_order`"
+
+
+class Numbering:
+    def __init__(self, settings: NvmlSettings, context: Context) -> None:
+        self._settings = settings
+        self._context = context
+        self._reader = Worker("gres.conf")  # which is often on a network file system
+        self._order: Order = ()
+        self._next_read = 0.0
+        self._said: set[str] = set()
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def indexes(self, devices: Sequence[Device]) -> Mapping[str, int | None]:
+        if time.monotonic() >= self._next_read:
+            self._next_read = time.monotonic() + _REREAD_SECONDS
+            try:
+                self._order, why = self._reader.call(self._choose, _READ_TIMEOUT)
+                self._say(logging.INFO, f"Slurm's GPU indexes follow {why}")
+            except (OSError, ValueError, PluginError) as error:
+                outcome = "so the order read earlier stands" if self._order else _ADVICE
+                self._say(logging.WARNING, f"cannot use gres.conf ({error}), {outcome}")
+        cards = [device for device in devices if not device.parent]
+        if self._order == "pci":
+            return self._in_pci_order(cards, devices)
+        if self._order == "minor":
+            return {card.uuid: card.minor for card in cards}
+        places: dict[object, int] = {key: place for place, key in enumerate(self._order)}
+        places.pop(None, None)
+        return {it.uuid: places.get(it.uuid, places.get(it.minor)) for it in devices}
+
+    def _choose(self) -> tuple[Order, str]:
+        settings, node = self._settings, self._context.node
+        if (chosen := settings.slurm_order) != "auto":
+            named = {"pci": "PCI order", "minor": "device minors"}.get(str(chosen), "the UUIDs")
+            return chosen, f"{named}, as `slurm_order` says"
+        if not (path := settings.gres_conf or find_gres_conf()):
+            return "pci", "PCI order, since there is no gres.conf"
+        names = {node, node.partition(".")[0], os.environ.get("SLURMD_NODENAME", node)}
+        order = read_order(path, names)
+        if order == "pci":
+            return order, f"PCI order, since {path} has AutoDetect"
+        if not order:
+            raise ValueError(f"{path} has neither AutoDetect nor GPU files for node {node}")
+        listed = ", ".join("-" if minor is None else str(minor) for minor in order)
+        return order, f"device minors {listed}, from the File= lines of {path}"
+
+    def _in_pci_order(
+        self, cards: Sequence[Device], devices: Sequence[Device]
+    ) -> Mapping[str, int | None]:
+        buses = {card.bus for card in cards if card.bus}
+        # NVML counts from 0 inside a device cgroup, but this folder lists all of the node's cards.
+        with contextlib.suppress(OSError):
+            buses.update(it.name for it in (self._settings.proc / "driver/nvidia/gpus").iterdir())
+        ranks = {bus: rank for rank, bus in enumerate(sorted(buses))}
+        complete = len(ranks) >= len(cards)
+        places = {it.uuid: ranks.get(it.bus or "") if complete else it.index for it in cards}
+        if not any(card.partitioned for card in cards):
+            return places
+        if len(ranks) > len(cards) or not all(card.partitioned for card in cards):
+            self._say(logging.WARNING, f"only some cards are known to have MIG on, {_ADVICE}")
+            return {}
+        instances = sorted(
+            (it for it in devices if it.parent), key=lambda it: places[it.parent] or 0
+        )
+        return {instance.uuid: place for place, instance in enumerate(instances)}
+
+    def _say(self, level: int, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            self._context.log.log(level, "%s", message)

@@ -1,0 +1,90 @@
+"""A node's GPUs as tables."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from jobbus.model import NODE_LABELS, Envelope, Family, GpuUsage, Table
+
+
+def _family(
+    name: str, help: str, *labels: str, type: Literal["gauge", "counter"] = "gauge"
+) -> Family:
+    return Family(f"jobbus_gpu_{name}", help, (*NODE_LABELS, "uuid", *labels), type, scope="node")
+
+
+UP = _family("up", "1 if the GPU answers, 0 if it is lost or needs a reset.")
+INFO = _family(
+    "info",
+    "Always 1. `index` is NVML's, `scheduler_index` Slurm's, `parent` a MIG instance's card.",
+    "index",
+    "name",
+    "scheduler_index",
+    "parent",
+)
+PROCESSES = _family("processes", "Processes on the GPU.")
+_FIGURES = {
+    "utilization": _family(
+        "utilization_ratio", "Share of the time since the poll before in which some kernel ran."
+    ),
+    "observed_seconds": _family(
+        "observed_seconds_total", "Time for which its utilization is known.", type="counter"
+    ),
+    "busy_seconds": _family(
+        "busy_seconds_total", "Utilization, integrated over that time.", type="counter"
+    ),
+    "sm_activity": _family(
+        "sm_activity_ratio", "Mean share of its multiprocessors at work. Hopper and later."
+    ),
+    "memory_used_bytes": _family("memory_used_bytes", "Its memory in use."),
+    "memory_total_bytes": _family("memory_total_bytes", "Its memory."),
+    "temperature_celsius": _family("temperature_celsius", "The chip's temperature."),
+    "power_watts": _family("power_watts", "What the card draws."),
+    "power_limit_watts": _family("power_limit_watts", "The power limit in force."),
+    "energy_joules": _family(
+        "energy_joules_total", "Energy since the driver was loaded.", type="counter"
+    ),
+}
+_BREAKDOWNS = {
+    "throttled": _family(
+        "throttled",
+        "1 while slowed for the reason: `power_cap`, `thermal`, `hardware` or `power_brake`.",
+        "reason",
+    ),
+    "ecc_errors": _family(
+        "ecc_errors_total",
+        "Memory errors since the driver was loaded, `corrected` or `uncorrected`.",
+        "type",
+        type="counter",
+    ),
+    "xid_errors": _family(
+        "xid_errors_total", "XID errors since the collector started.", "code", type="counter"
+    ),
+}
+
+FAMILIES = (UP, INFO, *_FIGURES.values(), PROCESSES, *_BREAKDOWNS.values())
+
+
+def _label(number: int | None) -> str:
+    return "" if number is None else str(number)
+
+
+def tabulate(snapshot: Envelope[GpuUsage]) -> Iterator[Table]:
+    origin = snapshot.origin
+    gpus = {(snapshot.cluster, snapshot.node, gpu.uuid): gpu for gpu in snapshot.event.gpus}.items()
+    yield UP.table({row: int(gpu.up) for row, gpu in gpus}, origin)
+    described = (
+        (*row, _label(gpu.index), gpu.name, _label(gpu.scheduler_index), gpu.parent)
+        for row, gpu in gpus
+    )
+    yield INFO.table(dict.fromkeys(described, 1), origin)
+    for field, family in _FIGURES.items():
+        yield family.table({row: getattr(gpu, field) for row, gpu in gpus}, origin)
+    counts = {row: len(gpu.processes) for row, gpu in gpus if gpu.processes is not None}
+    yield PROCESSES.table(counts, origin)
+    for field, family in _BREAKDOWNS.items():
+        parts = {
+            (*row, str(key)): int(value)
+            for row, gpu in gpus
+            for key, value in getattr(gpu, field).items()
+        }
+        yield family.table(parts, origin)
