@@ -4,7 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
-from jobbus.model import Capacity, Disk, Envelope, Family, HostUsage, Job, NodeNames, Queue, Table
+from jobbus.model import (
+    Capacity,
+    Disk,
+    Envelope,
+    Family,
+    GpuUsage,
+    HostUsage,
+    Job,
+    NodeNames,
+    Queue,
+    Table,
+)
 from jobbus_plugins.processors.compat.profile import CompatSettings, Profile, View
 
 
@@ -22,10 +33,26 @@ _HOST_FIGURES = {
 SAMPLE_TIME = _family("target_sample_timestamp_seconds", "When it was sampled, in Unix time.")
 DISK_USED = _family("target_disk_used_bytes", "Used space of `/` or the run's disk.", "mount")
 DISK_SIZE = _family("target_disk_size_bytes", "Size of `/` or the run's disk.", "mount")
+_GPU_FIGURES = {
+    "utilization": _family("gpu_utilization_ratio", "Busy share of a GPU of the machine.", "gpu"),
+    "memory_used_bytes": _family("gpu_memory_used_bytes", "Its memory in use.", "gpu"),
+    "memory_total_bytes": _family("gpu_memory_total_bytes", "Its memory.", "gpu"),
+    "temperature_celsius": _family("gpu_temperature_celsius", "Its temperature.", "gpu"),
+    "power_watts": _family("gpu_power_watts", "What it draws.", "gpu"),
+    "power_limit_watts": _family("gpu_power_limit_watts", "Its power limit.", "gpu"),
+}
+GPU_INFO = _family("gpu_info", "Always 1, for each GPU of the machine.", "gpu", "name")
 
 
 class Overbrainer(Profile):
-    families = (*_HOST_FIGURES.values(), SAMPLE_TIME, DISK_USED, DISK_SIZE)
+    families = (
+        *_HOST_FIGURES.values(),
+        SAMPLE_TIME,
+        DISK_USED,
+        DISK_SIZE,
+        *_GPU_FIGURES.values(),
+        GPU_INFO,
+    )
 
     def __init__(self, settings: CompatSettings) -> None:
         super().__init__(settings)
@@ -33,13 +60,15 @@ class Overbrainer(Profile):
         self._runs: defaultdict[str, list[Job]] = defaultdict(list)
 
     def tables(self, view: View) -> Iterator[Table]:
-        hosts = view.changed(HostUsage)
-        if view.touched(Queue, Capacity) or any(it.node not in self._reporting for it in hosts):
-            hosts = view.latest(HostUsage)
-            self._reporting = {each.node for each in hosts}
+        hosts, gpus = view.changed(HostUsage), view.changed(GpuUsage)
+        if view.touched(Queue, Capacity) or not _nodes(hosts, gpus) <= self._reporting:
+            hosts, gpus = view.latest(HostUsage), view.latest(GpuUsage)
+            self._reporting = _nodes(hosts, gpus)
             self._find_runs(view)
         for host in hosts:
             yield from _host_tables(host, self._runs[host.node])
+        for usage in gpus:
+            yield from _gpu_tables(usage, self._runs[usage.node])
 
     def _find_runs(self, view: View) -> None:
         names = NodeNames(each.event for each in view.latest(Capacity))
@@ -48,6 +77,18 @@ class Overbrainer(Profile):
             for job in queue.event.jobs:
                 if job.state == "running" and job.placements:
                     self._runs[names.among(self._reporting, job.placements[0].node)].append(job)
+
+
+def _nodes(hosts: list[Envelope[HostUsage]], gpus: list[Envelope[GpuUsage]]) -> set[str]:
+    return {each.node for each in hosts} | {each.node for each in gpus}
+
+
+def _gpu_tables(snapshot: Envelope[GpuUsage], runs: list[Job]) -> Iterator[Table]:
+    cards = [gpu for gpu in snapshot.event.gpus if gpu.up and gpu.index is not None]
+    rows = {(run.id, str(card.index)): card for run in runs for card in cards}.items()
+    for field, family in _GPU_FIGURES.items():
+        yield family.table({row: getattr(card, field) for row, card in rows}, snapshot.origin)
+    yield GPU_INFO.table({(*row, card.name): 1 for row, card in rows}, snapshot.origin)
 
 
 def _host_tables(snapshot: Envelope[HostUsage], runs: list[Job]) -> Iterator[Table]:

@@ -4,6 +4,8 @@ from jobbus.model import (
     Capacity,
     Disk,
     Distribution,
+    Gpu,
+    GpuUsage,
     HostUsage,
     Node,
     Placement,
@@ -119,4 +121,24 @@ def test_overbrainer_follows_a_runs_first_node_until_it_ends(profile):
     assert page.by("run_id", "overbrainer_target_cpus") == {"7": 8}
     assert page.by("mount", "overbrainer_target_disk_size_bytes") == {"/": 2, "/data/runs": 2}
     assert page.value("overbrainer_target_sample_timestamp_seconds") == rig.now
+    assert "overbrainer" not in rig.tick(queue(job(7, "completed"))).text
+
+
+def test_overbrainer_shows_the_targets_cards_by_index(profile):
+    rig = profile("overbrainer")
+    rig.tick(queue(job(7, placements=(Placement("gpu01"),))))
+    gpus = (
+        Gpu(uuid="a", index=0, up=False),
+        Gpu(uuid="b", index=1, name="H100", utilization=0.5, power_watts=300),
+        Gpu(uuid="c", parent="b", utilization=1),
+    )
+    page = rig.tick(GpuUsage(clock=0, gpus=gpus), node="gpu01")
+    found = {it.name: (it.labels, it.value) for it in page.all if "overbrainer" in it.name}
+    card = {"run_id": "7", "gpu": "1"}
+    assert found == {
+        "overbrainer_gpu_utilization_ratio": (card, 0.5),
+        "overbrainer_gpu_power_watts": (card, 300),
+        "overbrainer_gpu_info": (card | {"name": "H100"}, 1),
+    }
+    assert len(page.select("overbrainer_gpu_info")) == 1
     assert "overbrainer" not in rig.tick(queue(job(7, "completed"))).text
