@@ -16,7 +16,7 @@ typedef uint64_t u64;
 typedef uintptr_t Device;
 
 enum { SUCCESS = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, TIMEOUT = 10 };
-enum { DRIVER = 0, LINE = 8192, INSTANCES = 7, PAUSE_US = 10000 };
+enum { DRIVER = 0, LINE = 8192, INSTANCES = 7, PAUSE_US = 10000, EVENT_PAUSE_US = 100000 };
 
 #define TRY(call) do { int code = (call); if (code) return code; } while (0)
 
@@ -212,24 +212,31 @@ int nvmlGpmMetricsGet(MetricRequest *request) {
 
 /* XID errors: lines of `DEVICE CODE INSTANCE`, added to the file `xids` after the set was made. */
 
-int nvmlEventSetCreate(FILE **set) {
-    *set = open_file("xids");
-    return fseek(*set, 0, SEEK_END);
+typedef struct { FILE *xids; u64 cards; } EventSet;
+int nvmlEventSetCreate(EventSet **set) {
+    *set = calloc(1, sizeof(EventSet));
+    (*set)->xids = open_file("xids");
+    return fseek((*set)->xids, 0, SEEK_END);
 }
 
-int nvmlDeviceRegisterEvents(Device d, u64 types, FILE *set) {
+int nvmlDeviceRegisterEvents(Device d, u64 types, EventSet *set) {
     u32 supported;
-    return narrow(d, "events", &supported);
+    TRY(narrow(d, "events", &supported));
+    set->cards |= 1ull << d / 100;
+    return SUCCESS;
 }
 
 typedef struct { Device device; u64 type, data; u32 gpu_instance, compute_instance; } Event;
-int nvmlEventSetWait_v2(FILE *set, Event *out, u32 milliseconds) {
+int nvmlEventSetWait_v2(EventSet *set, Event *out, u32 milliseconds) {
     char line[LINE];
-    for (u64 waited = 0; clearerr(set), !fgets(line, sizeof line, set); waited += PAUSE_US) {
-        if (waited >= 1000ull * milliseconds) return TIMEOUT;
-        usleep(PAUSE_US);
-    }
     out->type = 8;
-    sscanf(line, "%lu %lu %u", &out->device, &out->data, &out->gpu_instance);
-    return SUCCESS;
+    for (u64 waited = 0; waited <= 1000ull * milliseconds; waited += EVENT_PAUSE_US) {
+        clearerr(set->xids);
+        while (fgets(line, sizeof line, set->xids)) {
+            sscanf(line, "%lu %lu %u", &out->device, &out->data, &out->gpu_instance);
+            if (set->cards & 1ull << out->device / 100) return SUCCESS;
+        }
+        usleep(EVENT_PAUSE_US);
+    }
+    return TIMEOUT;
 }

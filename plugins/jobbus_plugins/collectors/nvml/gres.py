@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Literal
 
-from jobbus_plugins.collectors.slurm.notation import MAX_GPU_INDEX, expand_hosts
+from jobbus_plugins.collectors.slurm.notation import MAX_GPU_INDEX, expand_hosts, parse_gpus
 
 Minors = tuple[int | None, ...]
 """Device numbers by GRES index. None is a GPU that is not a whole NVIDIA card."""
@@ -32,25 +32,52 @@ def find_gres_conf() -> Path | None:
 def read_order(path: Path, names: Collection[str]) -> Literal["pci"] | Minors:
     """Return "pci" for AutoDetect, or else the node's File= devices. Errors are ValueError."""
     everywhere = here = ""
-    minors: list[int | None] = []
-    for line in _lines(path, []):
-        entry = {key.lower(): quoted or bare for key, quoted, bare in _SETTING.findall(line)}
-        if "nodename" in entry and set(names).isdisjoint(expand_hosts(entry["nodename"])):
+    gpus: list[tuple[str, int | None]] = []
+    for entry in _entries(path):
+        if "nodename" in entry and not _is_about(entry, names):
             continue
         if entry.keys() == {"autodetect"}:
             everywhere = entry["autodetect"]
         elif "autodetect" in entry:
             here = entry["autodetect"]
-        if entry.get("name", "").lower() != "gpu":
-            continue
-        if "multiplefiles" in entry:
-            minors.append(None)
-        elif files := entry.get("file") or entry.get("files"):
-            matches = (re.fullmatch(r".*/nvidia(\d+)", file) for file in expand_hosts(files))
-            minors += [int(match[1]) if match else None for match in matches]
-        if len(minors) > MAX_GPU_INDEX + 1:
+        if entry.get("name", "").lower() == "gpu":
+            gpus += [(entry.get("type", "").lower(), minor) for minor in _minors(entry)]
+        if len(gpus) > MAX_GPU_INDEX + 1:
             raise ValueError(f"it gives the node more than {MAX_GPU_INDEX + 1} GPUs")
-    return tuple(minors) if (here or everywhere).lower() in ("", "off") else "pci"
+    if (here or everywhere).lower() not in ("", "off"):
+        return "pci"
+    if len({gpu_type for gpu_type, _ in gpus}) > 1:  # slurmd takes them in slurm.conf's order
+        types = _declared_types(path.with_name("slurm.conf"), names)
+        gpus.sort(key=lambda gpu: [*types, gpu[0]].index(gpu[0]))
+    return tuple(minor for _, minor in gpus)
+
+
+def _minors(entry: dict[str, str]) -> list[int | None]:
+    if "multiplefiles" in entry:
+        return [None]
+    files = expand_hosts(entry.get("file") or entry.get("files", ""))
+    matches = (re.fullmatch(r".*/nvidia(\d+)", file) for file in files)
+    return [int(match[1]) if match else None for match in matches]
+
+
+def _declared_types(slurm_conf: Path, names: Collection[str]) -> list[str]:
+    default = ""
+    for entry in _entries(slurm_conf):
+        if entry.get("nodename", "").lower() == "default":
+            default = entry.get("gres", default)
+        elif "nodename" in entry and _is_about(entry, names):
+            return [grant.type.lower() for grant in parse_gpus(entry.get("gres", default))]
+    return []
+
+
+def _is_about(entry: dict[str, str], names: Collection[str]) -> bool:
+    hosts = expand_hosts(entry["nodename"])
+    return any(host in names or host.partition(".")[0] in names for host in hosts)
+
+
+def _entries(path: Path) -> Iterator[dict[str, str]]:
+    for line in _lines(path, []):
+        yield {key.lower(): quoted or bare for key, quoted, bare in _SETTING.findall(line)}
 
 
 def _lines(path: Path, opened: list[Path]) -> Iterator[str]:

@@ -219,26 +219,10 @@ class Card(Device):
         self.instances = found
 
 
-def open_cards(period: float) -> tuple[list[Card], list[Figures]]:
-    """Return those that answer, and what little is known of those that are down already."""
-    nvml.nvmlInit()
-    cards, down = [], []
-    for index in range(nvml.nvmlDeviceGetCount()):
-        try:
-            if (handle := ask("HandleByIndex", index)) and (uuid := ask("UUID", handle)):
-                cards.append(Card(index, handle, uuid, period))
-        except nvml.NVMLError as error:
-            down.append({"uuid": "", "index": index, "fault": str(error)})
-    return cards, down
-
-
-def watch_xids(cards: list[Card]) -> None:
-    """Send each XID at once from a thread: the next call to that card may never return."""
-    events, watched = nvml.nvmlEventSetCreate(), {}
-    for card in cards:
-        with contextlib.suppress(nvml.NVMLError):
-            nvml.nvmlDeviceRegisterEvents(card.handle, nvml.nvmlEventTypeXidCriticalError, events)
-            watched[bytes(card.handle)] = card  # handles do not compare equal, but their bytes do
+def watch_xids(card: Card) -> None:
+    """Send each XID at once, from a thread: the next call to that card may never return."""
+    events = nvml.nvmlEventSetCreate()
+    nvml.nvmlDeviceRegisterEvents(card.handle, nvml.nvmlEventTypeXidCriticalError, events)
 
     def forward() -> None:
         while True:
@@ -247,14 +231,26 @@ def watch_xids(cards: list[Card]) -> None:
             except nvml.NVMLError as error:
                 time.sleep(0 if error.value == nvml.NVML_ERROR_TIMEOUT else 1)
                 continue
-            if card := watched.get(bytes(event.device)):
-                instances = list(card.instances.values())
-                hit = [it for it in instances if it.instance_id == event.gpuInstanceId]
-                pids = [pid for it in hit or [card, *instances] for pid in it.pids]
-                send("xid", uuid=(hit or [card])[0].uuid, code=event.eventData, pids=pids)
+            instances = list(card.instances.values())
+            hit = [it for it in instances if it.instance_id == event.gpuInstanceId]
+            pids = [pid for it in hit or [card, *instances] for pid in it.pids]
+            send("xid", uuid=(hit or [card])[0].uuid, code=event.eventData, pids=pids)
 
-    if watched:
-        threading.Thread(target=forward, daemon=True).start()
+    threading.Thread(target=forward, daemon=True).start()
+
+
+def read_card(index: int, cards: dict[int, Card], period: float) -> list[Figures]:
+    """Open it first if need be, so that one that was down or refused is tried again."""
+    if index not in cards:
+        try:
+            if not ((handle := ask("HandleByIndex", index)) and (uuid := ask("UUID", handle))):
+                return []
+            cards[index] = Card(index, handle, uuid, period)
+        except nvml.NVMLError as error:
+            return [{"uuid": "", "index": index, "fault": str(error)}]
+        with contextlib.suppress(nvml.NVMLError):
+            watch_xids(cards[index])
+    return cards[index].read()
 
 
 def take_requests(requests: queue.SimpleQueue[int]) -> None:
@@ -268,23 +264,23 @@ def serve(period: float) -> None:
     requests: queue.SimpleQueue[int] = queue.SimpleQueue()
     threading.Thread(target=take_requests, args=[requests], daemon=True).start()
     try:
-        cards, down = open_cards(period)
+        nvml.nvmlInit()
+        indexes = range(nvml.nvmlDeviceGetCount())
     except nvml.NVMLError as error:
         return send("unavailable", reason=str(error), ordinary=error.value in _NO_DRIVER)
-    if not (cards or down):
-        return send("unavailable", reason="the driver shows none", ordinary=True)
-    with contextlib.suppress(nvml.NVMLError):
-        watch_xids(cards)
+    cards: dict[int, Card] = {}
     while True:
         try:
             number = requests.get(timeout=period - time.monotonic() % period)
         except queue.Empty:
-            for card in cards:
+            for card in cards.values():
                 with contextlib.suppress(nvml.NVMLError):
                     if card.sample() is not None:
                         card.list_processes()  # so that an XID can name them
         else:
-            devices = [*(figures for card in cards for figures in card.read()), *down]
+            devices = [figures for index in indexes for figures in read_card(index, cards, period)]
+            if not devices:
+                return send("unavailable", reason="the driver shows none", ordinary=True)
             send("reading", number=number, devices=devices, refused=sorted(_refused))
 
 
