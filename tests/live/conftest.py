@@ -31,7 +31,9 @@ def _private_network():
 @pytest.fixture
 def make_sandbox(tmp_path):
     with ExitStack() as stack:
-        yield lambda suite="bookworm": stack.enter_context(closing(Sandbox(suite, tmp_path)))
+        yield lambda suite="bookworm", **options: stack.enter_context(
+            closing(Sandbox(suite, tmp_path, **options))
+        )
 
 
 @pytest.fixture(params=SUITES)

@@ -3,6 +3,7 @@
 import itertools
 import os
 import subprocess
+import uuid
 from pathlib import Path
 
 import psutil
@@ -25,6 +26,10 @@ mkdir lab && mount --bind "$SHARED" lab
 mount -t proc proc proc
 mount -t sysfs -o ro sysfs sys
 mount -t tmpfs tmpfs sys/fs/cgroup
+for it in $CGROUPS; do
+  inside=sys/fs/cgroup/$(basename "$(dirname "$it")")
+  mkdir "$inside" && mount --bind "$it" "$inside"
+done
 mount -t tmpfs -o mode=755 tmpfs dev
 for it in null:3 zero:5 random:8 urandom:9; do mknod -m 666 "dev/${it%:*}" c 1 "${it#*:}"; done
 for minor in 0 1 2 3; do mknod -m 666 "dev/nvidia$minor" c 195 "$minor"; done
@@ -38,9 +43,12 @@ _ENVIRONMENT = ["PATH=/usr/local/bin:/usr/sbin:/usr/bin", "LANG=C.UTF-8", "HOME=
 
 
 class Sandbox:
-    """`folder` is /lab inside. Every other change is discarded, and every process ends with it."""
+    """`folder` is /lab inside. Every other change is discarded, and every process ends with it.
 
-    def __init__(self, suite, parent):
+    It sees no cgroups, but for a new, empty subtree in each of the v1 `controllers`.
+    """
+
+    def __init__(self, suite, parent, controllers=()):
         assert (LAYERS / suite).exists(), "run `make test-live`, which builds the roots"
         self.folder, scratch = parent / "lab", parent / "scratch"
         scratch.mkdir()
@@ -48,6 +56,11 @@ class Sandbox:
         self.folder.chmod(0o1777)
         paths = {"ROOT": LAB / suite, "LAYER": LAYERS / suite}
         paths |= {"SCRATCH": scratch, "SHARED": self.folder}
+        name = f"jobbus-test-{uuid.uuid4().hex}"
+        self.cgroups = [Path("/sys/fs/cgroup", controller, name) for controller in controllers]
+        for cgroup in self.cgroups:
+            cgroup.mkdir()
+        paths |= {"CGROUPS": " ".join(map(str, self.cgroups))}
         self._outer = subprocess.Popen(
             ["unshare", "--mount", "--uts", "--pid", "--kill-child", "sh", "-c", _BOOT],
             env=os.environ | {name: str(path) for name, path in paths.items()},
@@ -87,6 +100,9 @@ class Sandbox:
         for server in self._started:
             server.process.wait(30)
         self._outer.communicate(timeout=30)
+        for cgroup in self.cgroups:
+            for folder, _, _ in os.walk(cgroup, topdown=False):
+                eventually(Path(folder).rmdir)
 
 
 class Server(RunningDaemon):

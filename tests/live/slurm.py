@@ -13,6 +13,8 @@ from tests.support.waiting import eventually
 
 SUITES = {"22.05": "bookworm", "24.11": "trixie"}
 
+CONFINING = ("freezer", "devices")
+
 FAIR_SHARE = """
 PriorityType=priority/multifactor
 AccountingStorageEnforce=limits
@@ -63,6 +65,10 @@ AccountingStorageType=accounting_storage/slurmdbd
 AccountingStorageHost=127.0.0.1
 AccountingStorageTRES=gres/gpu,gres/gpu:a100
 """
+_IN_CGROUPS = """
+ProctrackType=proctrack/cgroup
+TaskPlugin=task/cgroup
+"""
 _JWT = """
 AuthAltTypes=auth/jwt
 AuthAltParameters=jwt_key=/etc/slurm/jwt.key
@@ -84,9 +90,14 @@ def database_sandbox(folder, cleanup):
 
 
 class Slurm:
-    """`accounting` is True, or a sandbox from `database_sandbox`. `settings` may add nodes."""
+    """`accounting` is True, or a sandbox from `database_sandbox`. `settings` may add nodes.
 
-    def __init__(self, sandbox, release, settings="", accounting=False, more_nodes=()):
+    In a sandbox with the `CONFINING` controllers, 22.05 keeps each job to its own GPUs.
+    """
+
+    def __init__(
+        self, sandbox, release, settings="", accounting=False, more_nodes=(), gres=_GRES_CONF
+    ):
         self.sandbox = sandbox
         self.release = release
         self.run = sandbox.run
@@ -97,8 +108,11 @@ class Slurm:
         key.write_bytes(os.urandom(32))
         settings = _JWT + (_ACCOUNTING if accounting else "") + settings
         cgroups = "cgroup/v1" if release == "22.05" else "disabled"
+        if sandbox.cgroups:
+            settings += _IN_CGROUPS
+            cgroups += "\nConstrainDevices=yes"
         self._configure("slurm.conf", _SLURM_CONF + settings)
-        self._configure("gres.conf", _GRES_CONF)
+        self._configure("gres.conf", gres)
         self._configure("cgroup.conf", f"CgroupPlugin={cgroups}")
         assert release in self.run("squeue", "--version")
         self.run("install", "-d", "-o", "munge", "/run/munge")
