@@ -1,6 +1,14 @@
 """From a YAML file to typed settings."""
 
-from jobbus.config.daemon import SECTIONS, Config, DaemonSettings, Entry, detect_config, load_config
+from jobbus.config.daemon import (
+    SECTIONS,
+    Config,
+    DaemonSettings,
+    Entry,
+    bare_config,
+    detect_config,
+    load_config,
+)
 from jobbus.config.document import ConfigError
 
 __all__ = [
@@ -9,6 +17,7 @@ __all__ = [
     "ConfigError",
     "DaemonSettings",
     "Entry",
+    "bare_config",
     "detect_config",
     "load_config",
 ]

@@ -105,6 +105,11 @@ def detect_config(registry: Registry) -> Config:
     return Config(DaemonSettings(), _with_standard_processors(found, registry))
 
 
+def bare_config(registry: Registry) -> Config:
+    """Configure the standard processors, and nothing else."""
+    return Config(DaemonSettings(), _with_standard_processors([], registry))
+
+
 def _entry(role: Role, name: str, item: Item, registry: Registry) -> Entry | Unloadable:
     type_item = entries(item).get("type")
     type_name = str(type_item.value) if type_item else name

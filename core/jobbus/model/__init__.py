@@ -1,5 +1,6 @@
 """The events and tables that plugins exchange."""
 
+from jobbus.model.commands import CommandExit, CommandView, WrappedCommand
 from jobbus.model.events import Envelope, Event, Fact, Origin, SchedulerSnapshot, Snapshot, make_key
 from jobbus.model.health import Component, Drops, Health, PluginStatus, Role
 from jobbus.model.indexes import (
@@ -69,6 +70,8 @@ __all__ = [
     "AllocationSummary",
     "ArrayTasks",
     "Capacity",
+    "CommandExit",
+    "CommandView",
     "Component",
     "Disk",
     "Distribution",
@@ -119,6 +122,7 @@ __all__ = [
     "TableKey",
     "TaskGroup",
     "Value",
+    "WrappedCommand",
     "count_indexes",
     "holds_index",
     "job_fact_fields",

@@ -52,17 +52,17 @@ class CollectorRunner:
     def run(self) -> None:
         scheduled = time.monotonic()
         while not self._stopping.wait(max(0.0, scheduled - time.monotonic())):
-            self._poll()
+            self.poll()
             scheduled = next_poll(scheduled, time.monotonic(), self._settings.interval)
-        self._close()
+        self.close()
 
     def run_once(self) -> None:
-        self._poll()
+        self.poll()
         if self._collector.reports_rates and not self._stopping.wait(_RATE_SAMPLE_SECONDS):
-            self._poll()
-        self._close()
+            self.poll()
+        self.close()
 
-    def _poll(self) -> None:
+    def poll(self) -> None:
         started = time.monotonic()
         frames: list[bytes] = []
         keys: set[str] = set()
@@ -103,6 +103,6 @@ class CollectorRunner:
             self._context.log.error("the pipeline is not keeping up; events were dropped")
             self._context.dropped("queue_full", len(frames))
 
-    def _close(self) -> None:
+    def close(self) -> None:
         self._guard.close()
         self._sender.close()

@@ -6,14 +6,14 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from functools import partial
 
 from jobbus.bus.codec import Codec, Stamper
 from jobbus.bus.journal import Journal
 from jobbus.bus.local import LocalBus, Message
 from jobbus.config import Config, Entry
-from jobbus.model import Health, PluginStatus, Table
+from jobbus.model import Envelope, Fact, Health, PluginStatus, Snapshot, Table
 from jobbus.plugin import PluginError, Sink
+from jobbus.plugin.context import SnapshotT
 from jobbus.plugin.discovery import Registry
 from jobbus.runtime.collecting import CollectorRunner
 from jobbus.runtime.monitor import Monitor
@@ -38,7 +38,7 @@ class Round:
 
 
 class Daemon:
-    """One run of a configuration. Call `run` or `run_once`, and `stop` from anywhere."""
+    """One `run`, `run_once` or `stepping` of a configuration. Call `stop` from anywhere."""
 
     def __init__(self, config: Config, registry: Registry) -> None:
         self._config = config
@@ -87,6 +87,35 @@ class Daemon:
         return Round(list(self._pipeline.tables.values()), failures, self._stopping.is_set())
 
     @contextmanager
+    def stepping(self, lead: Entry) -> Iterator[None]:
+        """Run with state in memory, ticking only at each `step`, which also polls `lead`."""
+        self._journal = Journal(":memory:", self._config.daemon.max_facts, self._on_overflow)
+        with closing(self._journal), self._running(self._journal, self._config.of_role("sink")):
+            self._lead = self._collector(lead)
+            threads = _start(runner.run for runner in self._collectors())
+            try:
+                yield
+            finally:
+                self.stop()
+                self._lead.close()
+                _join(threads, _COLLECTOR_STOP_SECONDS)
+
+    def step(self, cue: Snapshot) -> None:
+        """Show the lead collector a snapshot, and put its answer through the processors."""
+        envelope = self._stamper.stamp(cue, self._monitor.cluster, "daemon", _HEALTH_TTL)
+        self._pipeline.accept(envelope, time.monotonic())
+        self._lead.poll()
+        self._tick()
+
+    def facts(self) -> list[Fact]:
+        """Return those that the steps so far have given."""
+        stored = self._journal.facts_after(0, self._config.daemon.max_facts)
+        return [self._codec.decode(frame).event for _, frame in stored]
+
+    def latest(self, kind: type[SnapshotT]) -> list[Envelope[SnapshotT]]:
+        return self._pipeline.snapshots.latest(kind)
+
+    @contextmanager
     def _running(self, journal: Journal, sinks: list[Entry]) -> Iterator[None]:
         for broken in self._config.unloadable:
             context = self._monitor.context(broken.role, broken.name)
@@ -110,15 +139,18 @@ class Daemon:
                     _join([thread], began + runner.stop_seconds - time.monotonic())
 
     def _collectors(self) -> list[CollectorRunner]:
-        runner = partial(
-            CollectorRunner,
+        return [self._collector(entry) for entry in self._config.of_role("collector")]
+
+    def _collector(self, entry: Entry) -> CollectorRunner:
+        return CollectorRunner(
+            entry,
+            self._bus.publisher(),
             codec=self._codec,
             stamper=self._stamper,
             monitor=self._monitor,
-            latest=self._pipeline.snapshots.latest,
+            latest=self.latest,
             stopping=self._stopping,
         )
-        return [runner(entry, self._bus.publisher()) for entry in self._config.of_role("collector")]
 
     def _receive_while(self, condition: Callable[[], bool]) -> None:
         while condition() and not self._stopping.is_set():

@@ -1,0 +1,49 @@
+"""What `jobbus exec` knows of its command, for the collector that makes a job of it."""
+
+from typing import ClassVar, Literal
+
+from msgspec import Struct
+
+from jobbus.model.events import Snapshot
+
+
+class CommandExit(Struct, frozen=True, kw_only=True):
+    """The kernel's account of a command, and of all its descendants that ended before it."""
+
+    exit_code: int
+    """As a shell gives it: 128 + `signal` after death by a signal."""
+    signal: int | None
+    wall_seconds: float
+    cpu_seconds: float
+    peak_resident_bytes: int
+    """Of the largest single process, with the files that it had mapped."""
+
+
+class WrappedCommand(Snapshot, frozen=True, kw_only=True):
+    kind: ClassVar[str] = "wrapped_command"
+
+    stage: Literal["before", "started", "running", "ended"]
+    """Each is shown at least once, in this order, however short the command is."""
+    scheduler: str
+    job_id: str
+    rank: int
+    name: str
+    start_time: float
+    start_clock: float
+    root_pid: int
+    """The supervisor: the command's parent, which also adopts its orphans."""
+    observer_pid: int
+    """The process that runs the pipeline. It is below `root_pid`, but no part of the job."""
+    earlier_cpu_seconds: float
+    """What the children of `root_pid` had used before it became jobbus."""
+    exit: CommandExit | None = None
+    """The last `running` has it too, for a closing sample."""
+
+
+class CommandView(Snapshot, frozen=True, kw_only=True):
+    """How well a wrapped command's job can be seen from where it runs."""
+
+    kind: ClassVar[str] = "command_view"
+
+    blind_spots: tuple[str, ...] = ()
+    """A sentence for each part of the job that the figures may leave out."""
