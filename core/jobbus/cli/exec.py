@@ -1,0 +1,71 @@
+import os
+import socket
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from jobbus.wrapper.identity import Identity, identify
+from jobbus.wrapper.supervisor import RefusedError, Supervisor
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option(
+    "-c",
+    "--config",
+    "path",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Also feed the sinks of this YAML file.",
+)
+@click.option(
+    "--report",
+    metavar="FILE",
+    help="Write the summary as JSON. %j is the job's id, and %t the rank.",
+)
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+def exec(path: Path | None, report: str | None, command: tuple[str, ...]) -> None:
+    """Run a command, and say what it used.
+
+    Its input, output, signals and exit status pass through. Options after its name are its own.
+    """
+    identity = identify(os.environ)
+    report_path = None if report is None else _writable(identity, report)
+    try:
+        supervisor = Supervisor(identity, path)
+    except RefusedError as error:
+        from jobbus.cli.shared import BadConfiguration  # it brings the whole pipeline with it
+
+        raise BadConfiguration(str(error)) from None
+    supervisor.run(command, partial(_conclude, identity, command, report_path))
+
+
+def _writable(identity: Identity, pattern: str) -> Path:
+    """Find out now, rather than after a day's run. No file is changed or left behind."""
+    try:
+        path = identity.fill(pattern)
+        if path.is_dir():
+            raise ValueError(f"{path} is a folder")
+        if not path.exists():
+            path.touch()
+            path.resolve().unlink(missing_ok=True)
+        elif not os.access(path, os.W_OK):
+            raise ValueError(f"{path} is not writable")
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--report") from None
+    except OSError as error:
+        raise click.BadParameter(f"{pattern}: {error.strerror}", param_hint="--report") from None
+    return path
+
+
+def _conclude(
+    identity: Identity,
+    command: tuple[str, ...],
+    report_path: Path | None,
+    ending: dict[str, Any],
+    link: socket.socket,
+) -> None:
+    from jobbus.cli.exec_report import conclude  # not in the supervisor, which stays small
+
+    conclude(identity, command, report_path, ending, link)

@@ -1,0 +1,43 @@
+"""What the job is called, which must be known before its command starts."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Identity:
+    scheduler: str
+    job_id: str
+    rank: int = 0
+
+    def fill(self, pattern: str) -> Path:
+        """Replace `%j`, `%t` and `%%` in a file name. Any other `%` is a ValueError."""
+        values = {"%j": self.job_id, "%t": str(self.rank), "%%": "%"}
+        try:
+            return Path(re.sub("%.?", lambda match: values[match[0]], pattern))
+        except KeyError as error:
+            raise ValueError(f"`{error.args[0]}` is none of %j, %t and %%") from None
+
+
+def identify(environment: Mapping[str, str]) -> Identity:
+    numbers = {
+        name.removeprefix("SLURM_"): value
+        for name, value in environment.items()
+        if name.startswith("SLURM_") and re.fullmatch("[0-9]{1,10}", value)
+    }
+    if "JOB_ID" not in numbers:
+        return Identity("exec", str(os.getpid()))
+    return Identity("slurm", _as_the_queue_spells_it(numbers), int(numbers.get("PROCID", 0)))
+
+
+def _as_the_queue_spells_it(numbers: Mapping[str, str]) -> str:
+    if "ARRAY_JOB_ID" in numbers and "ARRAY_TASK_ID" in numbers:
+        return f"{numbers['ARRAY_JOB_ID']}_{numbers['ARRAY_TASK_ID']}"
+    leader = numbers.get("JOB_ID_HET_GROUP_0")
+    for name, value in numbers.items():
+        if leader and name.startswith("JOB_ID_HET_GROUP_") and value == numbers["JOB_ID"]:
+            return f"{leader}+{name.rpartition('_')[2]}"
+    return numbers["JOB_ID"]

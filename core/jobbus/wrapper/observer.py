@@ -1,0 +1,142 @@
+"""The pipeline around one command, in a process that the command does not depend on."""
+
+import json
+import logging
+import os
+import queue
+import socket
+import threading
+import time
+from pathlib import Path
+from typing import cast
+
+import msgspec
+from msgspec.structs import replace
+
+from jobbus.config import Config, ConfigError, Entry, bare_config, load_config
+from jobbus.model import CommandExit, CommandView, JobSummary, WrappedCommand
+from jobbus.plugin import CollectorSettings, Duration, PluginError
+from jobbus.plugin.discovery import Registry, discover
+from jobbus.plugin.worker import describe
+from jobbus.runtime.daemon import Daemon
+from jobbus.wrapper import processes
+from jobbus.wrapper.findings import Findings, send_findings
+
+log = logging.getLogger("jobbus")
+
+_STEP_SECONDS = 1.0
+_ORPHANED_SECONDS = 10.0
+_MAX_WARNINGS = 5
+
+
+class _Warnings(logging.Handler):
+    """Kept for the end, since a line of ours must not land in the middle of the command's."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.first: dict[str, str] = {}
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if len(self.first) < _MAX_WARNINGS:
+            source = record.name.removeprefix("jobbus").lstrip(".").replace(".", " ")
+            text = f"{source}: {record.getMessage()}".removeprefix(": ")[:500]
+            self.first.setdefault(source or text, text.encode(errors="replace").decode())
+
+
+def observe(link: socket.socket, config_path: Path | None) -> None:
+    warnings = _Warnings()
+    logging.basicConfig(handlers=[warnings], force=True)
+    os.dup2(2, 1)  # standard output is the command's, whatever a sink's settings say
+    messages: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(link, messages), daemon=True).start()
+    registry = discover()
+    try:
+        config = load_config(config_path, registry) if config_path else bare_config(registry)
+    except ConfigError as error:
+        link.sendall(json.dumps(str(error)).encode() + b"\n")
+        return
+    link.sendall(b"null\n")
+    processes.let_go_of_inherited(keep=[1])
+    findings = Findings()
+    try:
+        if not (start := messages.get()):
+            return
+        command = msgspec.convert(json.loads(start) | {"stage": "before"}, WrappedCommand)
+        daemon = Daemon(_for_one_command(config, registry), registry)
+        with daemon.stepping(_collector("command", config, registry)):
+            _follow(daemon, command, messages)
+            findings = _findings(daemon)
+            send_findings(link, findings)  # at once, in case a sink never finishes
+    except Exception as error:
+        log.error("%s", describe(error))
+    send_findings(link, replace(findings, warnings=tuple(warnings.first.values())))
+
+
+def _listen(link: socket.socket, messages: "queue.SimpleQueue[bytes]") -> None:
+    """Pass the supervisor's lines on, and an empty one if it dies. Never outlive it for long."""
+    try:
+        for line in link.makefile("rb"):
+            messages.put(line)
+    except OSError:
+        pass
+    messages.put(b"")
+    time.sleep(_ORPHANED_SECONDS)
+    os._exit(1)
+
+
+def _follow(daemon: Daemon, command: WrappedCommand, messages: "queue.SimpleQueue[bytes]") -> None:
+    daemon.step(command)
+    daemon.step(replace(command, stage="started"))
+    message = None
+    while message is None:
+        if messages.empty():
+            daemon.step(replace(command, stage="running"))
+        try:
+            message = messages.get(timeout=_STEP_SECONDS)
+        except queue.Empty:
+            continue
+    ending = msgspec.json.decode(message, type=CommandExit) if message else None
+    daemon.step(replace(command, stage="running", exit=ending))
+    daemon.step(replace(command, stage="ended", exit=ending))
+
+
+def _findings(daemon: Daemon) -> Findings:
+    return Findings(
+        summary=next((it for it in daemon.facts() if isinstance(it, JobSummary)), None),
+        blind_spots=tuple(
+            spot for view in daemon.latest(CommandView) for spot in view.event.blind_spots
+        ),
+    )
+
+
+def _for_one_command(config: Config, registry: Registry) -> Config:
+    """Swap the file's collectors for ours: a scheduler must not be polled by each of its jobs."""
+    installed = registry.of_role("collector")
+    collectors = []
+    if "nvml" in installed:
+        gpus = _collector("nvml", config, registry)
+        if gpus in config.entries or gpus.plugin.detect():
+            often = replace(gpus.settings, interval=Duration(_STEP_SECONDS), ttl=Duration(30))
+            collectors.append(Entry(gpus.name, gpus.plugin, often))
+    if config.of_role("sink"):
+        collectors.append(_collector("host", config, registry))
+    others = (entry for entry in config.entries if entry.plugin.role != "collector")
+    return Config(
+        config.daemon,
+        (*map(_in_the_jobs_cluster, collectors), *others),
+        tuple(each for each in config.unloadable if each.role != "collector"),
+    )
+
+
+def _in_the_jobs_cluster(entry: Entry) -> Entry:
+    settings = cast(CollectorSettings, entry.settings)
+    return Entry(entry.name, entry.plugin, replace(settings, cluster=None))
+
+
+def _collector(name: str, config: Config, registry: Registry) -> Entry:
+    """Return the file's entry for a type of collector, or else one with its defaults."""
+    if not (installed := registry.of_role("collector").get(name)):
+        raise PluginError(f"no `{name}` collector: {registry.failures.get(name, 'not installed')}")
+    plugin = installed.plugin
+    listed = (entry for entry in config.entries if entry.plugin is plugin)
+    return next(listed, Entry(name, plugin, plugin.settings_type()()))

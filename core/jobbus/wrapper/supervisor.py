@@ -1,0 +1,155 @@
+"""The process that the user's shell waits for. Nothing here depends on the telemetry working."""
+
+import json
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, NoReturn
+
+from jobbus.wrapper import processes
+from jobbus.wrapper.identity import Identity
+from jobbus.wrapper.signals import Forwarder, Witness
+
+_VERDICT_SECONDS = 20.0
+_OBSERVER_SECONDS = 10.0
+_CONCLUSION_SECONDS = 5.0
+_HURRIED_SECONDS = 1.0
+_IDLE_SECONDS = 1.0
+_HURRY = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+
+Conclude = Callable[[dict[str, Any], socket.socket], None]
+"""Takes the fields of a `CommandExit`, and the link on which the observer gives its findings."""
+
+
+class RefusedError(Exception):
+    """The configuration file is wrong."""
+
+
+class Supervisor:
+    """It sends the observer two lines of JSON: one when the command starts, and one at its end."""
+
+    def __init__(self, identity: Identity, config_path: Path | None) -> None:
+        """Start the observer. With a file, wait to hear that it is valid."""
+        processes.reserve_standard_descriptors()
+        self._identity = identity
+        self._inheritance = processes.Inheritance.take()
+        self._link, far_end = socket.socketpair()
+        self._own: set[int] = set()
+        """Our own children that have not been reaped, and whose ids are therefore still theirs."""
+        with far_end:
+            self._observer = self._fork_own(partial(self._observe, far_end, config_path))
+        if config_path:
+            self._await_verdict()
+
+    def run(self, command: Sequence[str], conclude: Conclude) -> NoReturn:
+        signal.pthread_sigmask(signal.SIG_BLOCK, processes.ALL_SIGNALS)
+        processes.adopt_orphans()
+        witness = Witness()
+        times = os.times()
+        start: dict[str, Any] = vars(self._identity) | {
+            "name": os.fsencode(Path(command[0]).name[:255]).decode(errors="replace"),
+            "root_pid": os.getpid(),
+            "observer_pid": self._observer,
+            "earlier_cpu_seconds": times.children_user + times.children_system,
+            "start_time": time.time(),
+            "start_clock": time.monotonic(),
+        }
+        try:
+            pid = processes.fork(partial(self._inheritance.become, command))
+        except OSError as error:
+            processes.complain(f"cannot run {command[0]!r}: {error.strerror}")
+            os._exit(126)
+        self._tell(start)
+        with suppress(OSError):
+            processes.let_go_of_inherited(keep=[2])
+        status, usage = self._wait_for(pid, witness)
+        try:
+            killer = os.WTERMSIG(status) if os.WIFSIGNALED(status) else None
+            ending = usage | {
+                "wall_seconds": time.monotonic() - start["start_clock"],
+                "exit_code": 128 + killer if killer else os.WEXITSTATUS(status),
+                "signal": killer,
+            }
+            self._tell(ending)
+            witness.close()
+            self._wind_up(partial(conclude, ending, self._link))
+        finally:
+            processes.end_as(status)
+
+    def _observe(self, link: socket.socket, config_path: Path | None) -> None:
+        self._link.close()
+        os.setsid()
+        with suppress(OSError):  # if memory runs out, the kernel takes this before the command
+            Path("/proc/self/oom_score_adj").write_text("1000")
+        from jobbus.wrapper.observer import observe
+
+        observe(link, config_path)
+
+    def _await_verdict(self) -> None:
+        """An observer that hangs or dies before it answers is no reason to hold the command up."""
+        self._link.settimeout(_VERDICT_SECONDS)
+        with suppress(OSError, ValueError), self._link.makefile("rb", buffering=0) as lines:
+            if mistake := json.loads(lines.readline()):
+                raise RefusedError(mistake)
+        self._link.settimeout(None)
+
+    def _tell(self, message: dict[str, Any]) -> None:
+        with suppress(OSError):
+            self._link.send(json.dumps(message).encode() + b"\n", socket.MSG_DONTWAIT)
+
+    def _fork_own(self, work: Callable[[], object]) -> int | None:
+        try:
+            pid = processes.fork(work)
+        except OSError:
+            return None
+        self._own.add(pid)
+        return pid
+
+    def _wait_for(self, command: int, witness: Witness) -> tuple[int, dict[str, float]]:
+        """Return the command's wait status, and what it and its orphans have used."""
+        forwarder = Forwarder(command, witness)
+        cpu_seconds, peak_kib, status = 0.0, 0, None
+        while status is None:
+            received = signal.sigtimedwait(processes.ALL_SIGNALS, _IDLE_SECONDS)
+            if received is None:
+                witness.forget()
+            elif received.si_signo != signal.SIGCHLD and received.si_pid != os.getpid():
+                forwarder.pass_on(received)
+            with suppress(ChildProcessError):
+                while (reaped := os.wait4(-1, os.WNOHANG))[0]:
+                    pid, its_status, usage = reaped
+                    witness.note_exit(pid)
+                    if pid not in self._own:
+                        cpu_seconds += usage.ru_utime + usage.ru_stime
+                        peak_kib = max(peak_kib, usage.ru_maxrss)
+                    self._own.discard(pid)
+                    status = its_status if pid == command else status
+            if status is None:
+                forwarder.follow_stop()
+        return status, {"cpu_seconds": cpu_seconds, "peak_resident_bytes": peak_kib * 1024}
+
+    def _wind_up(self, conclude: Callable[[], None]) -> None:
+        """Conclude with whatever the observer has sent by the time that it ends or is killed."""
+        while signal.sigtimedwait(_HURRY, 0):
+            pass  # these were meant for the command
+        self._allow(self._observer, _OBSERVER_SECONDS)
+        self._link.shutdown(socket.SHUT_RD)  # a process that a plugin forked may hold the other end
+        self._allow(self._fork_own(conclude), _CONCLUSION_SECONDS)
+
+    def _allow(self, pid: int | None, seconds: float) -> None:
+        """Give one of our own a while to finish, and then kill it."""
+        if pid is None or pid not in self._own:
+            return
+        deadline = time.monotonic() + seconds
+        while not os.waitpid(pid, os.WNOHANG)[0]:
+            if (left := deadline - time.monotonic()) <= 0:
+                os.kill(pid, signal.SIGKILL)
+                return
+            received = signal.sigtimedwait([signal.SIGCHLD, *_HURRY], left)
+            if received and received.si_signo in _HURRY:
+                deadline = min(deadline, time.monotonic() + _HURRIED_SECONDS)

@@ -1,0 +1,142 @@
+"""The `command` collector, which makes a job of the command that `jobbus exec` runs."""
+
+import os
+import signal
+from collections.abc import Iterator
+
+import psutil
+from msgspec.structs import replace
+
+from jobbus.model import (
+    CommandExit,
+    CommandView,
+    GpuUsage,
+    Job,
+    NodeUsage,
+    Outcome,
+    Owner,
+    Placement,
+    Queue,
+    Snapshot,
+    WrappedCommand,
+)
+from jobbus.plugin import (
+    Collector,
+    CollectorContext,
+    PluginError,
+    Register,
+    hookimpl,
+)
+from jobbus_plugins.collectors.cgroup.layouts import owner_of_process
+from jobbus_plugins.collectors.cgroup.reader import OwnerReader
+from jobbus_plugins.collectors.command.meter import Meter
+from jobbus_plugins.collectors.command.slurm import Allocation
+
+_LAST_WAIT_SECONDS = 2.0
+_TIME_LIMIT_SLACK_SECONDS = 2.0
+_CANCELLING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class CommandCollector(Collector):
+    """The command of `jobbus exec`, which adds this collector itself."""
+
+    def open(self) -> None:
+        self._run: _Run | None = None
+
+    def close(self) -> None:
+        if self._run:
+            self._run.meter.close()
+
+    def collect(self) -> Iterator[Snapshot]:
+        if not (shown := self.context.latest(WrappedCommand)):
+            raise PluginError("there is no command: this collector works only in `jobbus exec`")
+        command = shown[0].event
+        self._run = self._run or _Run(command, self.context)
+        yield from self._run.advance(command)
+
+
+class _Run:
+    def __init__(self, command: WrappedCommand, context: CollectorContext) -> None:
+        self._context = context
+        self._owner = Owner(command.scheduler, command.job_id)
+        self._slurm, cgroup = None, None
+        if command.scheduler == "slurm":
+            self._slurm = Allocation(command, os.environ, context.node, context.log)
+            confined_as = owner_of_process(command.root_pid)
+            if confined_as and confined_as.scheduler == "slurm":
+                self._owner, cgroup = confined_as, OwnerReader(confined_as)
+        self.meter = Meter(command, self._owner, cgroup)
+        self._user = psutil.Process().username()
+
+    def advance(self, command: WrappedCommand) -> Iterator[Snapshot]:
+        if command.stage == "before":  # a job that is in the very first queue makes no facts
+            yield Queue(scheduler=command.scheduler)
+            return
+        if command.stage == "running":
+            self.meter.sample(command)
+            if command.exit and self._slurm:
+                self._slurm.await_time_limit(_LAST_WAIT_SECONDS)
+        job = self._job(command)
+        if command.stage == "ended":
+            job = self._ended(job, command)
+        yield Queue(scheduler=command.scheduler, jobs=(job,))
+        yield NodeUsage(clock=self.meter.clock, groups=(self.meter.usage,))
+        yield CommandView(blind_spots=tuple(self._blind_spots()))
+
+    def _job(self, command: WrappedCommand) -> Job:
+        job = Job(
+            id=command.job_id,
+            state="running",
+            name=command.name,
+            user=self._user,
+            uid=os.getuid(),
+            # It goes into the ids of facts, and so tells one job's commands apart.
+            submit_time=command.start_time,
+            start_time=command.start_time,
+            placements=(Placement(self._context.node, keys=(self._owner.key,)),),
+        )
+        if not self._slurm:
+            return job
+        visible = tuple(gpu for it in self._context.latest(GpuUsage) for gpu in it.event.gpus)
+        return self._slurm.describe(job, visible)
+
+    def _ended(self, job: Job, command: WrappedCommand) -> Job:
+        if not (ending := command.exit):
+            return replace(job, state="ended", outcome="unknown")
+        end_time = command.start_time + ending.wall_seconds
+        start_time = min(job.start_time or end_time, command.start_time)
+        limit = job.time_limit
+        out_of_time = bool(limit and end_time - start_time >= limit - _TIME_LIMIT_SLACK_SECONDS)
+        return replace(
+            job,
+            state="ended",
+            start_time=start_time,
+            end_time=end_time,
+            outcome=self._outcome(ending, out_of_time),
+            exit_code=None if ending.signal else ending.exit_code,
+            signal=ending.signal,
+        )
+
+    def _outcome(self, ending: CommandExit, out_of_time: bool) -> Outcome:
+        if ending.exit_code == 0:
+            return "completed"
+        if out_of_time:
+            return "timeout"
+        if self.meter.usage.oom_kills:
+            return "oom"
+        return "cancelled" if ending.signal in _CANCELLING else "failed"
+
+    def _blind_spots(self) -> Iterator[str]:
+        if self._slurm and not self._slurm.is_here:
+            yield "This is none of the job's nodes: what runs on them is missed, so no advice."
+        elif self._slurm and self.meter.unconfined:
+            yield (
+                f"No job cgroup gives {' or '.join(self.meter.unconfined)} here. Only the "
+                "command's process tree is counted: other ranks and what srun starts are "
+                "missed, so no advice."
+            )
+
+
+@hookimpl
+def register_plugins(register: Register) -> None:
+    register("command", CommandCollector)
