@@ -32,8 +32,8 @@ class WrappedCommand(Snapshot, frozen=True, kw_only=True):
     start_clock: float
     root_pid: int
     """The supervisor: the command's parent, which also adopts its orphans."""
-    observer_pid: int
-    """The process that runs the pipeline. It is below `root_pid`, but no part of the job."""
+    own_pids: tuple[int, ...]
+    """Children of `root_pid` that are jobbus's. They and their own are no part of the job."""
     earlier_cpu_seconds: float
     """What the children of `root_pid` had used before it became jobbus."""
     exit: CommandExit | None = None

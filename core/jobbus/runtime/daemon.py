@@ -104,6 +104,7 @@ class Daemon:
         """Show the lead collector a snapshot, and put its answer through the processors."""
         envelope = self._stamper.stamp(cue, self._monitor.cluster, "daemon", _HEALTH_TTL)
         self._pipeline.accept(envelope, time.monotonic())
+        self._accept_waiting()
         self._lead.poll()
         self._tick()
 
@@ -157,6 +158,10 @@ class Daemon:
             if message := self._bus.inbox.receive(timeout=0.1):
                 self._accept(message)
 
+    def _accept_waiting(self) -> None:
+        for message in self._bus.inbox.drain():
+            self._accept(message)
+
     def _accept(self, message: Message) -> None:
         for frame in message:
             try:
@@ -168,8 +173,7 @@ class Daemon:
     def _tick(self, last: bool = False) -> None:
         # Health is read first, so that `up` is never ahead of the events of the poll it reports.
         health = self._monitor.health()
-        for message in self._bus.inbox.drain():
-            self._accept(message)
+        self._accept_waiting()
         uptime = time.monotonic()
         if health != self._health or uptime > self._health_sent + _HEALTH_TTL / 3:
             self._health, self._health_sent = health, uptime

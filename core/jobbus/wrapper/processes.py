@@ -14,6 +14,7 @@ from typing import NoReturn, Self
 ALL_SIGNALS = signal.valid_signals()
 
 _PR_SET_DUMPABLE = 4
+_PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -96,6 +97,14 @@ def let_go_of_inherited(keep: Collection[int] = ()) -> None:
             if descriptor not in keep and os.get_inheritable(descriptor):
                 os.dup2(null, descriptor, inheritable=descriptor <= 2)
     os.close(null)
+
+
+def rename(name: str) -> None:
+    """Change what `ps` and `pkill` see: this process's name, and its command line."""
+    _libc.prctl(_PR_SET_NAME, name.encode(), 0, 0, 0)
+    start, end = map(int, Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[45:47])
+    if room := end - start:
+        ctypes.memmove(start, name.encode()[: room - 1].ljust(room, b"\0"), room)
 
 
 def adopt_orphans() -> None:

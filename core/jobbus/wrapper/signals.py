@@ -7,81 +7,56 @@ does. The two look the same from here, so an idle process beside the command tel
 
 import os
 import signal
-import time
+import socket
 from contextlib import suppress
-from pathlib import Path
 
-from jobbus.wrapper.processes import ALL_SIGNALS
+from jobbus.wrapper import processes
 
 _STOPS = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _FROM_A_TERMINAL = (signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH, *_STOPS)
 _SI_KERNEL = 0x80
+_ANSWER_SECONDS = 2.0
+_UNCLAIMED_SECONDS = 1.0
 _SENDER_SECONDS = 0.05
 """For a sender that goes through the processes one by one to reach the witness."""
 
 
 class Witness:
-    """A `cat` with nothing to read and all signals blocked, so that they show as pending.
+    """The supervisor's line to a process that keeps all signals blocked, and so pending."""
 
-    It has a name of its own because `pkill jobbus` does not reach the command either.
-    """
+    def __init__(self, link: socket.socket) -> None:
+        self._link = link
+        link.settimeout(_ANSWER_SECONDS)
 
-    def __init__(self) -> None:
-        self._silence, self._held_open = os.pipe()
-        self._seen: set[int] = set()
-        self._pid = self._spawn()
+    def saw(self, number: int) -> bool:
+        with suppress(OSError):
+            self._link.send(bytes([number]))
+            while answer := self._link.recv(2):
+                if answer[0] == number:  # others are late answers to earlier questions
+                    return bool(answer[1])
+        return False
 
-    def saw(self, number: int, within: float) -> bool:
-        deadline = time.monotonic() + within
-        self._take_pending()
-        while number not in self._seen and time.monotonic() < deadline:
-            time.sleep(_SENDER_SECONDS / 10)
-            self._take_pending()
-        seen = number in self._seen
-        self._seen.discard(number)
-        return seen
 
-    def forget(self) -> None:
-        """Drop what was sent to it but never to us, which would hide a later signal."""
-        self._take_pending()
-        self._seen &= signal.sigpending()
-
-    def note_exit(self, pid: int) -> None:
-        if pid == self._pid:
-            self._pid = None
-
-    def close(self) -> None:
-        if self._pid:
-            os.kill(self._pid, signal.SIGKILL)
-            os.waitpid(self._pid, 0)
-
-    def _spawn(self) -> int | None:
-        streams: list[tuple[int, ...]] = [(os.POSIX_SPAWN_DUP2, self._silence, n) for n in range(3)]
-        for descriptor in map(int, os.listdir("/proc/self/fd")):  # noqa: PTH208 - they are numbers
-            if descriptor > 2:
-                streams.append((os.POSIX_SPAWN_CLOSE, descriptor))
+def bear_witness(link: socket.socket) -> None:
+    # `pkill jobbus` does not reach the command, so it must not reach this either.
+    processes.rename("signal-witness")
+    processes.let_go_of_inherited()
+    link.settimeout(_UNCLAIMED_SECONDS)
+    unclaimed: set[int] = set()
+    while True:
         try:
-            return os.posix_spawn(
-                "/bin/cat", ["cat"], {}, file_actions=streams, setsigmask=ALL_SIGNALS
-            )
+            if not (question := link.recv(1)):
+                return
+            seen = signal.sigtimedwait([question[0]], _SENDER_SECONDS)
+            link.send(question + bytes([seen is not None]))
+            unclaimed.clear()
+        except TimeoutError:
+            # One that the supervisor never got would hide the next that it does get.
+            for number in unclaimed:
+                signal.sigtimedwait([number], 0)
+            unclaimed = set(signal.sigpending())
         except OSError:
-            return None
-
-    def _take_pending(self) -> None:
-        """Only a new process has none pending."""
-        if self._pending():
-            successor = self._spawn()
-            self._seen |= self._pending()
-            self.close()
-            self._pid = successor
-
-    def _pending(self) -> set[int]:
-        try:
-            status = Path(f"/proc/{self._pid}/status").read_bytes()
-            mask = int(status.partition(b"ShdPnd:")[2].split()[0], 16)
-        except (OSError, IndexError):
-            return set()
-        return {number for number in ALL_SIGNALS if mask >> (number - 1) & 1}
+            return
 
 
 class Forwarder:
@@ -95,7 +70,7 @@ class Forwarder:
         if number in _STOPS or number == signal.SIGCONT:
             self._asked_to_stop = number in _STOPS
         typed = received.si_code == _SI_KERNEL and number in _FROM_A_TERMINAL
-        to_all = self._witness.saw(number, 0 if typed else _SENDER_SECONDS) or typed
+        to_all = self._witness.saw(number) or typed
         with suppress(OSError):  # it may have become another user's
             group = os.getpgid(self._command)
             if to_all and group == self._command:  # it has left our group, as `timeout` does

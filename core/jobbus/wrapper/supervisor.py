@@ -13,13 +13,13 @@ from typing import Any, NoReturn
 
 from jobbus.wrapper import processes
 from jobbus.wrapper.identity import Identity
-from jobbus.wrapper.signals import Forwarder, Witness
+from jobbus.wrapper.signals import Forwarder, Witness, bear_witness
 
 _VERDICT_SECONDS = 20.0
 _OBSERVER_SECONDS = 10.0
 _CONCLUSION_SECONDS = 5.0
 _HURRIED_SECONDS = 1.0
-_IDLE_SECONDS = 1.0
+_DYING_SECONDS = 0.5
 _HURRY = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 Conclude = Callable[[dict[str, Any], socket.socket], None]
@@ -49,12 +49,12 @@ class Supervisor:
     def run(self, command: Sequence[str], conclude: Conclude) -> NoReturn:
         signal.pthread_sigmask(signal.SIG_BLOCK, processes.ALL_SIGNALS)
         processes.adopt_orphans()
-        witness = Witness()
+        witness = self._start_witness()
         times = os.times()
         start: dict[str, Any] = vars(self._identity) | {
             "name": os.fsencode(Path(command[0]).name[:255]).decode(errors="replace"),
             "root_pid": os.getpid(),
-            "observer_pid": self._observer,
+            "own_pids": sorted(self._own),
             "earlier_cpu_seconds": times.children_user + times.children_system,
             "start_time": time.time(),
             "start_clock": time.monotonic(),
@@ -76,7 +76,6 @@ class Supervisor:
                 "signal": killer,
             }
             self._tell(ending)
-            witness.close()
             self._wind_up(partial(conclude, ending, self._link))
         finally:
             processes.end_as(status)
@@ -89,6 +88,18 @@ class Supervisor:
         from jobbus.wrapper.observer import observe
 
         observe(link, config_path)
+
+    def _start_witness(self) -> Witness:
+        near_end, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
+
+        def work() -> None:
+            self._link.close()
+            near_end.close()
+            bear_witness(far_end)
+
+        with far_end:
+            self._witness = self._fork_own(work)
+        return Witness(near_end)
 
     def _await_verdict(self) -> None:
         """An observer that hangs or dies before it answers is no reason to hold the command up."""
@@ -115,15 +126,12 @@ class Supervisor:
         forwarder = Forwarder(command, witness)
         cpu_seconds, peak_kib, status = 0.0, 0, None
         while status is None:
-            received = signal.sigtimedwait(processes.ALL_SIGNALS, _IDLE_SECONDS)
-            if received is None:
-                witness.forget()
-            elif received.si_signo != signal.SIGCHLD and received.si_pid != os.getpid():
+            received = signal.sigwaitinfo(processes.ALL_SIGNALS)
+            if received.si_signo != signal.SIGCHLD and received.si_pid != os.getpid():
                 forwarder.pass_on(received)
             with suppress(ChildProcessError):
                 while (reaped := os.wait4(-1, os.WNOHANG))[0]:
                     pid, its_status, usage = reaped
-                    witness.note_exit(pid)
                     if pid not in self._own:
                         cpu_seconds += usage.ru_utime + usage.ru_stime
                         peak_kib = max(peak_kib, usage.ru_maxrss)
@@ -137,6 +145,7 @@ class Supervisor:
         """Conclude with whatever the observer has sent by the time that it ends or is killed."""
         while signal.sigtimedwait(_HURRY, 0):
             pass  # these were meant for the command
+        self._allow(self._witness, 0)
         self._allow(self._observer, _OBSERVER_SECONDS)
         self._link.shutdown(socket.SHUT_RD)  # a process that a plugin forked may hold the other end
         self._allow(self._fork_own(conclude), _CONCLUSION_SECONDS)
@@ -146,10 +155,14 @@ class Supervisor:
         if pid is None or pid not in self._own:
             return
         deadline = time.monotonic() + seconds
+        killed = False
         while not os.waitpid(pid, os.WNOHANG)[0]:
             if (left := deadline - time.monotonic()) <= 0:
+                if killed:
+                    return  # it is stuck in the kernel
                 os.kill(pid, signal.SIGKILL)
-                return
+                killed, deadline = True, time.monotonic() + _DYING_SECONDS
+                continue
             received = signal.sigtimedwait([signal.SIGCHLD, *_HURRY], left)
             if received and received.si_signo in _HURRY:
                 deadline = min(deadline, time.monotonic() + _HURRIED_SECONDS)

@@ -47,7 +47,7 @@ class Meter:
         group = next(iter(self._cgroup.read().groups), None) if self._cgroup else None
         group = group or self._nothing
         if group.cpu_seconds is not None:
-            others = group.cpu_seconds - tree.cpu_seconds(family.observer) - sum(supervisor[:2])
+            others = group.cpu_seconds - tree.cpu_seconds(family.own) - sum(supervisor[:2])
             if self._earlier_cpu_seconds is None:
                 self._earlier_cpu_seconds = others - cpu
             cpu = max(cpu, others - self._earlier_cpu_seconds)
@@ -71,7 +71,7 @@ class Meter:
 
     def _memory(self, family: tree.Family, group: GroupUsage) -> int:
         if (charged := group.memory_unreclaimable_bytes) is not None:
-            return max(0, charged - tree.memory_bytes([family.supervisor, *family.observer]))
+            return max(0, charged - tree.memory_bytes([family.supervisor, *family.own]))
         if self._tree_bytes is None or time.monotonic() >= self._tree_bytes_due:
             began = time.thread_time()
             self._tree_bytes = tree.memory_bytes(family.job)

@@ -19,17 +19,17 @@ class Family:
 
     supervisor: psutil.Process
     job: list[psutil.Process]
-    observer: list[psutil.Process]
+    own: list[psutil.Process]
 
 
 def list_family(command: WrappedCommand) -> Family:
     family = Family(psutil.Process(command.root_pid), [], [])
-    ours = {command.observer_pid}
+    ours = set(command.own_pids)
     for process in family.supervisor.children(recursive=True):
         with suppress(psutil.Error):
             if process.pid in ours or process.ppid() in ours:
                 ours.add(process.pid)
-                family.observer.append(process)
+                family.own.append(process)
             else:
                 family.job.append(process)
     return family
