@@ -141,6 +141,8 @@ def test_gpus(watched, nvml, tmp_path, installed, variables, held, efficiency):
     if installed > 2:
         nvml.set(0, utilization=100, processes={os.getpid(): 9 * GIB})
     wrapped = watched("sh", "-c", "echo ready $$; cat", env=os.environ | variables)
+    # A process that is there before the GPUs are told apart would give its own a head start.
+    eventually(lambda: bool(samples(tmp_path, "gpu_usage")))
     nvml.set(1, processes={wrapped.await_command().pid: 3 * GIB})
     await_gpu_time(tmp_path)
     report, errors = finish(wrapped, tmp_path)

@@ -14,6 +14,8 @@ from jobbus.plugin import CommandError, Deadline, run_command
 from jobbus_plugins.collectors.slurm.notation import MAX_HOSTS, MIB, expand_hosts
 
 _ASK_SECONDS = 15.0
+_NO_LIMIT_SECONDS = 365 * 86400
+"""What the scheduler gives a job that has no limit."""
 _SPAN = re.compile(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)")
 _CPUS = re.compile(r"(\d{1,6})(?:\(x(\d{1,6})\))?")
 
@@ -38,8 +40,7 @@ class Allocation:
         self._asking = threading.Thread(target=self._ask, args=[command.job_id], daemon=True)
         start, end = self._number("JOB_START_TIME"), self._number("JOB_END_TIME")
         if start and end:
-            # A job with no limit is given a year.
-            self._times = start, end - start if 0 < end - start < 365 * 86400 else None
+            self._times = start, end - start
         elif command.rank == 0:
             self._asking.start()
 
@@ -58,7 +59,7 @@ class Allocation:
             attempt=self._number("RESTART_COUNT") or 0,
             native_id=self.raw_id,
             start_time=start_time,
-            time_limit=time_limit,
+            time_limit=time_limit if 0 < (time_limit or 0) < _NO_LIMIT_SECONDS else None,
         )
         if not self.is_here:
             return job
