@@ -75,7 +75,7 @@ class Forwarder:
             group = os.getpgid(self._command)
             if to_all and group == self._command:  # it has left our group, as `timeout` does
                 os.killpg(group, number)
-            elif received.si_pid != self._command and not (to_all and group == os.getpgrp()):
+            elif not (to_all and group == os.getpgrp()):
                 os.kill(self._command, number)
 
     def follow_stop(self) -> None:
