@@ -1,22 +1,25 @@
-"""Calling an HTTP API under a deadline."""
+"""Calling an HTTP API under a deadline.
+
+urllib3 is imported where it is used: most agents call no API, and it would cost each 2 MB.
+"""
 
 import re
-import socket
 import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Self, TypeVar
 from urllib.parse import urlencode, urlsplit
 
 import msgspec
-import urllib3
-from urllib3.connection import HTTPConnection
 
 from jobbus.plugin.context import Deadline
 from jobbus.plugin.errors import PluginError
 from jobbus.plugin.settings import Settings, doc
+
+if TYPE_CHECKING:
+    from urllib3 import BaseHTTPResponse
 
 DecodedT = TypeVar("DecodedT")
 
@@ -116,18 +119,22 @@ class HttpClient:
     """One server, for any thread. No proxy and no redirect, which could take a token elsewhere."""
 
     def __init__(self, url: Url, tls: ClientTls | ssl.SSLContext | None = None) -> None:
+        import urllib3
+
+        from jobbus.plugin.http_pools import TlsPool, UnixPool
+
         self.url = url
         parts = urlsplit(url)
         self._prefix = "" if parts.scheme == "unix" else parts.path
         self._pool: urllib3.HTTPConnectionPool
         if parts.scheme == "unix":
-            self._pool = _UnixPool("localhost", maxsize=4, socket_path=parts.path)
+            self._pool = UnixPool("localhost", maxsize=4, socket_path=parts.path)
         elif parts.scheme == "http":
             self._pool = urllib3.HTTPConnectionPool(parts.hostname or "", parts.port, maxsize=4)
         else:
             tls = tls or ClientTls()
             context = tls if isinstance(tls, ssl.SSLContext) else tls.context()
-            self._pool = _TlsPool(
+            self._pool = TlsPool(
                 parts.hostname or "",
                 parts.port,
                 maxsize=4,
@@ -173,7 +180,7 @@ class HttpClient:
             response.release_conn()
 
 
-def _blocks(response: urllib3.BaseHTTPResponse, shown: str, deadline: Deadline) -> Iterator[bytes]:
+def _blocks(response: "BaseHTTPResponse", shown: str, deadline: Deadline) -> Iterator[bytes]:
     while True:
         with _explained(shown, deadline):
             seconds = _time_left(deadline)
@@ -209,6 +216,8 @@ def _time_left(deadline: Deadline) -> float:
 @contextmanager
 def _explained(shown: str, deadline: Deadline) -> Iterator[None]:
     """Name the root cause: urllib3's messages hold addresses of objects, and so never repeat."""
+    import urllib3
+
     try:
         yield
     except (urllib3.exceptions.HTTPError, OSError) as error:
@@ -224,30 +233,3 @@ def _explained(shown: str, deadline: Deadline) -> Iterator[None]:
 
 def _wrapped(error: BaseException) -> BaseException | None:
     return next((each for each in error.args if isinstance(each, BaseException)), None)
-
-
-class _TlsPool(urllib3.HTTPSConnectionPool):
-    def _validate_conn(self, conn: Any) -> None:
-        """Connect, without urllib3's warning at each request about `skip_verify`."""
-        if conn.is_closed:
-            conn.connect()
-
-
-class _UnixConnection(HTTPConnection):
-    def __init__(self, *arguments: Any, socket_path: str, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self._socket_path = socket_path
-
-    def _new_conn(self) -> socket.socket:
-        sock = socket.socket(socket.AF_UNIX)
-        try:
-            sock.settimeout(self.timeout)
-            sock.connect(self._socket_path)
-        except OSError:
-            sock.close()
-            raise
-        return sock
-
-
-class _UnixPool(urllib3.HTTPConnectionPool):
-    ConnectionCls = _UnixConnection

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from importlib.metadata import version
 
 import pytest
@@ -86,3 +88,11 @@ def test_check_warns_of_a_pattern_that_fits_nothing(jobbus):
         "`job_end` fits no declared family or event type; did you mean `job_ended`" in result.stderr
     )
     assert "job_s*" not in result.stderr
+
+
+def test_loading_every_plugin_leaves_the_http_client_unloaded():
+    script = (
+        "import sys, jobbus.cli, jobbus.plugin.discovery as it;"
+        "assert not it.discover().failures; print('urllib3' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], timeout=60) == b"False\n"
