@@ -6,6 +6,7 @@ import socketserver
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from email.message import Message
 from http import HTTPStatus
@@ -16,7 +17,7 @@ from jobbus.plugin import Address, Context, PluginError
 
 _MAX_CONNECTIONS = 128
 _SOCKET_TIMEOUT = 10.0
-_SHUTDOWN_CHECK_SECONDS = 0.2
+_SHUTDOWN_CHECK_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ class HttpServer(socketserver.ThreadingTCPServer):
         ).start()
 
     def close(self) -> None:
+        with suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)  # on Linux, this wakes the serving thread
         self.shutdown()
         self.server_close()
 

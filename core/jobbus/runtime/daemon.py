@@ -6,16 +6,17 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from jobbus.bus.codec import Codec, Stamper
 from jobbus.bus.journal import Journal
-from jobbus.bus.local import LocalBus, Message
+from jobbus.bus.local import LocalBus, Message, Sender
 from jobbus.config import Config, Entry
 from jobbus.model import Envelope, Fact, Health, PluginStatus, Snapshot, Table
 from jobbus.plugin import PluginError, Sink
 from jobbus.plugin.context import SnapshotT
 from jobbus.plugin.discovery import Registry
-from jobbus.runtime.collecting import CollectorRunner
+from jobbus.runtime.collecting import CollectorRunner, next_poll
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.pipeline import Pipeline
 from jobbus.runtime.sinking import SinkRunner
@@ -26,6 +27,7 @@ log = logging.getLogger("jobbus.pipeline")
 _TICK_SECONDS = 1.0
 _HEALTH_TTL = 60.0
 _COLLECTOR_STOP_SECONDS = 2.0
+_WAKE_UP = [b""]
 
 
 @dataclass(frozen=True)
@@ -61,12 +63,16 @@ class Daemon:
             self._running(journal, self._config.of_role("sink")),
         ):
             threads = _start(runner.run for runner in self._collectors())
+            threads += _start([partial(self._wake_on_stop, self._bus.publisher())])
+            # Ticks fall between polls, so that collectors that are due together share one.
+            next_tick = time.monotonic() - _TICK_SECONDS / 2
             try:
                 while not self._stopping.is_set():
-                    next_tick = time.monotonic() + _TICK_SECONDS
+                    now = max(next_tick, time.monotonic())  # a wait can end a little early
+                    next_tick = next_poll(next_tick, now, _TICK_SECONDS)
                     self._tick()
                     self._check_sinks_opened()
-                    self._receive_while(lambda: time.monotonic() < next_tick)  # noqa: B023
+                    self._receive_until(next_tick)
             finally:
                 self.stop()
                 _join(threads, _COLLECTOR_STOP_SECONDS)
@@ -153,6 +159,18 @@ class Daemon:
             stopping=self._stopping,
         )
 
+    def _receive_until(self, end: float) -> None:
+        while (seconds := end - time.monotonic()) > 0 and not self._stopping.is_set():
+            if not (message := self._bus.inbox.receive(seconds)):
+                return
+            self._accept(message)
+
+    def _wake_on_stop(self, sender: Sender) -> None:
+        """End the wait for the inbox, so that an idle daemon need not keep waking to check."""
+        with closing(sender):
+            self._stopping.wait()
+            sender.send(_WAKE_UP)
+
     def _receive_while(self, condition: Callable[[], bool]) -> None:
         while condition() and not self._stopping.is_set():
             if message := self._bus.inbox.receive(timeout=0.1):
@@ -163,7 +181,7 @@ class Daemon:
             self._accept(message)
 
     def _accept(self, message: Message) -> None:
-        for frame in message:
+        for frame in message if message != _WAKE_UP else ():
             try:
                 self._pipeline.accept(self._codec.decode(frame), time.monotonic())
             except (ValueError, PluginError) as error:

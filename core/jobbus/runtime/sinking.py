@@ -19,6 +19,7 @@ from jobbus.runtime.pipeline import TickOutput
 _FACTS_PER_WRITE = 2000
 _LAST_OFFER_SECONDS = 2.0
 _STOP_SECONDS = 5.0
+_ABANDONED_CHECK_SECONDS = 2.0
 
 
 class _Header(msgspec.Struct, array_like=True):
@@ -103,7 +104,7 @@ class SinkRunner:
         self._attempt(lambda: self._guard.call(lambda opened: None, self._settings.timeout))
         self._tried = True
         while not self._abandoned.is_set():
-            if message := self._receiver.receive(timeout=0.5):
+            if message := self._receiver.receive(timeout=_ABANDONED_CHECK_SECONDS):
                 header = self._unpack(message)
                 self._attempt(lambda: self._write(header))  # noqa: B023 - called at once
                 if header.last:
