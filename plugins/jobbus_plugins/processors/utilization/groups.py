@@ -11,7 +11,6 @@ from jobbus_plugins.processors.utilization.tally import (
     GroupTally,
     highest,
     increase,
-    total,
 )
 
 _REMEMBERED_ABSENT_GROUPS = 8
@@ -21,8 +20,12 @@ _UNKNOWN: Counts = (None,) * len(COUNTERS)
 
 def summed(groups: list[GroupUsage], field: str) -> int | None:
     """Add a figure up. It is unknown unless every group has it."""
-    figures = [getattr(group, field) for group in groups]
-    return None if None in figures or not figures else sum(figures)
+    result = 0
+    for group in groups:
+        if (figure := getattr(group, field)) is None:
+            return None
+        result += figure
+    return result if groups else None
 
 
 def held_cpus(holding: Holding, groups: list[GroupUsage]) -> float | None:
@@ -53,8 +56,8 @@ def advance(
         instance, earlier = previous.last.get(group.path, (group.instance, _UNKNOWN))
         earlier = earlier if instance == group.instance else _UNKNOWN
         counts: Counts = _counts_of(group)
-        gained = tuple(map(total, gained, map(increase, earlier, counts)))
-        kept = (old if new is None else new for old, new in zip(earlier, counts, strict=True))
+        gained = _added(gained, tuple(map(increase, earlier, counts)))
+        kept = [old if new is None else new for old, new in zip(earlier, counts, strict=True)]
         last[group.path] = group.instance, tuple(kept)
 
     elapsed, cpu, cpus = (
@@ -70,7 +73,7 @@ def advance(
     return GroupTally(
         clock,
         last,
-        tuple(map(total, previous.totals, gained)),
+        _added(previous.totals, gained),
         rate,
         previous.sampled_seconds + (elapsed if elapsed <= snapshot.ttl else 0.0),
         previous.sampled_cpu_seconds + (rate or 0.0) * efficiency_seconds,
@@ -79,3 +82,11 @@ def advance(
         highest(previous.peak_memory_with_cache_bytes, summed(groups, "memory_peak_bytes")),
         held_memory(holding, groups) or previous.held_memory_bytes,
     )
+
+
+def _added(counts: Counts, more: Counts) -> Counts:
+    """Add up those that are known, column by column."""
+    if counts is _UNKNOWN:
+        return more
+    pairs = zip(counts, more, strict=True)
+    return tuple([a if b is None else b if a is None else a + b for a, b in pairs])

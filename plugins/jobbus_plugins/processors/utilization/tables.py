@@ -131,5 +131,9 @@ def job_figures(readings: Collection[Reading]) -> JobFigures:
 
 def _ratio(pairs: Sequence[tuple[float | None, float | None]]) -> float | None:
     """Divide used by held, over the pairs in which both are known."""
-    known = [(used, held) for used, held in pairs if used is not None and held]
-    return sum(used for used, _ in known) / sum(held for _, held in known) if known else None
+    all_used = all_held = 0.0
+    for used, held in pairs:
+        if used is not None and held:
+            all_used += used
+            all_held += held
+    return all_used / all_held if all_held else None
