@@ -1,3 +1,5 @@
+import gc
+import resource
 from pathlib import Path
 
 import click
@@ -13,6 +15,8 @@ from jobbus.cli.shared import (
 from jobbus.plugin import PluginError
 from jobbus.runtime.daemon import Daemon
 
+_OPEN_FILES = 16_384
+
 
 @click.command()
 @config_option
@@ -20,6 +24,9 @@ def run(path: Path | None) -> None:
     """Run the daemon until SIGTERM or Ctrl-C."""
     config, registry = configure(path)
     warn_of_likely_mistakes(config, registry)
+    _allow_more_open_files()
+    gc.collect()
+    gc.freeze()  # what is loaded by now stays, so later collections need not look at it
     daemon = Daemon(config, registry)
     stop_on_signals(daemon)
     log.info("jobbus %s is starting; its state is in %s", __version__, config.daemon.state_path)
@@ -28,3 +35,9 @@ def run(path: Path | None) -> None:
     except PluginError as error:
         raise click.ClickException(str(error)) from None
     log.info("stopped")
+
+
+def _allow_more_open_files() -> None:
+    """The usual soft limit, 1024, is too few to keep each job's cgroup files open."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
