@@ -1,6 +1,7 @@
 """The real daemon on real cgroups, under loads that are known."""
 
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -172,3 +173,33 @@ def test_a_user_in_another_pid_namespace_still_sees_the_job(cgroups):
     )
     command = ["unshare", "--pid", "--fork", sys.executable, "-c", script]
     assert subprocess.check_output(command, cwd=cgroups.root, timeout=60) == b"True 1\n"
+
+
+def test_files_kept_open_follow_a_requeued_job_and_close_with_it(cgroups, open_plugin):
+    bench, open_files = open_plugin(CgroupCollector, root=cgroups.root), psutil.Process().num_fds
+    bench.collect()
+    at_rest = open_files()
+    for limit in (64 * MIB, 32 * MIB):
+        cgroups.remove(USER)
+        cgroups.make(JOB)
+        cgroups.write(JOB, "memory.limit_in_bytes", limit)
+        cgroups.write(USER, "cpu.cfs_quota_us", limit // MIB * 1000)
+        for _ in range(2):
+            (group,) = bench.collect()[NodeUsage].groups
+            assert (group.memory_limit_bytes, group.cpu_limit) == (limit, limit / MIB / 100)
+        assert open_files() > at_rest
+    cgroups.remove(JOB)
+    assert (bench.collect()[NodeUsage].groups, open_files()) == ((), at_rest)
+
+
+@pytest.mark.parametrize(
+    ("limits", "kept"), [((600, 600), range(100)), ((600, 4096), range(800, 1400))]
+)
+def test_the_limit_on_open_files_costs_no_figure(cgroups, start_daemon, limits, kept):
+    for number in range(100):
+        cgroups.start(f"{USER}/job_{number}", *SLEEP)
+    daemon = start_daemon(
+        CONFIG, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    )
+    page = daemon.wait_for(lambda page: len(page.select("jobbus_job_memory_peak_bytes")) == 100)
+    assert page.value("process_open_fds") in kept

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 from jobbus_plugins.collectors.cgroup.files import Hierarchies, entry, read, whole
@@ -32,17 +33,20 @@ class Memory(NamedTuple):
 class Figures:
     """For one poll: it reads each ancestor's limits once. The path of the top cgroup is empty."""
 
-    def __init__(self, hierarchies: Hierarchies) -> None:
+    def __init__(
+        self, hierarchies: Hierarchies, read_file: Callable[[str], bytes | None] = read
+    ) -> None:
         self._at = hierarchies
+        self._read_file = read_file
         self._quotas: dict[str, float | None] = {}
         self._memory_limits: dict[str, int | None] = {}
 
     def cpu_time(self, path: str) -> CpuTime:
         at = self._at
-        used = _seconds(whole(_read(at.cpuacct, path, "cpuacct.usage")), 1e9)
-        throttled = _seconds(entry(_read(at.cpu, path, "cpu.stat"), b"throttled_time"), 1e9)
+        used = _seconds(whole(self._read(at.cpuacct, path, "cpuacct.usage")), 1e9)
+        throttled = _seconds(entry(self._read(at.cpu, path, "cpu.stat"), b"throttled_time"), 1e9)
         if used is None or not at.cpu:
-            stat = _read(at.unified, path, "cpu.stat")
+            stat = self._read(at.unified, path, "cpu.stat")
             if used is None:
                 used = _seconds(entry(stat, b"usage_usec"), 1e6)
             if not at.cpu:
@@ -57,21 +61,21 @@ class Figures:
 
     def memory(self, path: str) -> Memory:
         if top := self._at.memory:
-            stat = _read(top, path, "memory.stat")
-            charged = whole(_read(top, path, "memory.usage_in_bytes"))
-            peak = whole(_read(top, path, "memory.max_usage_in_bytes"))
+            stat = self._read(top, path, "memory.stat")
+            charged = whole(self._read(top, path, "memory.usage_in_bytes"))
+            peak = whole(self._read(top, path, "memory.max_usage_in_bytes"))
             limit = entry(stat, b"hierarchical_memory_limit") or whole(
-                _read(top, path, "memory.limit_in_bytes")
+                self._read(top, path, "memory.limit_in_bytes")
             )
             keys = b"total_inactive_file", b"total_rss", b"total_shmem"
         else:
             top = self._at.unified
-            stat = _read(top, path, "memory.stat")
-            charged = whole(_read(top, path, "memory.current"))
-            peak = whole(_read(top, path, "memory.peak"))
+            stat = self._read(top, path, "memory.stat")
+            charged = whole(self._read(top, path, "memory.current"))
+            peak = whole(self._read(top, path, "memory.peak"))
             limit = _least_up_the_tree(path, self._own_memory_limit, self._memory_limits)
             keys = b"inactive_file", b"anon", b"shmem"
-        droppable, anonymous, shared = (entry(stat, key) for key in keys)
+        droppable, anonymous, shared = [entry(stat, key) for key in keys]
         return Memory(
             None if charged is None or droppable is None else max(0, charged - droppable),
             anonymous,
@@ -83,47 +87,60 @@ class Figures:
     def io_bytes(self, path: str) -> tuple[int | None, int | None]:
         """Add up what it has read, and written, over all block devices."""
         if top := self._at.blkio:
-            stat, rows = _read(top, path, "blkio.throttle.io_service_bytes_recursive"), _V1_BYTES
+            stat, rows = (
+                self._read(top, path, "blkio.throttle.io_service_bytes_recursive"),
+                _V1_BYTES,
+            )
         else:
-            stat, rows = _read(self._at.unified, path, "io.stat"), _V2_BYTES
+            stat, rows = self._read(self._at.unified, path, "io.stat"), _V2_BYTES
         if stat is None:
             return None, None
         return sum(map(int, rows[0].findall(stat))), sum(map(int, rows[1].findall(stat)))
 
     def stall_seconds(self, path: str, resource: str) -> float | None:
-        match = _SOME_STALLED.match(_read(self._at.unified, path, f"{resource}.pressure") or b"")
+        match = _SOME_STALLED.match(
+            self._read(self._at.unified, path, f"{resource}.pressure") or b""
+        )
         return int(match[1]) / 1e6 if match else None
 
     def v2_oom_kills(self, path: str) -> int | None:
-        return entry(_read(self._at.unified, path, "memory.events"), b"oom_kill")
+        return entry(self._read(self._at.unified, path, "memory.events"), b"oom_kill")
 
     def v2_populated(self, path: str) -> bool | None:
-        populated = entry(_read(self._at.unified, path, "cgroup.events"), b"populated")
+        populated = entry(self._read(self._at.unified, path, "cgroup.events"), b"populated")
         return None if populated is None else bool(populated)
+
+    def _read(self, top: str | None, path: str, name: str) -> bytes | None:
+        return self._read_file(f"{top}/{path}/{name}") if top else None
 
     def _own_quota(self, path: str) -> float | None:
         if top := self._at.cpu:
-            quota = whole(_read(top, path, "cpu.cfs_quota_us"))
-            period = quota and whole(_read(top, path, "cpu.cfs_period_us"))
+            quota = whole(self._read(top, path, "cpu.cfs_quota_us"))
+            period = quota and whole(self._read(top, path, "cpu.cfs_period_us"))
         else:
-            first, _, second = (_read(self._at.unified, path, "cpu.max") or b"").partition(b" ")
+            first, _, second = (self._read(self._at.unified, path, "cpu.max") or b"").partition(
+                b" "
+            )
             quota, period = whole(first), whole(second)
         return quota / period if quota and period else None
 
     def _own_memory_limit(self, path: str) -> int | None:
-        return whole(_read(self._at.unified, path, "memory.max"))
+        return whole(self._read(self._at.unified, path, "memory.max"))
 
     def _cpuset_size(self, path: str) -> int | None:
         if top := self._at.cpuset:
-            cpus = _read(top, path, "cpuset.effective_cpus") or _read(top, path, "cpuset.cpus")
+            cpus = self._read(top, path, "cpuset.effective_cpus") or self._read(
+                top, path, "cpuset.cpus"
+            )
         else:
-            cpus = _read(self._at.unified, path, "cpuset.cpus.effective")
-        ranges = _CPU_RANGE.findall(cpus or b"")
-        return sum(len(range(int(low), int(high or low) + 1)) for low, high in ranges) or None
+            cpus = self._read(self._at.unified, path, "cpuset.cpus.effective")
+        return _count_cpus(cpus) if cpus else None
 
 
-def _read(top: str | None, path: str, name: str) -> bytes | None:
-    return read(f"{top}/{path}/{name}") if top else None
+@lru_cache(maxsize=256)
+def _count_cpus(cpuset: bytes) -> int | None:
+    ranges = _CPU_RANGE.findall(cpuset)
+    return sum(len(range(int(low), int(high or low) + 1)) for low, high in ranges) or None
 
 
 def _seconds(count: int | None, per_second: float) -> float | None:

@@ -4,12 +4,17 @@ Paths are plain strings, since a poll reads thousands and pathlib would cost mor
 """
 
 import os
+import re
+import resource
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Self
 
 _MAX_BYTES = 1 << 16
+_MAX_KEPT_OPEN = 6_000
+_DESCRIPTORS_FOR_OTHERS = 512
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,46 @@ def read(path: str) -> bytes | None:
         os.close(descriptor)
 
 
+class OpenFiles:
+    """Keeps the files of real cgroups open between polls: opening one costs three reads of it."""
+
+    def __init__(self) -> None:
+        allowed, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        self._capacity = min(_MAX_KEPT_OPEN, (allowed - _DESCRIPTORS_FOR_OTHERS) // 2)
+        self._used: dict[str, int] = {}
+        self._unused: dict[str, int] = {}
+
+    def read(self, path: str) -> bytes | None:
+        if (descriptor := self._unused.pop(path, None)) is not None:
+            if (content := self._read_and_keep(path, descriptor)) is not None:
+                return content
+        elif path in self._used or len(self._used) + len(self._unused) >= self._capacity:
+            return read(path)
+        try:
+            return self._read_and_keep(path, os.open(path, os.O_RDONLY))
+        except OSError:
+            return None
+
+    def close_unused(self) -> None:
+        """Close what has not been read since the last call."""
+        for descriptor in self._unused.values():
+            os.close(descriptor)
+        self._unused, self._used = self._used, {}
+
+    def close(self) -> None:
+        self.close_unused()
+        self.close_unused()
+
+    def _read_and_keep(self, path: str, descriptor: int) -> bytes | None:
+        try:
+            content = os.pread(descriptor, _MAX_BYTES, 0)  # statistics come whole, in one read
+        except OSError:  # its cgroup was removed, though there may be a new one by now
+            os.close(descriptor)
+            return None
+        self._used[path] = descriptor
+        return content
+
+
 def whole(text: bytes | None) -> int | None:
     """Read a number. `max` and `-1`, which both mean that there is no limit, give None."""
     digits = (text or b"").strip()
@@ -70,14 +115,21 @@ def whole(text: bytes | None) -> int | None:
 
 def entry(content: bytes | None, key: bytes) -> int | None:
     """Find a number among lines of `key number`."""
-    after_key = (b"\n" + (content or b"")).partition(b"\n" + key + b" ")[2]
-    return whole(after_key.partition(b"\n")[0])
+    match = _line_of(key).search(b"\n" + content) if content else None
+    return int(match[1]) if match else None
+
+
+@cache
+def _line_of(key: bytes) -> re.Pattern[bytes]:
+    return re.compile(rb"\n%s (\d{1,20})(?!\S)" % key)
 
 
 def subfolders(folder: str) -> Iterator[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
-            yield from (each for each in entries if each.is_dir(follow_symlinks=False))
+            for each in entries:
+                if each.is_dir(follow_symlinks=False):
+                    yield each
     except OSError:
         return
 

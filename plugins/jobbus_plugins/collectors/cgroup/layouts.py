@@ -53,7 +53,7 @@ class Layout:
                 return None
             key = match.groupdict().get("id", key)
         # A dash in a slice's name means nesting, so the kubelet writes a uid with underscores.
-        return Owner(self.name, key.replace("_", "-") if self in _KUBERNETES else key)
+        return Owner(self.name, key.replace("_", "-") if self.name == "kubernetes" else key)
 
 
 _KUBERNETES = tuple(

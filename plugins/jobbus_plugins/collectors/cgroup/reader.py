@@ -12,7 +12,7 @@ from pathlib import Path
 from jobbus.model import GroupUsage, NodeUsage, Owner
 from jobbus.plugin import PluginError, mount_holding
 from jobbus_plugins.collectors.cgroup.figures import Figures
-from jobbus_plugins.collectors.cgroup.files import Hierarchies, entry, inode, read
+from jobbus_plugins.collectors.cgroup.files import Hierarchies, OpenFiles, entry, inode, read
 from jobbus_plugins.collectors.cgroup.layouts import (
     SCHEDULER_LAYOUTS,
     Layout,
@@ -52,6 +52,7 @@ class UsageReader:
         self._max_groups = max_groups
         self._dropped = dropped
         self._job_ids = JobIdFinder(proc)
+        self._files = OpenFiles()
         self._at = Hierarchies()
         self._groups: dict[str, _Group] = {}
 
@@ -64,16 +65,19 @@ class UsageReader:
             matched[each.owner.scheduler] += 1
         self._groups = {path: self._follow(path, found[path]) for path in self._admit(found)}
 
-        figures, machine_kills, clock = Figures(self._at), self._machine_kills(), time.monotonic()
+        figures = Figures(self._at, self._files.read if self._is_this_kernels else read)
+        machine_kills, clock = self._machine_kills(), time.monotonic()
         groups = []
         for path, group in self._groups.items():
             usage = self._measure(path, group, figures, machine_kills)
             if inode(f"{group.found.hierarchy}/{path}") == group.found.inode:
                 groups.append(usage)
+        self._files.close_unused()
         return NodeUsage(clock=clock, groups=tuple(groups), matched=matched)
 
     def close(self) -> None:
         self._job_ids.close()
+        self._files.close()
 
     def _find(self) -> dict[str, Found]:
         self._at = Hierarchies.below(self._root)
@@ -94,6 +98,8 @@ class UsageReader:
         # counters would be counted again.
         if known and known.found.hierarchy in order[: order.index(found.hierarchy)]:
             return known
+        if known and known.found != found:
+            self._files.close()  # v1 can rename a cgroup, and its open files would follow it
         return known if known and known.found == found else _Group(found)
 
     def _measure(
@@ -135,14 +141,15 @@ class UsageReader:
         )
 
     def _machine_kills(self) -> int | None:
-        if not (self._at.memory and self._memory_is_this_kernels):
+        if not (self._at.memory and self._is_this_kernels):
             return None
         return entry(read(f"{self._proc}/vmstat"), b"oom_kill")
 
     @cached_property
-    def _memory_is_this_kernels(self) -> bool:
-        mount = mount_holding((self._root / "memory").resolve())
-        return mount is not None and mount.type == "cgroup"
+    def _is_this_kernels(self) -> bool:
+        """Whether the root leads to real cgroups, rather than to a copy of their files."""
+        mounts = (mount_holding(Path(top).resolve()) for top in self._at.accounting)
+        return all(mount and mount.type in ("cgroup", "cgroup2") for mount in mounts)
 
 
 class OwnerReader(UsageReader):
