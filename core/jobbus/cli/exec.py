@@ -1,5 +1,7 @@
 import os
 import socket
+import stat
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -47,6 +49,8 @@ def _writable(identity: Identity, pattern: str) -> Path:
         path = identity.fill(pattern)
         if path.is_dir():
             raise ValueError(f"{path} is a folder")
+        if path != Path(os.devnull) and _is_a_stream(path):
+            raise ValueError(f"{path} is a stream of the command's; name a file of its own")
         if not path.exists():
             path.touch()
             path.resolve().unlink(missing_ok=True)
@@ -57,6 +61,16 @@ def _writable(identity: Identity, pattern: str) -> Path:
     except OSError as error:
         raise click.BadParameter(f"{pattern}: {error.strerror}", param_hint="--report") from None
     return path
+
+
+def _is_a_stream(path: Path) -> bool:
+    """Writing the report there would truncate a log, or come after jobbus has let go of it."""
+    with suppress(OSError):
+        status = path.stat()
+        names_a_descriptor = path.absolute().parent.resolve().name == "fd"
+        ours = any(os.path.samestat(status, os.fstat(number)) for number in (2, 1))
+        return ours or names_a_descriptor or not stat.S_ISREG(status.st_mode)
+    return False
 
 
 def _conclude(

@@ -26,6 +26,7 @@ def has_ended(process):
     [
         (["-c", "bad.yaml"], "bad.yaml:1: sinks.jsno"),
         (["--report", "nowhere/r.json"], "No such file or directory"),
+        (["--report", "/dev/stderr"], "name a file of its own"),
         (["--report", "."], "is a folder"),
         (["--report", "r-%x.json"], "`%x` is none of"),
     ],

@@ -11,6 +11,7 @@ _NO_MEMORY_LIMIT = 1 << 62
 """v1 spells "none" as the largest multiple of the page size."""
 _CPU_RANGE = re.compile(rb"(\d{1,9})(?:-(\d{1,9}))?")
 _SOME_STALLED = re.compile(rb"some .*total=(\d{1,20})")
+_DEVICE = re.compile(rb"\d+:\d+")
 _V1_BYTES = re.compile(rb" Read (\d{1,20})"), re.compile(rb" Write (\d{1,20})")
 _V2_BYTES = re.compile(rb" rbytes=(\d{1,20})"), re.compile(rb" wbytes=(\d{1,20})")
 
@@ -95,7 +96,10 @@ class Figures:
             stat, rows = self._read(self._at.unified, path, "io.stat"), _V2_BYTES
         if stat is None:
             return None, None
-        return sum(map(int, rows[0].findall(stat))), sum(map(int, rows[1].findall(stat)))
+        read, written = (row.findall(stat) for row in rows)
+        if not read and stat.strip() not in (b"", b"Total 0") and not _DEVICE.match(stat):
+            return None, None
+        return sum(map(int, read)), sum(map(int, written))
 
     def stall_seconds(self, path: str, resource: str) -> float | None:
         match = _SOME_STALLED.match(

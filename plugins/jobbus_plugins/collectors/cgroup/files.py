@@ -110,7 +110,7 @@ class OpenFiles:
 def whole(text: bytes | None) -> int | None:
     """Read a number. `max` and `-1`, which both mean that there is no limit, give None."""
     digits = (text or b"").strip()
-    return int(digits) if digits.isdigit() and len(digits) <= 20 else None
+    return int(digits) if digits.isdigit() and len(digits) <= 19 else None
 
 
 def entry(content: bytes | None, key: bytes) -> int | None:
@@ -121,7 +121,7 @@ def entry(content: bytes | None, key: bytes) -> int | None:
 
 @cache
 def _line_of(key: bytes) -> re.Pattern[bytes]:
-    return re.compile(rb"\n%s (\d{1,20})(?!\S)" % key)
+    return re.compile(rb"\n%s (\d{1,19})(?!\S)" % key)
 
 
 def subfolders(folder: str) -> Iterator[os.DirEntry[str]]:

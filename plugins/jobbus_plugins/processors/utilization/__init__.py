@@ -23,12 +23,13 @@ class Utilization(Processor):
 
     def process(self, tick: Tick) -> Iterator[Table | Fact]:
         yield from map(capacity.tabulate, tick.changed(Capacity))
-        gpu_seconds = accounts.Accounts(tick.state, by_user="user" in self.settings.by)
-        self._join = self._join or Join(self.settings, tick.state, gpu_seconds)
+        if not self._join:
+            self._accounts = accounts.Accounts(tick.state, by_user="user" in self.settings.by)
+            self._join = Join(self.settings, tick.state, self._accounts)
         yield from self._join.advance(tick)
         for queue in tick.changed(Queue):
-            gpu_seconds.count_held(queue)
-            yield from gpu_seconds.tables(queue)
+            self._accounts.count(queue)
+            yield from self._accounts.tables(queue)
 
 
 @hookimpl

@@ -32,21 +32,32 @@ class Accounts:
         self._seconds = state.rows("gpu_seconds", tuple[float, float, float])
         self._counted_until = state.mapping("counted_until", tuple[str, float])
         self._by_user = by_user
+        self._unconfirmed: defaultdict[Row, dict[str, tuple[float, float]]] = defaultdict(dict)
 
-    def count_use(self, job_key: Row, job: Job, observed: float, busy: float) -> None:
-        self._add(self._row(job_key[:2], job), (0.0, observed, busy))
+    def note_use(self, job_key: Row, observed: float, busy: float) -> None:
+        """It counts once the next queue shows that the job was still running."""
+        jobs = self._unconfirmed[job_key[:2]]
+        earlier = jobs.get(job_key[2], (0.0, 0.0))
+        jobs[job_key[2]] = earlier[0] + observed, earlier[1] + busy
 
-    def count_held(self, snapshot: Envelope[Queue]) -> None:
+    def count(self, snapshot: Envelope[Queue]) -> None:
         queue, until = snapshot.event, snapshot.time
         term, since = self._counted_until.get(snapshot.key, (None, until))
         since = since if term == queue.term else until
         self._counted_until[snapshot.key] = queue.term, until
+        here = (snapshot.cluster, queue.scheduler)
+        used = self._unconfirmed.pop(here, {})
         held: defaultdict[Row, float] = defaultdict(float)
         for job in queue.jobs:
             if job.gpus and job.start_time is not None:
                 seconds = min(job.end_time or until, until) - max(job.start_time, since)
-                row = self._row((snapshot.cluster, queue.scheduler), job)
-                held[row] += job.gpus * max(0.0, seconds)
+                row, gpu_seconds = self._row(here, job), job.gpus * max(0.0, seconds)
+                held[row] += gpu_seconds
+                observed, busy = used.get(job.id, (0.0, 0.0))
+                if job.end_time and observed > gpu_seconds:
+                    observed, busy = gpu_seconds, min(busy, gpu_seconds)
+                if observed:
+                    self._add(row, (0.0, observed, busy))
         for row, seconds in held.items():
             self._add(row, (seconds, 0.0, 0.0))
 

@@ -40,11 +40,11 @@ def gpu_fault(holding: Holding, tally: Tally, fault: GpuFault) -> JobGpuFault:
 
 
 def summary_of_listed(
-    ending: JobEnded, granted: Granted | None, tallies: Collection[Tally]
+    ending: JobEnded, seconds: float | None, granted: Granted | None, tallies: Collection[Tally]
 ) -> JobSummary:
     common = {name: getattr(ending, name) for name in JobFact.__struct_fields__}
     common["id"] = f"{ending.id.removesuffix(ending.kind)}{JobSummary.kind}"
-    return _summary(common | {"outcome": ending.outcome}, ending.run_seconds, granted, tallies)
+    return _summary(common | {"outcome": ending.outcome}, seconds, granted, tallies)
 
 
 def summary_of_unlisted(key: JobKey, tallies: Collection[Tally], now: float) -> JobSummary:

@@ -1,8 +1,10 @@
 """Which of a node's GPUs are a job's, and how much it does with them."""
 
 from collections.abc import Container, Sequence
+from math import inf
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from jobbus.model import Gpu, GpuProcess
 from jobbus_plugins.processors.utilization.holdings import Holding
@@ -59,7 +61,9 @@ def _is_accounted_for(gpu: Gpu, idle_below: float) -> bool:
     """Whether we know whose work it does. If not, it might be any job's."""
     if gpu.processes:
         return all(process.owner for process in gpu.processes)
-    return gpu.up and (gpu.utilization or 0.0) < idle_below
+    if gpu.utilization is None:
+        return gpu.up and gpu.processes is not None
+    return gpu.up and gpu.utilization < idle_below
 
 
 def _held(holding: Holding, gpu: Gpu) -> HeldGpu:
@@ -68,12 +72,19 @@ def _held(holding: Holding, gpu: Gpu) -> HeldGpu:
     memory = total(*(process.memory_bytes for process in own))
     if not others:
         return HeldGpu(gpu, 1.0, gpu.memory_used_bytes if memory is None else int(memory))
+    if not all(process.owner for process in gpu.processes or ()):
+        return HeldGpu(gpu, None, None)
     if not own:
         return HeldGpu(gpu, 0.0, 0)
     mine, theirs = (total(*(it.utilization for it in each)) for each in (own, others))
     both = total(mine, theirs)
     part = (mine or 0.0) / both if both else None if gpu.utilization != 0 else 0.0
     return HeldGpu(gpu, part, None if memory is None else int(memory))
+
+
+def after_absence(tally: GpuTally) -> GpuTally:
+    """Keep the totals, but count nothing of the time in which the GPU was not the job's."""
+    return replace(tally, clock=inf, last=(None, None, None), idle_seconds=0.0)
 
 
 def advance(before: GpuTally | None, held: HeldGpu, clock: float, idle_below: float) -> GpuTally:

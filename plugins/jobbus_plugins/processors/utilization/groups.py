@@ -60,13 +60,11 @@ def advance(
         kept = [old if new is None else new for old, new in zip(earlier, counts, strict=True)]
         last[group.path] = group.instance, tuple(kept)
 
-    elapsed, cpu, cpus = (
-        max(0.0, clock - previous.clock),
-        gained[CPU_SECONDS],
-        held_cpus(holding, groups),
-    )
-    rate = cpu / elapsed if elapsed and cpu is not None else None
-    efficiency_seconds = elapsed if rate is not None and cpus else 0.0
+    elapsed = max(0.0, clock - previous.clock)
+    cpu, cpus = gained[CPU_SECONDS], held_cpus(holding, groups)
+    cpu_elapsed = 0.0 if previous.cpu_clock is None else max(0.0, clock - previous.cpu_clock)
+    rate = cpu / cpu_elapsed if cpu_elapsed and cpu is not None else None
+    efficiency_seconds = cpu_elapsed if rate is not None and cpus else 0.0
     without_cache = summed(groups, "memory_unreclaimable_bytes")
     if without_cache is None:
         without_cache = summed(groups, "memory_working_set_bytes")
@@ -81,6 +79,7 @@ def advance(
         highest(previous.peak_memory_bytes, without_cache),
         highest(previous.peak_memory_with_cache_bytes, summed(groups, "memory_peak_bytes")),
         held_memory(holding, groups) or previous.held_memory_bytes,
+        previous.cpu_clock if cpu is None else clock,
     )
 
 

@@ -1,7 +1,7 @@
 """Keeping the join of queues and nodes up to date, with work only where something has changed."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
 from jobbus.model import (
@@ -26,6 +26,7 @@ from jobbus_plugins.processors.utilization.ledger import Ledger
 from jobbus_plugins.processors.utilization.readings import NodeView, Reading
 from jobbus_plugins.processors.utilization.settings import UtilizationSettings
 from jobbus_plugins.processors.utilization.tally import Tally
+from jobbus_plugins.processors.utilization.whole_queues import WholeQueues
 
 
 class Join:
@@ -34,8 +35,7 @@ class Join:
         self._accounts = accounts
         self._ledger = Ledger(state)
         self._nodes: dict[NodeKey, NodeView] = {}
-        self._whole_queues: defaultdict[str, dict[str, float]] = defaultdict(dict)
-        """By cluster: the schedulers whose every job is listed, with their queue's ttl."""
+        self._whole_queues = WholeQueues(state)
         self._readings: defaultdict[JobKey, dict[str, Reading]] = defaultdict(dict)
         self._whole_jobs = JobTables(tables.JOB_FAMILIES)
 
@@ -82,26 +82,28 @@ class Join:
         stale = {it.key: it for it in tick.changed(Queue)}
         if renamed:
             stale |= {it.key: it for it in tick.latest(Queue) if it.cluster in renamed}
+        for queue in tick.gone(Queue):
+            for node in self._nodes.values():
+                node.outdated_queues.add(queue.key)
         due: set[NodeKey] = set()
-        for queue in [*tick.gone(Queue), *stale.values()]:
-            cluster, scheduler, live = queue.cluster, queue.event.scheduler, queue.key in stale
-            nodes = {key[1]: node for key, node in self._nodes.items() if key[0] == cluster}
-            whole = self._whole_queues[cluster]
-            was_whole = whole.pop(scheduler, None) is not None
-            if live and not queue.event.restricted:
-                whole[scheduler] = queue.ttl
-            holdings = {}
-            if live and nodes:
-                names = NodeNames(it.event for it in tick.latest(Capacity) if it.cluster == cluster)
-                holdings = holdings_by_node(queue, names, nodes)
+        for queue in stale.values():
+            cluster = queue.cluster
+            whole_before = self._whole_queues.of(cluster, tick.now).keys()
+            self._whole_queues.see(queue, tick.now)
+            rules_changed = whole_before != self._whole_queues.of(cluster, tick.now).keys()
+            if not (nodes := {key[1]: it for key, it in self._nodes.items() if key[0] == cluster}):
+                continue
+            names = NodeNames(it.event for it in tick.latest(Capacity) if it.cluster == cluster)
+            holdings = holdings_by_node(queue, names, nodes)
             for name, node in nodes.items():
+                node.outdated_queues.discard(queue.key)
                 before, node.listed[queue.key] = node.listed.get(queue.key), holdings.get(name, [])
-                if before != node.listed[queue.key] or was_whole != (scheduler in whole):
+                if rules_changed or before != node.listed[queue.key]:
                     due.add((cluster, name))
         return due
 
     def _read(self, node: NodeView, now: float) -> Iterator[Table | Fact]:
-        whole_queues = self._whole_queues[node.cluster]
+        whole_queues = self._whole_queues.of(node.cluster, now)
         for key in node.readings:
             del self._readings[key][node.name]
         node.readings = {}
@@ -116,7 +118,7 @@ class Join:
             if kill := facts.oom_kill(holding, node.name, before, reading.tally):
                 yield kill
         yield from tables.node_tables(node, node.stray_processes(whole_queues, now))
-        yield from self._summarise_unlisted(node, now)
+        yield from self._summarise_unlisted(node, whole_queues, now)
 
     def _count_gpu_seconds(self, reading: Reading, before: Tally | None) -> None:
         job = reading.holding.job
@@ -126,7 +128,7 @@ class Join:
                 it.observed_seconds for it in old
             )
             busy = sum(it.busy_seconds for it in new) - sum(it.busy_seconds for it in old)
-            self._accounts.count_use(reading.holding.key, job, observed, busy)
+            self._accounts.note_use(reading.holding.key, observed, busy)
 
     def _job_tables(self, jobs: Iterable[JobKey]) -> Iterator[Table]:
         for key in sorted(jobs):
@@ -149,18 +151,23 @@ class Join:
     def _summarise(self, ending: JobEnded) -> Iterator[Fact]:
         key = (ending.cluster, ending.scheduler, ending.job_id)
         granted = self._ledger.granted(key)
-        if tallies := [it for it in self._ledger.close(key) if it.attempt == ending.attempt]:
-            yield facts.summary_of_listed(ending, granted, tallies)
+        if tallies := self._ledger.close(key):
+            last_sampled = max(tally.attempt for tally in tallies)
+            tallies = [tally for tally in tallies if tally.attempt == last_sampled]
+            seconds = ending.run_seconds if ending.attempt == last_sampled else None
+            yield facts.summary_of_listed(ending, seconds, granted, tallies)
 
-    def _summarise_unlisted(self, node: NodeView, now: float) -> Iterator[Fact]:
+    def _summarise_unlisted(
+        self, node: NodeView, whole_queues: Container[str], now: float
+    ) -> Iterator[Fact]:
         """With no queue to say so, a job has ended when the last of its cgroups has gone."""
         for key in self._ledger.unlisted_on((node.cluster, node.name)):
             if self._readings.get(key):
                 continue
             nodes = [self._nodes.get((node.cluster, name)) for name in self._ledger.nodes_of(key)]
-            if key[1] in self._whole_queues[node.cluster] or node.has_listed(key):
+            if key[1] in whole_queues or node.has_listed(key):
                 self._ledger.close(key)  # the queue has another name for it
-            elif node.usage and not any(it and it.has_group_of(key) for it in nodes):
+            elif all(it and it.has_lost(key, now - self._ledger.last_seen(key)) for it in nodes):
                 tallies = self._ledger.close(key)
                 if any(tally.groups for tally in tallies):
                     yield facts.summary_of_unlisted(key, tallies, now)

@@ -40,6 +40,9 @@ class Ledger:
     def nodes_of(self, key: JobKey) -> list[str]:
         return sorted(self._nodes_of.get(key, ()))
 
+    def last_seen(self, key: JobKey) -> float:
+        return max(self._tallies[*key, node].last_seen for node in self._nodes_of[key])
+
     def close(self, key: JobKey) -> list[Tally]:
         """Forget a job, and return its tallies."""
         self._granted.pop(key, None)
@@ -54,9 +57,8 @@ class Ledger:
         """Forget the jobs whose ending we have evidently missed."""
         if abs(now - self._swept) > _SWEEP_SECONDS:
             self._swept = now
-            for key, nodes in list(self._nodes_of.items()):
-                seen = max(self._tallies[*key, node].last_seen for node in nodes)
-                if seen < now - _KEPT_UNSEEN_SECONDS:
+            for key in list(self._nodes_of):
+                if self.last_seen(key) < now - _KEPT_UNSEEN_SECONDS:
                     self.close(key)
 
     def _index(self, key: JobKey, node: str) -> None:

@@ -11,6 +11,9 @@ from jobbus_plugins.processors.utilization.holdings import Holding, JobKey
 from jobbus_plugins.processors.utilization.settings import UtilizationSettings
 from jobbus_plugins.processors.utilization.tally import Tally
 
+_EMPTY_SECONDS = 300
+"""A job's cgroup can be empty for a while between its steps."""
+
 
 @dataclass(frozen=True, slots=True)
 class Reading:
@@ -36,6 +39,8 @@ class NodeView:
     gpu_usage: Envelope[GpuUsage] | None = None
     listed: dict[str, list[Holding]] = field(default_factory=dict)
     """By their queue's key."""
+    outdated_queues: set[str] = field(default_factory=set)
+    """Those that have expired. Their jobs stand for as long as their cgroups do."""
     readings: dict[JobKey, Reading] = field(default_factory=dict)
     unlisted_since: dict[Owner, float] = field(default_factory=dict)
     """Owners of GPU processes that their scheduler's queue lacks: just started, or left over."""
@@ -48,6 +53,10 @@ class NodeView:
     def holdings(self, whole_queues: Mapping[str, float], now: float) -> list[Holding]:
         """List its jobs. Where a scheduler's whole queue is known, that alone says what is one."""
         self._index_groups()
+        for queue in self.outdated_queues & self.listed.keys():
+            self.listed[queue] = [
+                it for it in self.listed[queue] if self._groups.keys() & it.owners
+            ]
         listed = [holding for holdings in self.listed.values() for holding in holdings]
         known = {owner for holding in listed for owner in holding.owners}
         on_gpus = {it.owner for gpu in self.gpus for it in gpu.processes or () if it.owner} - known
@@ -72,11 +81,16 @@ class NodeView:
         owner = Owner(*key[1:])
         return any(owner in reading.holding.owners for reading in self.readings.values())
 
-    def has_group_of(self, key: JobKey) -> bool:
-        return any(
+    def has_lost(self, key: JobKey, unseen_seconds: float) -> bool:
+        """Whether a job's cgroups have gone, or stayed empty. One sample may have missed them."""
+        if not self.usage:
+            return False
+        still_there = any(
             (owner.scheduler, its_groups[0].job_id or owner.key) == key[1:]
             for owner, (_, its_groups) in self._groups.items()
         )
+        over_one_interval = max(snapshot.ttl for snapshot in self.usage.values()) / 2
+        return unseen_seconds > (_EMPTY_SECONDS if still_there else over_one_interval)
 
     def read(
         self, holding: Holding, before: Tally | None, settings: UtilizationSettings, now: float
@@ -94,12 +108,13 @@ class NodeView:
         gpu_tallies = dict(before.gpus)
         started = job.start_time if job and job.start_time else before.first_seen
         idle: dict[str, float | None] = {}
+        clock = self.gpu_usage.event.clock if self.gpu_usage else before.gpu_clock
         for each in held:
-            assert self.gpu_usage
-            uuid, clock = each.gpu.uuid, self.gpu_usage.event.clock
-            gpu_tallies[uuid] = gpus.advance(
-                gpu_tallies.get(uuid), each, clock, settings.idle_below
-            )
+            uuid = each.gpu.uuid
+            earlier = gpu_tallies.get(uuid)
+            if earlier and earlier.clock != before.gpu_clock:
+                earlier = gpus.after_absence(earlier)
+            gpu_tallies[uuid] = gpus.advance(earlier, each, clock, settings.idle_below)
             if each.utilization is not None:
                 is_idle = each.utilization < settings.idle_below and now >= started + settings.grace
                 idle[uuid] = gpu_tallies[uuid].idle_seconds if is_idle else None
@@ -109,7 +124,7 @@ class NodeView:
             for gpu in self.gpus
             if gpu.uuid not in uuids and (processes := gpus.own_processes(holding, gpu))
         }
-        tally = Tally(before.attempt, before.first_seen, now, group_tally, gpu_tallies)
+        tally = Tally(before.attempt, before.first_seen, now, group_tally, gpu_tallies, clock)
         return Reading(holding, tally, its_groups, held, strays, idle)
 
     def stray_processes(self, whole_queues: Mapping[str, float], now: float) -> Counter[str]:

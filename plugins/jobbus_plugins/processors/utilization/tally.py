@@ -34,6 +34,8 @@ class GroupTally(Struct, frozen=True, array_like=True):
     peak_memory_bytes: int | None = None
     peak_memory_with_cache_bytes: int | None = None
     held_memory_bytes: float | None = None
+    cpu_clock: float | None = None
+    """Of the last sample that had CPU time."""
 
 
 class GpuTally(Struct, frozen=True, array_like=True):
@@ -60,6 +62,8 @@ class Tally(Struct, frozen=True, array_like=True):
     groups: GroupTally | None = None
     gpus: dict[str, GpuTally] = {}
     """By UUID. The empty one stands for those that were granted as a count, and never used."""
+    gpu_clock: float = 0.0
+    """Of the last sample of the node's GPUs. A tally that is older was not the job's then."""
 
 
 class Granted(Struct, frozen=True, array_like=True):

@@ -173,7 +173,7 @@ def test_a_missing_controller_takes_only_its_own_figures(node):
 @pytest.mark.parametrize("junk", ["max\n", "-5\n", "9" * 5000 + "x" * 100_000, "é\0"], ids=len)
 def test_files_that_hold_no_number_give_no_memory_or_cpu_time(node, tree, junk):
     (group,) = groups(node({folder: dict.fromkeys(files, junk) for folder, files in tree.items()}))
-    assert known(group).keys() <= {"populated", "io_read_bytes", "io_written_bytes", "cpu_limit"}
+    assert known(group).keys() <= {"populated", "cpu_limit"}
 
 
 def test_a_file_that_fails_when_read_is_absent(node, monkeypatch):

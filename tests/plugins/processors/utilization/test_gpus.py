@@ -1,6 +1,6 @@
 import pytest
 
-from jobbus.model import GpuFault, GpuGrant, GpuProcess, JobGpuFault, Owner
+from jobbus.model import GpuFault, GpuGrant, GpuProcess, JobGpuFault, JobSummary, Owner
 from tests.support.jobs import queue
 from tests.support.rig import START
 from tests.support.usage import GIB, FakeNode, placed, run
@@ -98,7 +98,35 @@ def test_with_a_mere_count_idle_is_held_minus_busy(rig):
     node.work = {}
     assert run(rig, [node], jobs).by("uuid", IDLE_SECONDS) == {"": 30, "n1-gpu2": 10}
     node.work = {0: (1.0, None)}  # from another PID namespace: it could be this job's
-    assert run(rig, [node], jobs).by("uuid", IDLE_SECONDS) == {"n1-gpu2": 20}
+    assert run(rig, [node], jobs, rounds=9).by("uuid", IDLE_SECONDS) == {"n1-gpu2": 100}
+    node.work = {}
+    assert run(rig, [node], jobs, rounds=2).value(IDLE_SECONDS, uuid="") == 10
+
+
+def test_gpus_that_tell_nothing_do_not_make_a_count_idle(rig, node):
+    node.gpu_fields = {index: {"utilization": None, "processes": None} for index in range(4)}
+    assert run(rig, [node], queue(placed(7, "n1", grant=GpuGrant(4))), rounds=2).value(IDLE) is None
+
+
+def test_a_job_is_not_credited_with_what_another_did_on_its_gpu_meanwhile(rig, node):
+    node.cores = {"7": 1, "9": 1}
+    for key, rounds in [("7", 3), ("9", 20), ("7", 2)]:
+        node.work = {0: (1.0, key)}
+        run(rig, [node], rounds=rounds)
+    node.cores, node.work = {"9": 1}, {}
+    run(rig, [node], rounds=2)
+    assert [it.gpu_busy_seconds for it in rig.facts(JobSummary)] == [30]
+
+
+def test_an_outage_and_a_late_poll_do_not_skew_an_accounts_seconds(rig, node):
+    node.cores, node.work = {"7": 1}, {0: (1.0, "7")}
+    run(rig, [node], queue(placed(7, "n1", indexes=(0, 1))))
+    run(rig, [node], rounds=30)
+    node.work, ended = {}, placed(7, "n1", indexes=(0, 1), state="failed", end_time=rig.now)
+    run(rig, [node], rounds=3)
+    page = run(rig, [node], queue(ended))
+    names = ("allocated", "observed", "busy")
+    assert [page.value(f"jobbus_account_gpu_{it}_seconds_total") for it in names] == [600, 600, 300]
 
 
 def test_jobs_that_share_a_gpu_do_not_each_get_all_of_it(rig, node):

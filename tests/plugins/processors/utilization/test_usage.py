@@ -137,6 +137,45 @@ def test_with_no_queue_a_job_ends_when_its_cgroup_goes_but_not_when_its_node_doe
     assert [(it.outcome, it.cpu_seconds) for it in rig.facts(JobSummary)] == [("unknown", 40)]
 
 
+@pytest.mark.parametrize(("fields", "rounds"), [(None, 2), ({"populated": False}, 31)])
+def test_with_no_queue_one_sample_does_not_end_a_job(rig, node, fields, rounds):
+    node.cores = {"7": 2}
+    run(rig, [node])
+    node.cores, node.group_fields = {"7": 0} if fields else {}, {"7": fields}
+    run(rig, [node], rounds=rounds - 1)
+    assert not rig.facts(JobSummary)
+    run(rig, [node])
+    assert len(rig.facts(JobSummary)) == 1
+
+
+def test_an_array_task_keeps_its_id_through_an_outage_and_a_restart(rig, node):
+    node.cores = {"1007": 1}
+    run(rig, [node], queue(placed("1000_7", "n1", key="1007")))
+    assert run(rig, [node], rounds=20).by("job_id", CPU) == {"1000_7": 210}
+    rig.restart()
+    assert not run(rig, [node]).select(CPU)
+    node.cores = {}
+    run(rig, [node], rounds=3)
+    run(rig, [node], queue(job("1000_7", "completed")))
+    assert [(it.job_id, it.cpu_seconds) for it in rig.facts(JobSummary)] == [("1000_7", 210)]
+
+
+def test_cpu_time_that_was_missing_for_a_while_is_spread_over_that_while(rig, node):
+    node.cores, jobs = {"7": 2}, queue(placed(7, "n1"))
+    run(rig, [node], jobs)
+    node.group_fields = {"7": {"cpu_seconds": None}}
+    assert run(rig, [node], jobs, rounds=5).value(CPU_RATIO) is None
+    node.group_fields = {}
+    assert run(rig, [node], jobs).value(CPU_RATIO) == 0.5
+
+
+def test_a_job_that_is_cancelled_after_a_requeue_is_summed_up_for_the_run_that_it_had(rig, node):
+    node.cores = {"7": 4}
+    run(rig, [node], queue(placed(7, "n1")), rounds=2)
+    run(rig, [node], queue(job(7, "cancelled", attempt=1, start_time=None)))
+    assert [(it.outcome, it.cpu_seconds) for it in rig.facts(JobSummary)] == [("cancelled", 80)]
+
+
 def test_a_controller_outage_ends_no_job(rig, node):
     node.cores = {"7": 2}
     run(rig, [node], queue(placed(7, "n1")))
