@@ -45,6 +45,7 @@ class NodeView:
     unlisted_since: dict[Owner, float] = field(default_factory=dict)
     """Owners of GPU processes that their scheduler's queue lacks: just started, or left over."""
     _groups: dict[Owner, tuple[Envelope[NodeUsage], list[GroupUsage]]] = field(default_factory=dict)
+    _on_gpus: set[Owner] = field(default_factory=set)
 
     @property
     def gpus(self) -> tuple[Gpu, ...]:
@@ -59,7 +60,8 @@ class NodeView:
             ]
         listed = [holding for holdings in self.listed.values() for holding in holdings]
         known = {owner for holding in listed for owner in holding.owners}
-        on_gpus = {it.owner for gpu in self.gpus for it in gpu.processes or () if it.owner} - known
+        self._on_gpus = {it.owner for gpu in self.gpus for it in gpu.processes or () if it.owner}
+        on_gpus = self._on_gpus - known
         self.unlisted_since = {
             owner: self.unlisted_since.get(owner, now)
             for owner in on_gpus
@@ -104,7 +106,9 @@ class NodeView:
         if sources:
             group_tally = groups.advance(group_tally, holding, its_groups, sources[0][0])
 
-        held = gpus.held_gpus(holding, self.gpus, before.gpus, settings.idle_below)
+        # Most jobs of a full node have nothing to do with its GPUs.
+        cards = self.gpus if holding.gpus or holding.owners & self._on_gpus else ()
+        held = gpus.held_gpus(holding, cards, before.gpus, settings.idle_below)
         gpu_tallies = dict(before.gpus)
         started = job.start_time if job and job.start_time else before.first_seen
         idle: dict[str, float | None] = {}
@@ -121,7 +125,7 @@ class NodeView:
         uuids = {each.gpu.uuid for each in held}
         strays = {
             gpu.uuid: len(processes)
-            for gpu in self.gpus
+            for gpu in cards
             if gpu.uuid not in uuids and (processes := gpus.own_processes(holding, gpu))
         }
         tally = Tally(before.attempt, before.first_seen, now, group_tally, gpu_tallies, clock)
@@ -131,7 +135,8 @@ class NodeView:
         """Count by UUID. `whole_queues` says how long each may take to list a new job."""
         counts: Counter[str] = Counter()
         for reading in self.readings.values():
-            counts.update(reading.strays)
+            if reading.strays:
+                counts.update(reading.strays)
         left_over = {
             owner
             for owner, since in self.unlisted_since.items()
