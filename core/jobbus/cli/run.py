@@ -16,6 +16,8 @@ from jobbus.plugin import PluginError
 from jobbus.runtime.daemon import Daemon
 
 _OPEN_FILES = 16_384
+_OBJECTS_PER_COLLECTION = 10_000
+"""A tick makes thousands of rows and few cycles. Python's default is 700."""
 
 
 @click.command()
@@ -27,6 +29,7 @@ def run(path: Path | None) -> None:
     _allow_more_open_files()
     gc.collect()
     gc.freeze()  # what is loaded by now stays, so later collections need not look at it
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     daemon = Daemon(config, registry)
     stop_on_signals(daemon)
     log.info("jobbus %s is starting; its state is in %s", __version__, config.daemon.state_path)
