@@ -78,14 +78,19 @@ class OpenFiles:
 
     def read(self, path: str) -> bytes | None:
         if (descriptor := self._unused.pop(path, None)) is not None:
-            if (content := self._read_and_keep(path, descriptor)) is not None:
+            try:
+                content = os.pread(descriptor, _MAX_BYTES, 0)  # statistics come whole, in one read
+            except OSError:  # its cgroup was removed, though there may be a new one by now
+                os.close(descriptor)
+            else:
+                self._used[path] = descriptor
                 return content
-        elif path in self._used or len(self._used) + len(self._unused) >= self._capacity:
-            return read(path)
-        try:
-            return self._read_and_keep(path, os.open(path, os.O_RDONLY))
-        except OSError:
-            return None
+        if path not in self._used and len(self._used) + len(self._unused) < self._capacity:
+            try:
+                self._used[path] = os.open(path, os.O_RDONLY)
+            except OSError:
+                return None
+        return read(path)
 
     def close_unused(self) -> None:
         """Close what has not been read since the last call."""
@@ -96,15 +101,6 @@ class OpenFiles:
     def close(self) -> None:
         self.close_unused()
         self.close_unused()
-
-    def _read_and_keep(self, path: str, descriptor: int) -> bytes | None:
-        try:
-            content = os.pread(descriptor, _MAX_BYTES, 0)  # statistics come whole, in one read
-        except OSError:  # its cgroup was removed, though there may be a new one by now
-            os.close(descriptor)
-            return None
-        self._used[path] = descriptor
-        return content
 
 
 def whole(text: bytes | None) -> int | None:

@@ -21,7 +21,7 @@ _DELEGATED_TO_A_USER = re.compile(r"user@[0-9]+\.service")
 _WILDCARDS = {"*": ".*", "{id}": "(?P<id>.+)"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Layout:
     """Where one kind of job has its folder: an expression for each level, from the top."""
 

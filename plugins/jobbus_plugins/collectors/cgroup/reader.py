@@ -93,14 +93,17 @@ class UsageReader:
         return sorted(paths[: self._max_groups])
 
     def _follow(self, path: str, found: Found) -> _Group:
-        known, order = self._groups.get(path), self._at.accounting
+        if not (known := self._groups.get(path)):
+            return _Group(found)
+        if known.found == found:
+            return known
         # v1 folders go one hierarchy at a time. What is left of a job is not a new one, whose
         # counters would be counted again.
-        if known and known.found.hierarchy in order[: order.index(found.hierarchy)]:
+        order = self._at.accounting
+        if known.found.hierarchy in order[: order.index(found.hierarchy)]:
             return known
-        if known and known.found != found:
-            self._files.close()  # v1 can rename a cgroup, and its open files would follow it
-        return known if known and known.found == found else _Group(found)
+        self._files.close()  # v1 can rename a cgroup, and its open files would follow it
+        return _Group(found)
 
     def _measure(
         self, path: str, group: _Group, figures: Figures, machine_kills: int | None
@@ -176,4 +179,4 @@ class OwnerReader(UsageReader):
 
 def _as_text(name: str) -> str:
     """A folder's name may be any bytes."""
-    return os.fsencode(name).decode(errors="backslashreplace")
+    return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")

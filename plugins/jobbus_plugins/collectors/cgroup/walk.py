@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from jobbus.model import Owner
@@ -24,9 +25,14 @@ def find_jobs(
     found: dict[str, Found] = {}
     for top in hierarchies:
         for path, layout, inode in _matches(top, layouts, on_limit):
-            if path not in found and (owner := layout.owner(path.split("/"))):
+            if path not in found and (owner := _owner(layout, path)):
                 found[path] = Found(owner, top, inode)
     return found
+
+
+@lru_cache(maxsize=2048)
+def _owner(layout: Layout, path: str) -> Owner | None:
+    return layout.owner(path.split("/"))
 
 
 def _matches(
