@@ -1,5 +1,6 @@
 """What an agent costs on a node with real cgroups, and 8 GPUs behind the stand-in for NVML."""
 
+import compileall
 import ctypes
 import os
 import subprocess
@@ -89,6 +90,9 @@ def scrape_for(nodes, scrapes):
 
 
 def main():
+    # As pip does on installing. A daemon that compiles its own source keeps some of that memory.
+    for source in ("core", "plugins"):
+        assert compileall.compile_dir(Path(__file__).parents[2] / source, quiet=1)
     with ExitStack() as stack:
         bare = stack.enter_context(subprocess.Popen(BARE))
         stack.callback(bare.kill)
