@@ -172,7 +172,10 @@ def test_a_user_in_another_pid_namespace_still_sees_the_job(cgroups):
         "print(group.populated is not False, group.memory_unreclaimable_bytes >> 25)"
     )
     command = ["unshare", "--pid", "--fork", sys.executable, "-c", script]
-    assert subprocess.check_output(command, cwd=cgroups.root, timeout=60) == b"True 1\n"
+    # The kernel adds its statistics up lazily.
+    eventually(
+        lambda: subprocess.check_output(command, cwd=cgroups.root, timeout=60) == b"True 1\n"
+    )
 
 
 def test_files_kept_open_follow_a_requeued_job_and_close_with_it(cgroups, open_plugin):

@@ -19,7 +19,10 @@ WAIT = Family("site_wait_seconds", "", ("name",), type="histogram", buckets=(0.5
 NAMES = ["a.b", "a_b", "a b", "ab", "a__2eb", "x:1|c\ny", "p,q#r;s=t", "/scratch", "né", ""]
 NEVER = 3_600_000
 # These change at every poll, so the page and the server would never be seen to agree.
-RESTLESS = "[jobbus_collector_*_seconds, jobbus_scheduler_latency_*, jobbus_oldest_*, process_*]"
+RESTLESS = (
+    "[jobbus_collector_*_seconds, jobbus_scheduler_latency_*, jobbus_oldest_*, jobbus_account_*,"
+    " process_*]"
+)
 
 
 def tables(step):
