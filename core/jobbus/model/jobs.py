@@ -71,6 +71,8 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """When this attempt began to run; never a forecast."""
     end_time: float | None = None
     time_limit: float | None = None
+    expected_seconds: float | None = None
+    """The scheduler's own estimate of the whole run."""
     outcome: Outcome | None = None
     exit_code: int | None = None
     signal: int | None = None

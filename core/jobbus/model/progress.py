@@ -1,0 +1,83 @@
+"""How far jobs say that they have got, and what follows from it."""
+
+from typing import ClassVar, Literal
+
+from msgspec import Struct
+
+from jobbus.model.events import Snapshot
+from jobbus.model.jobs import JobFact
+
+MeterSource = Literal["report", "bar", "steps"]
+"""The job's own report, a bar that it prints anyway, or its scheduler's count of steps."""
+
+MAX_METERS = 32
+"""Of one job, from one collector."""
+MAX_MESSAGE_LENGTH = 200
+
+
+class Meter(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """The latest reading of one count."""
+
+    name: str
+    source: MeterSource
+    done: float
+    total: float | None = None
+    whole: bool = False
+    """Whether it covers the whole run, and not an epoch, a stage or an evaluation."""
+    time: float
+    """When the collector first saw `done` at this value."""
+    elapsed: float | None = None
+    """The program's own clock at this value, which output that was held back does not upset."""
+    message: str = ""
+
+
+class JobMeters(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    scheduler: str
+    job_id: str = ""
+    """As the queue spells it. A collector that knows only the cgroup gives `key` instead."""
+    key: str = ""
+    """With `scheduler`, the `Owner` of the job's cgroup."""
+    meters: tuple[Meter, ...] = ()
+    resumable: bool = False
+    """The job says that it carries on from a checkpoint, so its time limit is no threat."""
+    problem: str = ""
+    """Why its output cannot be followed: one of a small set of words, fit for a label."""
+
+
+class Progress(Snapshot, frozen=True):
+    """Every job that one collector is following. Listing a meter says that it is up to date."""
+
+    kind: ClassVar[str] = "progress"
+
+    jobs: tuple[JobMeters, ...] = ()
+
+
+class ProgressFact(JobFact, frozen=True, kw_only=True):
+    """A change in a job's outlook, with its figures at the time."""
+
+    episode: int
+    """From 1. A recovery has the number of the trouble that it ends."""
+    progress: float | None = None
+    remaining_seconds: float | None = None
+    slack_seconds: float | None = None
+    silent_seconds: float | None = None
+    """Since a meter last moved."""
+    gpu_utilization: float | None = None
+    gpu_power_ratio: float | None = None
+    idle_gpus: int | None = None
+
+
+class JobStalled(ProgressFact, frozen=True, kw_only=True):
+    kind: ClassVar[str] = "job_stalled"
+
+
+class JobMovingAgain(ProgressFact, frozen=True, kw_only=True):
+    kind: ClassVar[str] = "job_moving_again"
+
+
+class JobWillMissLimit(ProgressFact, frozen=True, kw_only=True):
+    kind: ClassVar[str] = "job_will_miss_limit"
+
+
+class JobBackOnTime(ProgressFact, frozen=True, kw_only=True):
+    kind: ClassVar[str] = "job_back_on_time"

@@ -1,0 +1,85 @@
+"""Raising and clearing the two alarms, and the facts that say so."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from jobbus.model import (
+    Job,
+    JobBackOnTime,
+    JobMovingAgain,
+    JobStalled,
+    JobWillMissLimit,
+    ProgressFact,
+    Row,
+    Table,
+    TableKey,
+    job_fact_fields,
+)
+from jobbus_plugins.processors.progress.outlook import Outlook
+from jobbus_plugins.processors.progress.watch import Watch
+
+_MARGIN = 0.02
+"""Of the time remaining: a shortfall under this is within the estimate's error."""
+_CONFIRM_OVER_LIMIT = 0.05
+_LONGEST_CONFIRM_SECONDS = 1800
+_GPU_FIGURES = {
+    "jobbus_job_gpu_utilization_ratio": "gpu_utilization",
+    "jobbus_job_gpu_power_ratio": "gpu_power_ratio",
+    "jobbus_job_idle_gpus": "idle_gpus",
+}
+
+
+def judge_lateness(watch: Watch, outlook: Outlook, limit: float | None, now: float) -> Watch:
+    """`limit` is None for a job that cannot be cut off. Sets `outlook.late`."""
+    late = None if limit else False
+    if outlook.slack is not None and outlook.remaining is not None:
+        margin = 0.0 if watch.lateness.on else _MARGIN * outlook.remaining
+        late = outlook.slack < -margin
+    confirm = min(_CONFIRM_OVER_LIMIT * (limit or 0.0), _LONGEST_CONFIRM_SECONDS)
+    lateness = watch.lateness.given(late, now, confirm)
+    outlook.late = lateness.on if lateness.on or outlook.slack is not None else None
+    return replace(watch, lateness=lateness)
+
+
+class Announcer:
+    def __init__(self) -> None:
+        self._gpu_tables: dict[TableKey, Table] = {}
+
+    def see_tables(self, tables: Iterable[Table]) -> None:
+        for table in tables:
+            if table.family.name in _GPU_FIGURES:
+                self._gpu_tables[table.key] = table
+                if not table.rows:
+                    del self._gpu_tables[table.key]
+
+    def facts(
+        self, key: Row, job: Job | None, before: Watch, after: Watch, outlook: Outlook, now: float
+    ) -> Iterator[ProgressFact]:
+        changes: list[tuple[type[ProgressFact], int]] = []
+        if after.stall.on != before.stall.on:
+            changes.append((JobStalled if after.stall.on else JobMovingAgain, after.stall.episode))
+        if after.lateness.on != before.lateness.on:
+            kind = JobWillMissLimit if after.lateness.on else JobBackOnTime
+            changes.append((kind, after.lateness.episode))
+        # With no submit time, only the moment tells this job from an earlier one of its name.
+        subject, moment = (job, ()) if job else (Job(id=key[2], state="unknown"), (int(now),))
+        for change, episode in changes:
+            yield change(
+                **job_fact_fields(key[0], key[1], subject, change.kind, episode, *moment),
+                **self._gpu_figures(key),
+                time=now,
+                episode=episode,
+                progress=outlook.ratio,
+                remaining_seconds=outlook.remaining,
+                slack_seconds=outlook.slack,
+                silent_seconds=outlook.silence,
+            )
+
+    def _gpu_figures(self, key: Row) -> dict[str, Any]:
+        return {
+            _GPU_FIGURES[table.family.name]: table.values[table.rows.index(key)]
+            for table in self._gpu_tables.values()
+            if key in table.rows
+        }

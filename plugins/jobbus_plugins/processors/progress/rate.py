@@ -1,0 +1,62 @@
+"""A meter's rate: its mean since the pace last changed.
+
+The mean over a long window is right for noise and for regular pauses, and wrong after a slow start
+or a slow-down. So the window starts at the last bend in the curve of work done: a point that is
+much further from the straight line than any other is from the two lines that meet there.
+"""
+
+from collections.abc import Sequence
+
+Point = tuple[float, float]
+"""Seconds, and work done. Both rise from one point to the next."""
+
+MAX_POINTS = 48
+_RECENT_POINTS = 6
+_BEND_OVER_SCATTER = 2.5
+_INTERVALS_AFTER_BEND = 4
+_WORK_TO_OUTWEIGH = 1.5
+
+
+def extended(points: Sequence[Point], point: Point) -> tuple[Point, ...]:
+    """Add a point. To make room, drop the old one that says least about the curve's shape."""
+    kept = [*points, point]
+    if len(kept) > MAX_POINTS:
+        old = kept[: 1 - _RECENT_POINTS]
+        areas = [
+            abs((t1 - t0) * (n2 - n0) - (t2 - t0) * (n1 - n0))
+            for (t0, n0), (t1, n1), (t2, n2) in zip(old, old[1:], old[2:], strict=False)
+        ]
+        del kept[1 + areas.index(min(areas))]
+    return tuple(kept)
+
+
+def rate(points: Sequence[Point]) -> float:
+    """Take two points or more."""
+    while len(points) > _INTERVALS_AFTER_BEND + 1:
+        bend, distance = _furthest(points)
+        before, after = points[: bend + 1], points[bend:]
+        if len(after) <= _INTERVALS_AFTER_BEND:
+            break  # too new to tell from a pause
+        scatter = _furthest(after)[1]
+        # A pause that recurs would have shown again by now, so what came before needs no say.
+        if _work(after) < _WORK_TO_OUTWEIGH * _work(before):
+            scatter = max(scatter, _furthest(before)[1])
+        if distance <= _BEND_OVER_SCATTER * scatter:
+            break
+        points = after
+    return _work(points) / (points[-1][0] - points[0][0])
+
+
+def _work(points: Sequence[Point]) -> float:
+    return points[-1][1] - points[0][1]
+
+
+def _furthest(points: Sequence[Point]) -> tuple[int, float]:
+    """Find the point that is most seconds early or late, against a steady pace from end to end."""
+    if len(points) < 3:
+        return 0, 0.0
+    (start, first), (end, last) = points[0], points[-1]
+    pace = (end - start) / (last - first)
+    distances = [abs(time - start - (done - first) * pace) for time, done in points[1:-1]]
+    distance = max(distances)
+    return 1 + distances.index(distance), distance

@@ -1,0 +1,93 @@
+import pytest
+
+from jobbus.model import JobMeters, JobStalled, Progress, ProgressFact
+from tests.support.jobs import queue
+from tests.support.usage import FakeNode, placed
+
+STALLED, LATE = "jobbus_job_stalled", "jobbus_job_will_miss_limit"
+
+
+def announced(run):
+    return [(fact.kind, fact.episode) for fact in run.rig.facts(ProgressFact)]
+
+
+def test_a_job_that_cannot_finish_is_announced_once_and_so_is_its_recovery(run):
+    page = run.count(range(10))
+    assert page.value("jobbus_job_time_limit_slack_seconds") < 0
+    assert (page.value(LATE), announced(run)) == (0, [])
+    run.count(range(10, 30))
+    run.rig.restart()
+    assert run.count(range(30, 40)).value(LATE) == 1
+    assert run.count(range(50, 400, 10)).value(LATE) == 0
+    assert announced(run) == [("job_will_miss_limit", 1), ("job_back_on_time", 1)]
+
+
+def test_a_slow_start_raises_no_alarm(run):
+    run.count([0, 1, 2, 3, 4, 6, 9, *range(14, 300, 5)])
+    assert not announced(run)
+
+
+@pytest.mark.parametrize("settings", ["", "resumable: tr*"])
+def test_a_resumable_job_is_never_cut_off(start_run, settings):
+    run = start_run(settings)
+    run.entry["resumable"] = not settings
+    page = run.count(range(40))
+    assert page.value("jobbus_job_remaining_seconds") > 3600
+    assert (page.value("jobbus_job_time_limit_slack_seconds"), announced(run)) == (None, [])
+
+
+def test_a_stall_is_judged_against_the_jobs_own_rhythm(start_run):
+    run = start_run("stall_after: 60s", time_limit=None)
+    run.count([1, 2, 3])
+    assert run.count([3] * 6).value(STALLED) == 0
+    page = run.count([3] * 3)
+    assert (page.value(STALLED), page.value("jobbus_job_remaining_seconds")) == (1, None)
+    assert run.count([4]).value(STALLED) == 0
+    assert run.count([4] * 30).value(STALLED) == 0  # three times its longest silence
+    assert run.count([4]).value(STALLED) == 1
+    assert announced(run) == [("job_stalled", 1), ("job_moving_again", 1), ("job_stalled", 2)]
+
+
+def test_what_is_no_stall(start_run):
+    def after(*values, **fields):
+        return start_run("stall_after: 20s").count([*values, *values[-1:] * 20], **fields)
+
+    assert after(1, 2, 3).value(STALLED) == 1
+    assert after(1).value(STALLED) is None
+    assert after(998, 999, 1000).value(STALLED) == 0
+    assert after(1, 2, 3, source="steps").value(STALLED) is None
+    assert after(1, 2, 3, source="bar", total=None).value(STALLED) == 0
+
+
+def test_an_evaluation_is_a_sign_of_life(start_run):
+    run = start_run("stall_after: 20s")
+    run.count([1, 2, 3])
+    for done in range(20):
+        page = run.poll(run.meter(3), run.meter(done, 50, "eval", "bar", whole=False))
+    assert page.value(STALLED) == 0
+
+
+def test_neither_suspension_nor_a_silent_collector_is_a_stall(start_run):
+    run = start_run("stall_after: 20s")
+    run.count([10, 20, 30])
+    for _ in range(20):
+        run.poll(run.meter(30), state="suspended")
+    page = run.count([30, 40, 50, 60])
+    assert page.value("jobbus_job_time_limit_slack_seconds") == 3600 + 200 - 270 - 940
+    for _ in range(20):
+        run.poll()
+    assert run.count([70]).value(STALLED) == 0
+    assert not announced(run)
+
+
+def test_a_stall_has_the_gpu_figures_beside_it(start_run):
+    run = start_run("stall_after: 20s")
+    node = FakeNode(run.rig)
+    node.work, node.gpu_fields = {0: (1.0, "7")}, {0: {"power_watts": 80, "power_limit_watts": 400}}
+    for done in [1, 2, *[3] * 6]:
+        meters = JobMeters(scheduler="slurm", job_id="7", meters=(run.meter(done),))
+        node.report()
+        run.rig.tick(queue(placed(7, "n1", indexes=(0,))), Progress((meters,)), after=10)
+    (stall,) = run.rig.facts(JobStalled)
+    assert (stall.gpu_utilization, stall.gpu_power_ratio, stall.idle_gpus) == (1, 0.2, 0)
+    assert (stall.user, stall.progress, stall.silent_seconds) == ("alice", 0.003, 40)
