@@ -7,11 +7,15 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import msgspec
+from msgspec.structs import replace
 
-from jobbus.model import Envelope, Event, Fact, Snapshot
+from jobbus.model import Envelope, Event, Fact, ForeignFact, ForeignSnapshot, Snapshot
 from jobbus.plugin import PluginError
 
 WIRE_VERSION = 1
+
+_LONGEST_TTL = 1e8
+_LATEST_TIME = 1e11
 
 
 class Withdrawal(Event, frozen=True):
@@ -25,7 +29,7 @@ class Stamper:
 
     def __init__(self, node: str) -> None:
         self._node = node
-        self._boot_id = uuid.uuid4().hex
+        self.boot_id = uuid.uuid4().hex
         self._sequence = itertools.count(1)
 
     def stamp(
@@ -44,7 +48,7 @@ class Stamper:
             cluster=cluster,
             node=self._node,
             source=source,
-            boot_id=self._boot_id,
+            boot_id=self.boot_id,
             sequence=next(self._sequence),
             time=time.time(),
             ttl=ttl,
@@ -54,19 +58,46 @@ class Stamper:
 
 class Codec:
     def __init__(self, events: Mapping[str, type[Event]]) -> None:
-        self._events = {**events, Withdrawal.kind: Withdrawal}
+        self._events: dict[str, type[Event]] = {**events, Withdrawal.kind: Withdrawal}
         self._envelopes = msgspec.msgpack.Decoder(Envelope[msgspec.Raw])
 
     def encode(self, envelope: Envelope[Event]) -> bytes:
         event_type = type(envelope.event)
+        if isinstance(envelope.event, ForeignSnapshot | ForeignFact):
+            return msgspec.msgpack.encode(replace(envelope, event=envelope.event.fields))
         if self._events.get(envelope.kind) is not event_type:
             raise PluginError(f"{event_type.__name__} must be registered in `register_events`")
         return msgspec.msgpack.encode(envelope)
 
-    def decode(self, frame: bytes) -> Envelope[Any]:
-        """Raise ValueError for a frame that is malformed or of an unknown type."""
-        envelope = self._envelopes.decode(frame)
-        if envelope.kind not in self._events:
-            raise ValueError(f"no installed plugin knows the event type {envelope.kind!r}")
-        event = msgspec.msgpack.decode(envelope.event, type=self._events[envelope.kind])
-        return msgspec.structs.replace(envelope, event=event)
+    def kinds_of(self, base: type[Event]) -> frozenset[str]:
+        return frozenset(kind for kind, event in self._events.items() if issubclass(event, base))
+
+    def peek(self, frame: bytes | msgspec.Raw) -> Envelope[msgspec.Raw]:
+        """Decode all but the event."""
+        return self._envelopes.decode(frame)
+
+    def decode(self, frame: bytes | msgspec.Raw, relayed: bool = False) -> Envelope[Any]:
+        """Raise ValueError for a frame that is malformed."""
+        try:
+            envelope = self.peek(frame)
+            if envelope.version > WIRE_VERSION:
+                raise ValueError(f"it has format {envelope.version}: upgrade jobbus")
+            if not (0 <= envelope.ttl <= _LONGEST_TTL and 0 <= envelope.time <= _LATEST_TIME):
+                raise ValueError("its time or its ttl is out of range")
+            event_type = self._events.get(envelope.kind)
+            event = (
+                msgspec.msgpack.decode(envelope.event, type=event_type)
+                if event_type
+                else _foreign(envelope)
+            )
+        except (RecursionError, TypeError, OverflowError) as error:
+            raise ValueError(str(error)) from None
+        return replace(envelope, event=event, relayed=relayed or envelope.relayed)
+
+
+def _foreign(envelope: Envelope[msgspec.Raw]) -> Event:
+    fields = msgspec.msgpack.decode(envelope.event, type=dict[str, Any])
+    if envelope.ttl:
+        return ForeignSnapshot(fields)
+    time = msgspec.convert(fields.get("time"), float)
+    return ForeignFact(id=envelope.key, cluster=envelope.cluster, time=time, fields=fields)

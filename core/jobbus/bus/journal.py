@@ -2,7 +2,7 @@
 
 import sqlite3
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
 
@@ -28,7 +28,9 @@ class JournalError(PluginError):
 class Journal:
     """Safe to share between threads. What could not be committed is kept for the next try."""
 
-    def __init__(self, path: str, max_facts: int, on_overflow: Callable[[int], None]) -> None:
+    def __init__(
+        self, path: str, max_facts: int, on_overflow: Callable[[int], None], durable: bool = True
+    ) -> None:
         self._path = path
         self._max_facts = max_facts
         self._on_overflow = on_overflow
@@ -37,12 +39,12 @@ class Journal:
         self._unsaved_facts: dict[str, bytes] = {}
         self._db = sqlite3.connect(path, check_same_thread=False)
         try:
-            self._prepare()
+            self._prepare(durable)
         except BaseException:
             self._db.close()
             raise
 
-    def _prepare(self) -> None:
+    def _prepare(self, durable: bool) -> None:
         (version,) = self._db.execute("PRAGMA user_version").fetchone()
         if version > FORMAT_VERSION:
             raise JournalError(
@@ -50,7 +52,7 @@ class Journal:
                 f"{FORMAT_VERSION}: upgrade jobbus, or choose another `state_dir`"
             )
         self._db.execute("PRAGMA journal_mode = WAL")
-        self._db.execute("PRAGMA synchronous = FULL")
+        self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'OFF'}")
         self._db.execute(f"PRAGMA journal_size_limit = {8 << 20}")
         if version == 0:
             self._db.executescript(_SCHEMA)
@@ -66,6 +68,21 @@ class Journal:
                 if its_name == name:
                     values[key] = value
         return {key: value for key, value in values.items() if value is not None}
+
+    def all_state(self) -> list[tuple[str, str, str, bytes]]:
+        """Return every owner, mapping, key and value, in the order that `load` keeps."""
+        with self._transaction() as db:
+            query = "SELECT owner, name, key, value FROM state ORDER BY rowid"
+            values = {row[:3]: row[3] for row in db.execute(query)}
+            for owner, changes in self._unsaved_state.items():
+                values |= {(owner, *key): value for key, value in changes.items()}
+        return [(*key, value) for key, value in values.items() if value is not None]
+
+    def replace_state(self, state: Iterable[tuple[str, str, str, bytes]]) -> None:
+        with self._transaction() as db:
+            db.execute("DELETE FROM state")
+            db.executemany("INSERT OR REPLACE INTO state VALUES (?, ?, ?, ?)", state)
+            self._unsaved_state = {}
 
     def knows(self, fact_id: str) -> bool:
         with self._transaction() as db:

@@ -3,15 +3,26 @@
 import itertools
 import threading
 from collections.abc import Iterator
+from functools import cache
 
 import zmq
 
-_INBOX_ADDRESS = "inproc://pipeline"
 _INBOX_MESSAGES = 128
 _SEND_TIMEOUT = 5.0
 
 Message = list[bytes]
 """Frames that arrive together or not at all."""
+
+
+_numbers = itertools.count()
+
+
+@cache
+def _shared_context() -> "zmq.Context[zmq.Socket[bytes]]":
+    """It lasts as long as the process, since ending it would wait for threads that are stuck."""
+    context = zmq.Context(io_threads=0)
+    context.setsockopt(zmq.LINGER, 0)
+    return context
 
 
 class Sender:
@@ -44,11 +55,11 @@ class Receiver:
     """A receiving socket, for one thread."""
 
     def __init__(self, socket: "zmq.Socket[bytes]") -> None:
-        self._socket = socket
+        self.socket = socket
 
     def receive(self, timeout: float) -> Message | None:
-        if self._socket.poll(round(timeout * 1000)):
-            return self._socket.recv_multipart()
+        if self.socket.poll(round(timeout * 1000)):
+            return self.socket.recv_multipart()
         return None
 
     def drain(self) -> Iterator[Message]:
@@ -56,23 +67,22 @@ class Receiver:
         return itertools.islice(iter(lambda: self.receive(0), None), 100 * _INBOX_MESSAGES)
 
     def close(self) -> None:
-        self._socket.close()
+        self.socket.close()
 
 
 class LocalBus:
     """Collectors push into one inbox; each sink has a short channel of its own."""
 
     def __init__(self) -> None:
-        self._context = zmq.Context(io_threads=0)
-        self._context.setsockopt(zmq.LINGER, 0)
-        self._channel_numbers = itertools.count()
-        self.inbox = self._receiver(_INBOX_ADDRESS, _INBOX_MESSAGES)
+        self._context = _shared_context()
+        self._inbox_address = f"inproc://pipeline-{next(_numbers)}"
+        self.inbox = self._receiver(self._inbox_address, _INBOX_MESSAGES)
 
     def publisher(self) -> Sender:
-        return self._sender(_INBOX_ADDRESS, _INBOX_MESSAGES)
+        return self._sender(self._inbox_address, _INBOX_MESSAGES)
 
     def channel(self) -> tuple[Sender, Receiver]:
-        address = f"inproc://sink-{next(self._channel_numbers)}"
+        address = f"inproc://sink-{next(_numbers)}"
         receiver = self._receiver(address, 1)
         return self._sender(address, 1), receiver
 

@@ -6,7 +6,7 @@ import click
 
 from jobbus import __version__
 
-_COMMANDS = ("check", "exec", "once", "plugins", "run")
+_COMMANDS = ("check", "exec", "keygen", "once", "plugins", "replay", "run")
 """Each is a module here, with a command of the same name."""
 
 

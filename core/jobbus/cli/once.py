@@ -3,8 +3,7 @@ from pathlib import Path
 
 import click
 
-from jobbus.cli.shared import config_option, configure, stop_on_signals
-from jobbus.exposition import Page
+from jobbus.cli.shared import config_option, configure, print_page, stop_on_signals
 from jobbus.runtime.daemon import Daemon
 
 
@@ -17,11 +16,9 @@ def once(path: Path | None, send: bool) -> None:
     Exits with 1 if a plugin failed. It keeps no state, so it can run beside the daemon.
     """
     daemon = Daemon(*configure(path))
-    stop_on_signals(daemon)
+    stop_on_signals(daemon.stop)
     result = daemon.run_once(send)
     if result.interrupted:
         raise click.Abort
-    page = Page()
-    page.update(result.tables)
-    click.echo(b"".join(page.blocks().values()), nl=False)
+    print_page(result.tables)
     sys.exit(1 if result.failures else 0)

@@ -31,7 +31,7 @@ def run(path: Path | None) -> None:
     gc.freeze()  # what is loaded by now stays, so later collections need not look at it
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     daemon = Daemon(config, registry)
-    stop_on_signals(daemon)
+    stop_on_signals(daemon.stop)
     log.info("jobbus %s is starting; its state is in %s", __version__, config.daemon.state_path)
     try:
         daemon.run()

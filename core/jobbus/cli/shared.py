@@ -4,14 +4,16 @@ import difflib
 import fnmatch
 import logging
 import signal
+from collections.abc import Callable
 from pathlib import Path
 
 import click
 
 from jobbus.cli.logs import start_logging
-from jobbus.config import Config, ConfigError, detect_config, load_config
+from jobbus.config import Config, ConfigError, bare_config, detect_config, load_config
+from jobbus.exposition import Page
+from jobbus.model import Table
 from jobbus.plugin.discovery import Registry, discover
-from jobbus.runtime.daemon import Daemon
 from jobbus.runtime.self_metrics import SelfMetrics
 
 log = logging.getLogger("jobbus")
@@ -30,21 +32,27 @@ class BadConfiguration(click.ClickException):
     exit_code = 2
 
 
-def configure(path: Path | None) -> tuple[Config, Registry]:
+def configure(path: Path | None, detect: bool = True) -> tuple[Config, Registry]:
     start_logging()
     registry = discover()
     for name, failure in registry.failures.items():
         log.warning("the plugin %s failed to load: %s", name, failure)
     try:
-        return (load_config(path, registry) if path else detect_config(registry)), registry
+        return (
+            load_config(path, registry)
+            if path
+            else (detect_config if detect else bare_config)(registry)
+        ), registry
     except ConfigError as error:
         raise BadConfiguration(str(error)) from None
 
 
 def warn_of_likely_mistakes(config: Config, registry: Registry) -> None:
-    for role in ("collector", "sink"):
-        if not config.of_role(role):
-            log.warning("the configuration lists no %ss", role)
+    bus = config.daemon.bus
+    if not (config.of_role("collector") or bus.listen):
+        log.warning("the configuration lists no collectors")
+    if not (config.of_role("sink") or bus.connect):
+        log.warning("the configuration lists no sinks")
     declared = [family for each in registry.plugins.values() for family in each.plugin.families]
     names = {*registry.events, *(family.name for family in [*declared, *SelfMetrics.families])}
     for entry in config.entries:
@@ -58,6 +66,12 @@ def warn_of_likely_mistakes(config: Config, registry: Registry) -> None:
                 )
 
 
-def stop_on_signals(daemon: Daemon) -> None:
+def print_page(tables: list[Table]) -> None:
+    page = Page()
+    page.update(tables)
+    click.echo(b"".join(page.blocks().values()), nl=False)
+
+
+def stop_on_signals(stop: Callable[[], None]) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: daemon.stop())
+        signal.signal(number, lambda *_: stop())

@@ -6,6 +6,7 @@ from jobbus.config.daemon import (
     DaemonSettings,
     Entry,
     bare_config,
+    config_from_section,
     detect_config,
     load_config,
 )
@@ -18,6 +19,7 @@ __all__ = [
     "DaemonSettings",
     "Entry",
     "bare_config",
+    "config_from_section",
     "detect_config",
     "load_config",
 ]

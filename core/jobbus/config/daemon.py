@@ -1,16 +1,18 @@
 """The daemon's configuration: its own settings, and which plugins run with theirs."""
 
+import dataclasses
 import logging
 import os
 import socket
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, field
 
 from jobbus.config.convert import convert_struct, entries, suggest
 from jobbus.config.document import Item, read_document
+from jobbus.link.settings import BusSettings
 from jobbus.model import Role
 from jobbus.plugin import CollectorSettings, Processor, Settings, doc
 from jobbus.plugin.base import Plugin
@@ -40,6 +42,7 @@ class DaemonSettings(Settings, frozen=True, kw_only=True):
     max_facts: Annotated[
         int, Meta(ge=1), doc("How many facts the journal keeps for sinks that are behind.")
     ] = 200_000
+    bus: Annotated[BusSettings, doc("The [link to other hosts](deployment.md).")] = BusSettings()
 
     @property
     def state_path(self) -> Path:
@@ -69,13 +72,24 @@ class Config:
     daemon: DaemonSettings
     entries: tuple[Entry, ...]
     unloadable: tuple[Unloadable, ...] = ()
+    processors_section: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """As it was written, for recordings."""
 
     def of_role(self, role: Role) -> list[Entry]:
         return [entry for entry in self.entries if entry.plugin.role == role]
 
 
 def load_config(path: Path, registry: Registry) -> Config:
-    document = read_document(path)
+    return _config_of(read_document(path), registry)
+
+
+def config_from_section(processors: dict[str, Any], origin: str, registry: Registry) -> Config:
+    """Configure the processors of a `Config.processors_section`, and nothing else."""
+    section = Item.of(processors, origin, "processors")
+    return _config_of(Item({"processors": section}, origin, 1), registry)
+
+
+def _config_of(document: Item, registry: Registry) -> Config:
     daemon = convert_struct(document, DaemonSettings, others=SECTIONS)
     listed = [
         (item, _entry(role, name, item, registry))
@@ -89,6 +103,7 @@ def load_config(path: Path, registry: Registry) -> Config:
         daemon,
         _with_standard_processors([entry for _, entry in usable], registry),
         tuple(each for _, each in listed if isinstance(each, Unloadable)),
+        (document.plain() or {}).get("processors") or {},
     )
 
 

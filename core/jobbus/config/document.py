@@ -7,6 +7,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ruamel.yaml import YAML, nodes
 from ruamel.yaml.error import MarkedYAMLError
@@ -34,6 +35,22 @@ class Item:
     file: str
     line: int
     path: str = ""
+
+    def plain(self) -> Any:
+        """Return the value as text, lists and dicts."""
+        if isinstance(self.value, dict):
+            return {key: child.plain() for key, child in self.value.items()}
+        return [each.plain() for each in self.value] if isinstance(self.value, list) else self.value
+
+    @classmethod
+    def of(cls, plain: Any, file: str, path: str) -> "Item":
+        """Undo `plain`, but for the lines."""
+        value = plain if plain is None else str(plain)
+        if isinstance(plain, dict):
+            return cls({k: cls.of(v, file, f"{path}.{k}") for k, v in plain.items()}, file, 1, path)
+        if isinstance(plain, list):
+            return cls([cls.of(each, file, path) for each in plain], file, 1, path)
+        return cls(value, file, 1, path)
 
     def error(self, problem: str) -> ConfigError:
         setting = f"{self.path}: " if self.path else ""

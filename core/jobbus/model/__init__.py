@@ -1,7 +1,17 @@
 """The events and tables that plugins exchange."""
 
 from jobbus.model.commands import CommandExit, CommandView, WrappedCommand
-from jobbus.model.events import Envelope, Event, Fact, Origin, SchedulerSnapshot, Snapshot, make_key
+from jobbus.model.events import (
+    Envelope,
+    Event,
+    Fact,
+    ForeignFact,
+    ForeignSnapshot,
+    Origin,
+    SchedulerSnapshot,
+    Snapshot,
+    make_key,
+)
 from jobbus.model.health import Component, Drops, Health, PluginStatus, Role
 from jobbus.model.indexes import (
     IndexRanges,
@@ -96,6 +106,8 @@ __all__ = [
     "Fact",
     "FairShare",
     "Family",
+    "ForeignFact",
+    "ForeignSnapshot",
     "Gpu",
     "GpuFault",
     "GpuGrant",

@@ -1,6 +1,6 @@
 """The two classes of event, and the envelope that they travel in."""
 
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 from urllib.parse import quote
 
 from msgspec import Struct
@@ -45,6 +45,18 @@ class Fact(Event, frozen=True, kw_only=True):
     time: float
 
 
+class ForeignSnapshot(Snapshot, frozen=True):
+    """One of a type that no plugin here knows. The envelope has its kind."""
+
+    fields: dict[str, Any]
+
+
+class ForeignFact(Fact, frozen=True, kw_only=True):
+    """Likewise."""
+
+    fields: dict[str, Any]
+
+
 class Origin(Struct, frozen=True, order=True, array_like=True):
     """What a table was made from: a snapshot, or anything that a processor names."""
 
@@ -69,6 +81,8 @@ class Envelope(Struct, Generic[EventT_co], frozen=True, kw_only=True):
     ttl: float
     """Seconds for which a snapshot stands, counted from its receipt."""
     event: EventT_co
+    relayed: bool = False
+    """It came from another host, and goes no further."""
 
     @property
     def origin(self) -> Origin:

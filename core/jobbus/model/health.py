@@ -7,13 +7,14 @@ from msgspec import Struct
 from jobbus.model.events import Snapshot
 
 Role = Literal["collector", "processor", "sink"]
-Component = Literal[Role, "journal"]
+Component = Literal[Role, "journal", "link"]
 
 
 class PluginStatus(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """How the latest call to a plugin, or to the journal, went."""
 
-    role: Component
+    role: str
+    """A `Component`, or what a later release has added."""
     name: str
     cluster: str
     error: str = ""

@@ -8,6 +8,7 @@ from jobbus.plugin.hooks import Register, RegisterEvent, hookimpl
 from jobbus.plugin.http import ClientTls, HttpClient, HttpError, Reply, Url
 from jobbus.plugin.latency import CallTimer
 from jobbus.plugin.mounts import Mount, list_mounts, mount_holding
+from jobbus.plugin.recording import RECORDING_SUFFIX, Passage, RecordingEncoder, SinkContext
 from jobbus.plugin.secrets import Secret, read_token
 from jobbus.plugin.settings import (
     Address,
@@ -25,6 +26,7 @@ from jobbus.plugin.tick import Tick
 from jobbus.plugin.worker import Worker
 
 __all__ = [
+    "RECORDING_SUFFIX",
     "Address",
     "Batch",
     "CallTimer",
@@ -39,15 +41,18 @@ __all__ = [
     "HttpClient",
     "HttpError",
     "Mount",
+    "Passage",
     "PluginError",
     "Processor",
     "ProcessorSettings",
+    "RecordingEncoder",
     "Register",
     "RegisterEvent",
     "Reply",
     "Secret",
     "Settings",
     "Sink",
+    "SinkContext",
     "SinkSettings",
     "Span",
     "State",

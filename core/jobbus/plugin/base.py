@@ -7,6 +7,7 @@ from typing import ClassVar, get_type_hints
 
 from jobbus.model import Envelope, Event, Fact, Family, Role, Snapshot, Table
 from jobbus.plugin.context import CollectorContext, Context
+from jobbus.plugin.recording import Passage, SinkContext
 from jobbus.plugin.settings import CollectorSettings, ProcessorSettings, Settings, SinkSettings
 from jobbus.plugin.tick import Tick
 
@@ -69,6 +70,8 @@ class Processor(Plugin, ABC):
     """Lower runs first, and its facts and tables are inputs to the rest."""
     always_on: ClassVar[bool] = False
     """Whether it runs with no entry in the configuration."""
+    beside_collectors: ClassVar[bool] = False
+    """Whether it runs on an agent too, and its facts go to the hubs. It skips what is relayed."""
     rewrites_tables: ClassVar[bool] = False
     """Whether its tables go on in place of the earlier ones, rather than beside them."""
 
@@ -90,6 +93,7 @@ class Batch:
     tables: Sequence[Table] = ()
     facts: Sequence[Envelope[Fact]] = ()
     snapshots: Sequence[Envelope[Snapshot]] = ()
+    passages: Sequence[Passage] = ()
     ready: bool = True
     """False until every collector has finished its first poll, well or badly."""
     standing_by: frozenset[str] = frozenset()
@@ -106,10 +110,11 @@ class Sink(Plugin, ABC):
     """Whether it spreads its output over writes. Shutdown then allows the last its `timeout`."""
 
     settings: SinkSettings
+    context: SinkContext
 
     @classmethod
-    def inputs(cls, settings: SinkSettings) -> tuple[type[Event] | type[Table], ...]:
-        """Name what it takes: any of `Table`, `Fact` and `Snapshot`."""
+    def inputs(cls, settings: SinkSettings) -> tuple[type[Event | Table | Passage], ...]:
+        """Name what it takes: any of `Table`, `Fact`, `Snapshot` and `Passage`."""
         return (Table,)
 
     @abstractmethod

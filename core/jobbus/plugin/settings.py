@@ -90,6 +90,10 @@ class CollectorSettings(Settings, frozen=True, kw_only=True):
         if self.ttl and self.ttl <= self.interval:
             raise ValueError("`ttl` must be longer than `interval`, or series would come and go")
 
+    @property
+    def snapshot_ttl(self) -> float:
+        return float(self.ttl or 3 * self.interval)
+
     def claims(self) -> tuple[str, ...]:
         """Name what no other collector of this type may publish for the same cluster."""
         return ()

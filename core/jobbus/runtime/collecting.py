@@ -14,7 +14,6 @@ from jobbus.plugin.context import ReadLatest
 from jobbus.runtime.guard import Guard
 from jobbus.runtime.monitor import Monitor
 
-_TTL_INTERVALS = 3
 _GRACE_SECONDS = 1.0
 """Past its deadline, for a collector to report in its own words what it was waiting for."""
 _RATE_SAMPLE_SECONDS = 0.5
@@ -43,7 +42,7 @@ class CollectorRunner:
         self._stamper = stamper
         self._monitor = monitor
         self._stopping = stopping
-        self._ttl = float(settings.ttl or _TTL_INTERVALS * settings.interval)
+        self._ttl = settings.snapshot_ttl
         common = monitor.context("collector", entry.name, settings.cluster)
         self._context = CollectorContext(**vars(common), publish=self._publish, latest=latest)
         self._guard = Guard(self._collector, settings, self._context)

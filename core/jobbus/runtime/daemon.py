@@ -1,33 +1,31 @@
-"""Wiring a configuration into threads, and driving the pipeline between them."""
+"""Running a configuration: its collectors on their threads, and the engine's ticks."""
 
 import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
 from jobbus.bus.codec import Codec, Stamper
 from jobbus.bus.journal import Journal
-from jobbus.bus.local import LocalBus, Message, Sender
+from jobbus.bus.local import Sender
 from jobbus.config import Config, Entry
-from jobbus.model import Envelope, Fact, Health, PluginStatus, Snapshot, Table
+from jobbus.model import Envelope, Fact, PluginStatus, Snapshot, Table
 from jobbus.plugin import PluginError, Sink
 from jobbus.plugin.context import SnapshotT
 from jobbus.plugin.discovery import Registry
 from jobbus.runtime.collecting import CollectorRunner, next_poll
+from jobbus.runtime.engine import WAKE_UP, Engine
 from jobbus.runtime.monitor import Monitor
-from jobbus.runtime.pipeline import Pipeline
-from jobbus.runtime.sinking import SinkRunner
 from jobbus.runtime.state_dir import open_journal
 
 log = logging.getLogger("jobbus.pipeline")
 
 _TICK_SECONDS = 1.0
-_HEALTH_TTL = 60.0
+_CUE_TTL = 60.0
 _COLLECTOR_STOP_SECONDS = 2.0
-_WAKE_UP = [b""]
 
 
 @dataclass(frozen=True)
@@ -48,9 +46,6 @@ class Daemon:
         self._stamper = Stamper(config.daemon.node)
         self._monitor = Monitor(config.daemon.cluster, config.daemon.node)
         self._stopping = threading.Event()
-        self._sinks: list[SinkRunner] = []
-        self._health: Health | None = None
-        self._health_sent = 0.0
 
     def stop(self) -> None:
         self._stopping.set()
@@ -60,18 +55,20 @@ class Daemon:
         settings = self._config.daemon
         with (
             open_journal(settings.state_path, settings.max_facts, self._on_overflow) as journal,
-            self._running(journal, self._config.of_role("sink")),
+            self._running(journal, self._config.of_role("sink"), linked=True) as engine,
         ):
             threads = _start(runner.run for runner in self._collectors())
-            threads += _start([partial(self._wake_on_stop, self._bus.publisher())])
+            threads += _start([partial(self._wake_on_stop, engine.bus.publisher())])
             # Ticks fall between polls, so that collectors that are due together share one.
             next_tick = time.monotonic() - _TICK_SECONDS / 2
             try:
                 while not self._stopping.is_set():
                     now = max(next_tick, time.monotonic())  # a wait can end a little early
                     next_tick = next_poll(next_tick, now, _TICK_SECONDS)
-                    self._tick()
-                    self._check_sinks_opened()
+                    engine.tick()
+                    # A sink that cannot open is tried again, but with no way out all is in vain.
+                    if engine.sinks.all_failed_to_open and not settings.bus.connect:
+                        raise PluginError("no sink could be opened")
                     self._receive_until(next_tick)
             finally:
                 self.stop()
@@ -83,20 +80,19 @@ class Daemon:
             for entry in self._config.of_role("sink")
             if send and issubclass(entry.plugin, Sink) and not entry.plugin.listens
         ]
-        journal = Journal(":memory:", self._config.daemon.max_facts, self._on_overflow)
-        with closing(journal), self._running(journal, sinks):
+        with self._in_memory(sinks) as engine:
             threads = _start(runner.run_once for runner in self._collectors())
-            self._receive_while(lambda: any(thread.is_alive() for thread in threads))
+            while any(thread.is_alive() for thread in threads) and not self._stopping.is_set():
+                engine.receive(0.1)
             _join(threads, _COLLECTOR_STOP_SECONDS)
-            self._tick()
-        failures = [status for status in self._monitor.health().plugins if status.error]
-        return Round(list(self._pipeline.tables.values()), failures, self._stopping.is_set())
+            engine.tick()
+        tables = list(engine.pipeline.tables.values())
+        return Round(tables, self._monitor.failing(), self._stopping.is_set())
 
     @contextmanager
     def stepping(self, lead: Entry) -> Iterator[None]:
         """Run with state in memory, ticking only at each `step`, which also polls `lead`."""
-        self._journal = Journal(":memory:", self._config.daemon.max_facts, self._on_overflow)
-        with closing(self._journal), self._running(self._journal, self._config.of_role("sink")):
+        with self._in_memory(self._config.of_role("sink")):
             self._lead = self._collector(lead)
             threads = _start(runner.run for runner in self._collectors())
             try:
@@ -108,42 +104,32 @@ class Daemon:
 
     def step(self, cue: Snapshot) -> None:
         """Show the lead collector a snapshot, and put its answer through the processors."""
-        envelope = self._stamper.stamp(cue, self._monitor.cluster, "daemon", _HEALTH_TTL)
-        self._pipeline.accept(envelope, time.monotonic())
-        self._accept_waiting()
+        self._engine.accept(self._stamper.stamp(cue, self._monitor.cluster, "daemon", _CUE_TTL))
+        self._engine.accept_waiting()
         self._lead.poll()
-        self._tick()
+        self._engine.tick()
 
     def facts(self) -> list[Fact]:
         """Return those that the steps so far have given."""
-        stored = self._journal.facts_after(0, self._config.daemon.max_facts)
+        stored = self._engine.journal.facts_after(0, self._config.daemon.max_facts)
         return [self._codec.decode(frame).event for _, frame in stored]
 
     def latest(self, kind: type[SnapshotT]) -> list[Envelope[SnapshotT]]:
-        return self._pipeline.snapshots.latest(kind)
+        return self._engine.pipeline.snapshots.latest(kind)
 
     @contextmanager
-    def _running(self, journal: Journal, sinks: list[Entry]) -> Iterator[None]:
+    def _in_memory(self, sinks: list[Entry]) -> Iterator[Engine]:
+        journal = Journal(":memory:", self._config.daemon.max_facts, self._on_overflow)
+        with closing(journal), self._running(journal, sinks, linked=False) as engine:
+            yield engine
+
+    def _running(self, journal: Journal, sinks: list[Entry], linked: bool) -> closing[Engine]:
         for broken in self._config.unloadable:
             context = self._monitor.context(broken.role, broken.name)
             self._monitor.report(broken.role, context, PluginError(broken.error))
-        with ExitStack() as stack:
-            self._bus = stack.enter_context(closing(LocalBus()))
-            processors = self._config.of_role("processor")
-            pipeline = Pipeline(processors, journal, self._codec, self._stamper, self._monitor)
-            self._pipeline = stack.enter_context(closing(pipeline))
-            for entry in sinks:
-                runner = SinkRunner(entry, self._bus, journal, self._codec, self._monitor)
-                stack.callback(runner.abandon)
-                self._sinks.append(runner)
-            threads = _start(runner.run for runner in self._sinks)
-            try:
-                yield
-            finally:
-                self._tick(last=True)
-                began = time.monotonic()
-                for runner, thread in zip(self._sinks, threads, strict=True):
-                    _join([thread], began + runner.stop_seconds - time.monotonic())
+        parts = (journal, self._codec, self._stamper, self._monitor)
+        self._engine = Engine(self._config, sinks, *parts, linked)
+        return closing(self._engine)
 
     def _collectors(self) -> list[CollectorRunner]:
         return [self._collector(entry) for entry in self._config.of_role("collector")]
@@ -151,7 +137,7 @@ class Daemon:
     def _collector(self, entry: Entry) -> CollectorRunner:
         return CollectorRunner(
             entry,
-            self._bus.publisher(),
+            self._engine.bus.publisher(),
             codec=self._codec,
             stamper=self._stamper,
             monitor=self._monitor,
@@ -160,53 +146,16 @@ class Daemon:
         )
 
     def _receive_until(self, end: float) -> None:
-        while (seconds := end - time.monotonic()) > 0 and not self._stopping.is_set():
-            if not (message := self._bus.inbox.receive(seconds)):
-                return
-            self._accept(message)
+        """Even after a tick that has overrun, agents get a turn."""
+        self._engine.receive(max(0.0, end - time.monotonic()))
+        while (seconds := end - time.monotonic()) > 0.001 and not self._stopping.is_set():
+            self._engine.receive(seconds)
 
     def _wake_on_stop(self, sender: Sender) -> None:
         """End the wait for the inbox, so that an idle daemon need not keep waking to check."""
         with closing(sender):
             self._stopping.wait()
-            sender.send(_WAKE_UP)
-
-    def _receive_while(self, condition: Callable[[], bool]) -> None:
-        while condition() and not self._stopping.is_set():
-            if message := self._bus.inbox.receive(timeout=0.1):
-                self._accept(message)
-
-    def _accept_waiting(self) -> None:
-        for message in self._bus.inbox.drain():
-            self._accept(message)
-
-    def _accept(self, message: Message) -> None:
-        for frame in message if message != _WAKE_UP else ():
-            try:
-                self._pipeline.accept(self._codec.decode(frame), time.monotonic())
-            except (ValueError, PluginError) as error:
-                log.error("dropped an event: %s", error)
-                self._monitor.dropped("pipeline", "malformed")
-
-    def _tick(self, last: bool = False) -> None:
-        # Health is read first, so that `up` is never ahead of the events of the poll it reports.
-        health = self._monitor.health()
-        self._accept_waiting()
-        uptime = time.monotonic()
-        if health != self._health or uptime > self._health_sent + _HEALTH_TTL / 3:
-            self._health, self._health_sent = health, uptime
-            envelope = self._stamper.stamp(health, self._monitor.cluster, "daemon", _HEALTH_TTL)
-            self._pipeline.accept(envelope, uptime)
-        output = self._pipeline.tick(time.time(), uptime)
-        polled = {status.name for status in health.plugins if status.role == "collector"}
-        ready = all(entry.name in polled for entry in self._config.of_role("collector"))
-        for sink in self._sinks:
-            sink.offer(output, ready, last)
-
-    def _check_sinks_opened(self) -> None:
-        """A sink that cannot open is tried again, but a daemon with no way out is of no use."""
-        if self._sinks and all(sink.failed_to_open for sink in self._sinks):
-            raise PluginError("no sink could be opened")
+            sender.send(WAKE_UP)
 
     def _on_overflow(self, count: int) -> None:
         log.error("more facts came at once than the journal holds; raise `max_facts`")

@@ -58,6 +58,10 @@ class Monitor:
         elif previous and previous.error:
             context.log.info("working again")
 
+    def failing(self) -> list[PluginStatus]:
+        with self._lock:
+            return [status for status in self._statuses.values() if status.error]
+
     def health(self) -> Health:
         with self._lock:
             return Health(

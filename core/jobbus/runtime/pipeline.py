@@ -22,6 +22,8 @@ class TickOutput:
     tables: list[Table]
     snapshots: list[Envelope[Snapshot]]
     standing_by: frozenset[str]
+    journal_problem: str
+    """Empty if the tick was saved."""
 
 
 class Pipeline:
@@ -32,7 +34,9 @@ class Pipeline:
         codec: Codec,
         stamper: Stamper,
         monitor: Monitor,
+        on_an_agent: bool = False,
     ) -> None:
+        """With no sinks of its own, an agent runs only the processors that its hubs cannot."""
         self.snapshots = SnapshotStore()
         self.tables: dict[TableKey, Table] = {}
         """All that sinks have been shown and that still stands."""
@@ -55,15 +59,18 @@ class Pipeline:
                 journal,
             )
             for entry in [*ordered, Entry("self_metrics", SelfMetrics, ProcessorSettings())]
+            if cast(type[Processor], entry.plugin).beside_collectors or not on_an_agent
         ]
 
-    def accept(self, envelope: Envelope[Any], uptime: float) -> None:
+    def accept(self, envelope: Envelope[Any], uptime: float) -> bool:
+        """Return False for a fact that is known already."""
         if isinstance(envelope.event, Fact):
-            self._add_fact(envelope)
-        elif isinstance(envelope.event, Snapshot):
+            return self._add_fact(envelope)
+        if isinstance(envelope.event, Snapshot):
             self.snapshots.put(envelope, uptime)
         else:
             self.snapshots.withdraw(envelope)
+        return True
 
     def tick(self, now: float, uptime: float) -> TickOutput:
         """Run the processors and commit. `uptime` is a clock that never steps, for expiry."""
@@ -82,9 +89,10 @@ class Pipeline:
             state[stage.name] = output.state
             for fact in output.facts:
                 self._add_own_fact(fact, stage.name)
-        released = self._release(tables, self._commit(state))
+        problem = self._commit(state)
+        released = self._release(tables, committed=not problem)
         standing_by = frozenset(each.cluster for each in self.snapshots.latest(Standby))
-        return TickOutput(released, snapshots.changed, standing_by)
+        return TickOutput(released, snapshots.changed, standing_by, problem)
 
     def close(self) -> None:
         for stage in self._stages:
@@ -93,10 +101,11 @@ class Pipeline:
     def _knows(self, fact_id: str) -> bool:
         return fact_id in self._fact_frames or self._journal.knows(fact_id)
 
-    def _add_fact(self, envelope: Envelope[Fact]) -> None:
-        if not self._knows(envelope.key):
+    def _add_fact(self, envelope: Envelope[Fact]) -> bool:
+        if is_new := not self._knows(envelope.key):
             self._fact_frames[envelope.key] = self._codec.encode(envelope)
             self._facts.append(envelope.event)
+        return is_new
 
     def _add_own_fact(self, fact: Fact, processor: str) -> None:
         try:
@@ -106,15 +115,15 @@ class Pipeline:
             context.log.error("dropped a fact: %s", describe(error))
             context.dropped("malformed")
 
-    def _commit(self, state: dict[str, StateChanges]) -> bool:
+    def _commit(self, state: dict[str, StateChanges]) -> str:
         frames, self._fact_frames, self._facts = self._fact_frames, {}, []
         try:
             self._journal.commit(state, frames)
         except JournalError as error:
             self._monitor.report("journal", self._journal_context, error)
-            return False
+            return str(error)
         self._monitor.report("journal", self._journal_context, None)
-        return True
+        return ""
 
     def _release(self, tables: list[Table], committed: bool) -> list[Table]:
         """Pick what sinks should see. Counters wait for the journal, or a crash would undo them."""

@@ -12,7 +12,12 @@ UP = {
         (*NODE_LABELS, role),
         scope="node",
     )
-    for role, call in [("collector", "poll"), ("processor", "run"), ("sink", "write")]
+    for role, call in [
+        ("collector", "poll"),
+        ("processor", "run"),
+        ("sink", "write"),
+        ("link", "delivery"),
+    ]
 }
 DURATION = Family(
     "jobbus_collector_duration_seconds",

@@ -2,6 +2,8 @@
 
 import threading
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 import msgspec
@@ -11,12 +13,13 @@ from jobbus.bus.journal import Journal
 from jobbus.bus.local import LocalBus, Message
 from jobbus.config import Entry
 from jobbus.model import Envelope, Fact, Snapshot, Table, TableKey
-from jobbus.plugin import Batch, Sink, SinkSettings
+from jobbus.plugin import Batch, Passage, Sink, SinkContext, SinkSettings
 from jobbus.runtime.guard import Guard
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.pipeline import TickOutput
 
 _FACTS_PER_WRITE = 2000
+_MAX_PASSAGE_BYTES = 256 << 20
 _LAST_OFFER_SECONDS = 2.0
 _STOP_SECONDS = 5.0
 _ABANDONED_CHECK_SECONDS = 2.0
@@ -29,6 +32,7 @@ class _Header(msgspec.Struct, array_like=True):
     ready: bool
     standing_by: frozenset[str]
     last: bool
+    passages: list[Passage]
 
 
 class _Backlog:
@@ -55,8 +59,33 @@ class _Backlog:
         self.tables, self.snapshots = {}, {}
 
 
+class _Passages:
+    """Each is handed on once. After an overflow, those up to the next opening are of no use."""
+
+    def __init__(self, context: SinkContext) -> None:
+        self._context = context
+        self._waiting: list[Passage] = []
+        self._bytes = 0
+        self._broken = False
+
+    def add(self, passage: Passage) -> None:
+        if self._bytes > _MAX_PASSAGE_BYTES:
+            self._context.log.error("it is too far behind, so the recording will have a gap")
+            self._context.dropped("queue_full", len(self.take()))
+            self._context.request_opening()
+            self._broken = True
+        self._broken &= not passage.opens
+        if not self._broken:
+            self._waiting.append(passage)
+            self._bytes += len(passage.data)
+
+    def take(self) -> list[Passage]:
+        waiting, self._waiting, self._bytes = self._waiting, [], 0
+        return waiting
+
+
 class SinkRunner:
-    """`offer` and `abandon` are for the pipeline's thread, and `run` is the sink's own."""
+    """`run` is for the sink's own thread, and the rest for the pipeline's."""
 
     def __init__(
         self, entry: Entry, bus: LocalBus, journal: Journal, codec: Codec, monitor: Monitor
@@ -67,11 +96,17 @@ class SinkRunner:
         self._journal = journal
         self._codec = codec
         self._monitor = monitor
-        self._context = monitor.context("sink", entry.name)
+        self.records = Passage in self._inputs
+        self.wants_opening = threading.Event()
+        self.wants_opening.set()
+        common = vars(monitor.context("sink", entry.name))
+        self._context = SinkContext(**common, request_opening=self.wants_opening.set)
         self._guard = Guard(sink, self._settings, self._context)
         self._sender, self._receiver = bus.channel()
         self._unsent = _Backlog()
         self._unwritten = _Backlog()
+        self._unsent_passages = _Passages(self._context)
+        self._unwritten_passages = _Passages(self._context)
         self._takes_facts = any(issubclass(kind, Fact) for kind in self._inputs)
         self._cursor = journal.cursor(entry.name) if self._takes_facts else 0
         self._abandoned = threading.Event()
@@ -83,16 +118,22 @@ class SinkRunner:
     def failed_to_open(self) -> bool:
         return self._tried and not self._guard.is_open
 
-    def offer(self, output: TickOutput, ready: bool, last: bool = False) -> None:
-        """Pass a tick's output on, or keep it for a later tick if the sink is behind."""
+    def add_passage(self, passage: Passage) -> None:
+        self._unsent_passages.add(passage)
+
+    def offer(self, output: TickOutput, ready: bool, last: bool, wait: bool) -> None:
+        """Pass a tick's output on. If the sink is behind, `wait`, or keep it for a later tick."""
         for table in output.tables if Table in self._inputs else ():
             if self._settings.takes(table.family.name, table.origin.cluster):
                 self._unsent.add(table)
         self._unsent.snapshots |= {each.key: each for each in output.snapshots if self._takes(each)}
-        if self._sender.writable(_LAST_OFFER_SECONDS + self._extra_seconds if last else 0):
+        patience = _LAST_OFFER_SECONDS + self._extra_seconds if last else 0
+        if self._sender.writable(2 * self._settings.timeout if wait else patience):
             tables = self._convert(msgspec.msgpack.encode, list(self._unsent.tables.values()))
             snapshots = self._convert(self._codec.encode, list(self._unsent.snapshots.values()))
-            header = msgspec.msgpack.encode(_Header(len(tables), ready, output.standing_by, last))
+            header = msgspec.msgpack.encode(
+                _Header(len(tables), ready, output.standing_by, last, self._unsent_passages.take())
+            )
             self._sender.send([header, *tables, *snapshots])
             self._unsent.clear()
 
@@ -127,6 +168,8 @@ class SinkRunner:
             self._unwritten.add(table)
         for envelope in self._convert(self._codec.decode, snapshots):
             self._unwritten.snapshots[envelope.key] = envelope
+        for passage in header.passages:
+            self._unwritten_passages.add(passage)
         return header
 
     def _write(self, header: _Header) -> None:
@@ -145,10 +188,13 @@ class SinkRunner:
                 last=header.last and not more,
             )
             self._unwritten.mark_shown()
-            self._guard.call(lambda sink: sink.write(batch), self._settings.timeout)  # noqa: B023
+            self._guard.call(partial(self._hand_over, batch), self._settings.timeout)
             self._unwritten.clear()
             if stored:
                 self._advance(first=stored[0][0], last=stored[-1][0])
+
+    def _hand_over(self, batch: Batch, sink: Sink) -> None:
+        sink.write(replace(batch, passages=self._unwritten_passages.take()))
 
     def _advance(self, first: int, last: int) -> None:
         if lost := first - self._cursor - 1:

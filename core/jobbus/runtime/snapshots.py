@@ -39,6 +39,9 @@ class SnapshotStore:
         fitting = [live for its, live in list(self._by_type.items()) if issubclass(its, kind)]
         return [envelope for live in fitting for envelope in list(live.values())]
 
+    def with_arrival(self) -> list[tuple[float, Envelope[Snapshot]]]:
+        return [(self._expiry[key] - each.ttl, each) for key, each in self._live.items()]
+
     def take_changes(self, uptime: float) -> SnapshotChanges:
         # However short its ttl, a snapshot is shown once.
         overdue = [key for key, expiry in self._expiry.items() if expiry < uptime]

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from jobbus.model import Envelope, Event, Fact, Snapshot
+from jobbus.model import Envelope, Event, Fact, ForeignFact, ForeignSnapshot, Snapshot
 from jobbus.plugin import Batch, PluginError, Register, Sink, SinkSettings, doc, hookimpl
 
 _STANDARD_OUTPUT = Path("-")
@@ -87,9 +87,9 @@ def _line(envelope: Envelope[Any]) -> bytes:
         "node": envelope.node,
         "source": envelope.source,
     }
-    own = {
-        name: value for name, value in msgspec.structs.asdict(event).items() if value is not None
-    }
+    foreign = isinstance(event, ForeignFact | ForeignSnapshot)
+    fields = event.fields if foreign else msgspec.structs.asdict(event)
+    own = {name: value for name, value in fields.items() if value is not None}
     text = msgspec.json.encode(common | own | common).decode()
     # JSON allows these raw in a string, but some readers would split the line at them.
     return _OTHER_LINE_ENDS.sub(lambda match: f"\\u{ord(match[0]):04x}", text).encode() + b"\n"

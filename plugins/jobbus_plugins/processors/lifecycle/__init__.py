@@ -22,13 +22,15 @@ class Lifecycle(Processor):
     families = (SUBMITTED, STARTED, ENDED, WAIT)
     order = 100
     always_on = True
+    beside_collectors = True
     settings: LifecycleSettings
 
     def process(self, tick: Tick) -> Iterator[Table | Fact]:
         counters = Counters(tick.state, self.settings.by)
         facts: list[JobFact] = []
         for snapshot in tick.changed(Queue):
-            facts += tick.unseen(Tracker(snapshot, tick.state).advance())
+            if not snapshot.relayed:  # its poller sees every queue, and sends the facts
+                facts += tick.unseen(Tracker(snapshot, tick.state).advance())
             for queue in snapshot.event.queues:
                 counters.include_queue(snapshot.cluster, snapshot.event.scheduler, queue)
         counters.count([*tick.facts(JobFact), *facts])

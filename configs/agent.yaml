@@ -1,0 +1,13 @@
+# One for each node, with or without GPUs. docs/deployment.md explains the keys.
+cluster: ${JOBBUS_CLUSTER:-default}
+state_dir: ${STATE_DIRECTORY:-~/.local/state/jobbus-agent}
+
+collectors:
+  cgroup:
+  nvml:
+  host:
+
+bus:
+  connect: ["${JOBBUS_HUB:-tcp://127.0.0.1:9781}"]
+  key_file: ${JOBBUS_KEY_FILE:-}
+  hub_key: ${JOBBUS_HUB_KEY:-}

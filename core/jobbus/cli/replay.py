@@ -1,0 +1,93 @@
+import math
+import sys
+from datetime import datetime
+from pathlib import Path
+
+import click
+
+from jobbus.cli.shared import BadConfiguration, configure, print_page, stop_on_signals
+from jobbus.config import Config, ConfigError, Entry, config_from_section
+from jobbus.plugin import Passage, PluginError, Sink, SinkSettings, Span
+from jobbus.runtime.replay import Replay, find_reels, reels_between
+
+_WHEN = "2026-12-25T09:30 (local time unless it has a zone), or +10m from the recording's start"
+
+
+def _speed(text: str) -> float:
+    speed = math.inf if text == "max" else float(text.removesuffix("x"))
+    if not speed > 0:
+        raise ValueError("expected a number above 0, or max")
+    return speed
+
+
+def _moment(text: str | None, first: float, option: str) -> float | None:
+    try:
+        if text and text.startswith("+"):
+            return first + Span.parse(text[1:])
+        return datetime.fromisoformat(text).timestamp() if text else None
+    except ValueError:
+        raise click.BadParameter(f"expected {_WHEN}; got {text!r}", param_hint=option) from None
+
+
+@click.command()
+@click.argument("recording", metavar="PATH", type=click.Path(exists=True, path_type=Path))
+@click.option(
+    "-c",
+    "--config",
+    "path",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Its processors are used in place of the recorded ones.",
+)
+@click.option("--speed", type=_speed, default="max", metavar="N|max", help="1 is real speed.")
+@click.option("--from", "start", metavar="TIME", help=f"{_WHEN}.")
+@click.option("--to", "end", metavar="TIME", help="Likewise.")
+@click.option("--send", is_flag=True, help="Drive the file's sinks, and print nothing.")
+def replay(
+    recording: Path, path: Path | None, speed: float, start: str | None, end: str | None, send: bool
+) -> None:
+    """Feed a recording, a file or a folder, through the processors.
+
+    Prints the Prometheus text that stands at the end. It never touches `state_dir`.
+    """
+    if send and not path:
+        raise click.UsageError("--send needs -c FILE, for its sinks")
+    config, registry = configure(path, detect=False)
+    try:
+        reels = find_reels(recording)
+        first = reels[0].opening
+        window = _moment(start, first.time, "--from"), _moment(end, first.time, "--to")
+        if not (reels := reels_between(reels, *window)):
+            raise PluginError(f"the recording starts at {datetime.fromtimestamp(first.time):%FT%T}")
+        if not path:
+            config = config_from_section(reels[-1].opening.processors, str(recording), registry)
+        player = Replay(config, registry, _sinks(config) if send else [])
+        stop_on_signals(player.stop)
+        size = sum(reel.path.stat().st_size for reel in reels)
+        hidden = not sys.stderr.isatty()
+        with click.progressbar(
+            length=size, label="Replaying", file=sys.stderr, hidden=hidden
+        ) as bar:
+            tables = player.run(reels, *window, speed, bar.update)
+    except ConfigError as error:
+        raise BadConfiguration(f"{error}; give other processors with -c") from None
+    except PluginError as error:
+        raise click.ClickException(str(error)) from None
+    if player.stopped:
+        raise click.Abort
+    if not player.ticks:
+        raise click.ClickException("nothing was recorded in that time")
+    if not send:
+        print_page(tables)
+    sys.exit(1 if player.failures else 0)
+
+
+def _sinks(config: Config) -> list[Entry]:
+    """Leave out those that record, which could write into the very folder that is being read."""
+    return [
+        entry
+        for entry in config.of_role("sink")
+        if issubclass(entry.plugin, Sink)
+        and isinstance(entry.settings, SinkSettings)
+        and Passage not in entry.plugin.inputs(entry.settings)
+    ]

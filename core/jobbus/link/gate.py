@@ -1,0 +1,101 @@
+"""Who may connect to a hub, and how much each may send."""
+
+import resource
+from dataclasses import dataclass
+
+import zmq
+
+from jobbus.link.keys import KeyRole, PublicKey, read_allowed
+from jobbus.link.settings import BusSettings
+from jobbus.link.wire import Refusal
+from jobbus.plugin import Context, PluginError
+
+_SPARE_DESCRIPTORS = 64
+_BURST_SECONDS = 10
+_MESSAGES_PER_SECOND = 20
+
+
+@dataclass(slots=True)
+class Allowance:
+    """Of one connection: the time until which what it has sent is paid for."""
+
+    paid_until: float = 0.0
+
+    def check(self, now: float) -> None:
+        if self.paid_until > now + _BURST_SECONDS:
+            raise Refusal("rate_limited", "a peer is sending faster than the hub's limit allows")
+
+    def spend(self, size: int, max_bytes: int, now: float) -> None:
+        cost = max(1 / _MESSAGES_PER_SECOND, _BURST_SECONDS * size / max_bytes)
+        self.paid_until = max(self.paid_until, now) + cost
+
+
+class Gate:
+    """Answers ZeroMQ's authentication requests (ZAP)."""
+
+    def __init__(self, settings: BusSettings, context: Context) -> None:
+        self._allow_file = settings.allow_file
+        self._context = context
+        self._roles: dict[str, KeyRole] = {}
+        self._file_state: object = None
+        self.connections = 0
+        _, self._descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (self._descriptors, self._descriptors))
+        if problems := self._read_if_changed():
+            raise PluginError(problems[0])
+
+    @property
+    def short_of_descriptors(self) -> str:
+        return (
+            f"too few file descriptors: the hub may open {self._descriptors}, and each agent takes "
+            "one. Raise `ulimit -n`, or LimitNOFILE in its systemd unit"
+        )
+
+    def role_of(self, key: str) -> KeyRole:
+        """Look each message's key up, so that taking one out of the file ends its use at once."""
+        if not self._allow_file:
+            return "poller"
+        if key not in self._roles:
+            raise Refusal("revoked", f"the key {key} is no longer in the hub's `allow_file`")
+        return self._roles[key]
+
+    def refresh(self) -> None:
+        """A bad line costs only itself, so that it cannot hold up a revocation."""
+        try:
+            problems = self._read_if_changed()
+        except PluginError as error:
+            problems = [f"{error}; the keys that it last held still count"]
+        for problem in problems:
+            self._context.log.error("%s", problem)
+
+    def answer(self, socket: "zmq.Socket[bytes]") -> None:
+        version, request, _, address, _, _, *credentials = socket.recv_multipart()
+        key = str(PublicKey(credentials[0])) if credentials else ""
+        status = b"200"
+        if self._allow_file and key not in self._roles:
+            status = b"400"
+            self._context.dropped("unknown_key")
+            self._context.log.warning(
+                "refused %s: its key %s is not in %s", address.decode(), key, self._allow_file
+            )
+        elif self.connections > self._descriptors - _SPARE_DESCRIPTORS:
+            # With none left, ZeroMQ would spin, and the journal and the sinks would fail.
+            status = b"500"
+            self._context.dropped("too_few_descriptors")
+            self._context.log.error("refused an agent: %s", self.short_of_descriptors)
+        socket.send_multipart([version, request, status, b"", key.encode(), b""])
+
+    def _read_if_changed(self) -> list[str]:
+        if not self._allow_file:
+            return []
+        try:
+            status = self._allow_file.stat()
+        except OSError as error:
+            raise PluginError(f"cannot read {self._allow_file}: {error.strerror}") from None
+        state = (status.st_ino, status.st_ctime_ns, status.st_size)
+        if state == self._file_state:
+            return []
+        allowed, problems = read_allowed(self._allow_file)
+        self._roles, self._file_state = {str(key): role for key, role in allowed.items()}, state
+        self._context.log.info("%s allows %d keys", self._allow_file, len(allowed))
+        return problems

@@ -1,0 +1,193 @@
+"""A hub's end of the link. It runs in the pipeline's thread, and never blocks."""
+
+import contextlib
+import errno
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import zmq
+from msgspec.structs import replace
+from zmq.utils.monitor import recv_monitor_message
+
+from jobbus.bus.codec import WIRE_VERSION, Codec
+from jobbus.bus.reactor import Reactor
+from jobbus.link import wire
+from jobbus.link.gate import Allowance, Gate
+from jobbus.link.keys import KeyPair, KeyRole
+from jobbus.link.settings import BusSettings
+from jobbus.link.wire import Delivery, Receipt, Refusal
+from jobbus.model import Envelope, Fact, JobFact, SchedulerSnapshot
+from jobbus.plugin import Context, PluginError
+
+_ZAP_ADDRESS = "inproc://zeromq.zap.01"
+_WAITING_MESSAGES = 4
+_FRAME_OVERHEAD = 1 << 20
+_FORGET_SECONDS = 600
+_DEAD_PEER_MILLISECONDS = 120_000
+_WATCHED_EVENTS = (
+    zmq.Event.ACCEPTED
+    | zmq.Event.ACCEPT_FAILED
+    | zmq.Event.DISCONNECTED
+    | zmq.Event.HANDSHAKE_FAILED_PROTOCOL
+)
+
+
+class Hub:
+    def __init__(
+        self,
+        settings: BusSettings,
+        reactor: Reactor,
+        codec: Codec,
+        context: Context,
+        accept: Callable[[Envelope[Any]], None],
+    ) -> None:
+        assert settings.listen
+        self._codec = codec
+        self._context = context
+        self._accept = accept
+        self._max_bytes = {
+            "node": settings.max_node_message_mib << 20,
+            "poller": settings.max_poller_message_mib << 20,
+        }
+        self._pollers_kinds = codec.kinds_of(SchedulerSnapshot) | codec.kinds_of(JobFact)
+        self._gate = Gate(settings, context)
+        self._allowances: defaultdict[bytes, Allowance] = defaultdict(Allowance)
+        self._unstored: dict[bytes, Receipt] = {}
+        self._boots: dict[tuple[str, str], tuple[str, str, float]] = {}
+        """By cluster and node: the daemon that spoke last, the one before it, and when."""
+        self._problem = ""
+        self._next_tidying = 0.0
+        keys = KeyPair.load(settings.key_file) if settings.key_file else None
+
+        reactor.open(zmq.REP, self._gate.answer).bind(_ZAP_ADDRESS)
+        self._socket = socket = reactor.open(zmq.ROUTER, self._receive)
+        socket.zap_domain = b"jobbus"
+        socket.rcvhwm = socket.sndhwm = _WAITING_MESSAGES
+        socket.backlog = 4096
+        socket.maxmsgsize = max(self._max_bytes.values()) + _FRAME_OVERHEAD
+        socket.heartbeat_ivl = socket.heartbeat_timeout = _DEAD_PEER_MILLISECONDS
+        socket.ipv6 = ":" in settings.listen.address.host
+        if keys:
+            socket.curve_server, socket.curve_secretkey = True, keys.secret
+        reactor.monitor(socket, _WATCHED_EVENTS, self._notice)
+        try:
+            socket.bind(str(settings.listen).replace("//localhost:", "//127.0.0.1:"))
+        except zmq.ZMQError as error:
+            raise PluginError(f"cannot listen on {settings.listen}: {error.strerror}") from None
+        secured = f"as {keys.public}" if keys else "with no keys"
+        context.log.info("listening on %s %s", socket.get_string(zmq.LAST_ENDPOINT), secured)
+
+    def after_tick(self, problem: str) -> None:
+        """Answer those whose facts the tick has stored, unless the journal had a `problem`."""
+        unstored, self._unstored = self._unstored, {}
+        problem, self._problem = problem or self._problem, ""
+        for peer, receipt in unstored.items():
+            if problem:
+                self._context.dropped("not_stored")
+                receipt = replace(receipt, refused="not_stored", message=problem)
+            self._reply(peer, receipt)
+        self._gate.refresh()
+        if (now := time.monotonic()) > self._next_tidying:
+            self._next_tidying = now + _FORGET_SECONDS
+            for peer in [peer for peer, it in self._allowances.items() if it.paid_until < now]:
+                del self._allowances[peer]
+            self._boots = {k: v for k, v in self._boots.items() if v[2] > now - _FORGET_SECONDS}
+
+    def _receive(self, socket: "zmq.Socket[bytes]") -> None:
+        sender, *frames = socket.recv_multipart(copy=False)
+        peer, frame, now = sender.bytes, frames[0].bytes, time.monotonic()
+        try:
+            role = self._gate.role_of(_property(frames[0], "User-Id"))
+            max_bytes, allowance = self._max_bytes[role], self._allowances[peer]
+            allowance.check(now)
+            size = sum(map(len, frames))
+            try:
+                if len(frames) > 1:
+                    raise Refusal("garbage", "a message has more than one frame")
+                delivery, envelopes = wire.unpack(frame, max_bytes)
+                size = sum(map(len, envelopes))
+            finally:
+                allowance.spend(size, max_bytes, now)
+        except Refusal as refusal:
+            self._report(refusal, _property(frames[0], "Peer-Address"))
+            self._reply(
+                peer, Receipt(WIRE_VERSION, wire.number_of(frame), 0, refusal.reason, str(refusal))
+            )
+            return
+
+        receipt = Receipt(WIRE_VERSION, delivery.number, max_bytes)
+        has_facts = False
+        if self._has_namesake(delivery, now):
+            problem = "two daemons report under this name: give one a `node` of its own"
+            receipt.message = self._report(Refusal("duplicate_name", problem), delivery.node)
+        for raw in envelopes:
+            try:
+                envelope = self._admit(raw, role)
+            except Refusal as refusal:
+                receipt.message = self._report(refusal, delivery.node)
+            else:
+                has_facts |= isinstance(envelope.event, Fact)
+                self._take(envelope)
+        if has_facts:
+            self._unstored[peer] = receipt
+        else:
+            self._reply(peer, receipt)
+
+    def _take(self, envelope: Envelope[Any]) -> None:
+        try:
+            self._accept(envelope)
+        except PluginError as error:  # the journal cannot say whether it knows a fact
+            self._problem = str(error)
+
+    def _admit(self, raw: msgspec.Raw, role: KeyRole) -> Envelope[Any]:
+        try:
+            envelope = self._codec.decode(raw, relayed=True)
+        except ValueError as error:
+            raise Refusal("malformed", f"an event cannot be read: {error}") from None
+        # A key or an id could take the place of a queue, or of a job's ending, whatever its kind.
+        names = {envelope.kind, envelope.key.partition("/")[0], envelope.key.rpartition("/")[2]}
+        if role == "node" and (kinds := names & self._pollers_kinds):
+            raise Refusal(
+                "not_permitted",
+                f"a node's key cannot publish `{min(kinds)}`: that takes a poller's",
+            )
+        return envelope
+
+    def _has_namesake(self, delivery: Delivery, now: float) -> bool:
+        """A new boot id is a restart. The old one coming back is a second daemon."""
+        name = (delivery.cluster, delivery.node)
+        latest, earlier, _ = self._boots.get(name, (delivery.boot_id, "", now))
+        self._boots[name] = delivery.boot_id, earlier if latest == delivery.boot_id else latest, now
+        return delivery.boot_id == earlier or name == (self._context.cluster, self._context.node)
+
+    def _report(self, refusal: Refusal, peer: str) -> str:
+        self._context.dropped(refusal.reason)
+        self._context.log.warning("from %.100s: %.300s", peer, refusal)
+        return str(refusal)[:300]
+
+    def _reply(self, peer: bytes, receipt: Receipt) -> None:
+        """A router drops what it cannot send, and the agent then sends again."""
+        self._socket.send_multipart([peer, msgspec.msgpack.encode(receipt)])
+
+    def _notice(self, monitor: "zmq.Socket[bytes]") -> None:
+        notice = recv_monitor_message(monitor)
+        event = notice["event"]
+        self._gate.connections += (event == zmq.Event.ACCEPTED) - (event == zmq.Event.DISCONNECTED)
+        if event == zmq.Event.HANDSHAKE_FAILED_PROTOCOL:
+            self._context.dropped("handshake_failed")
+            self._context.log.warning(
+                "a peer's handshake failed: its `hub_key` is not this hub's, "
+                "or only one of the two uses keys"
+            )
+        elif event == zmq.Event.ACCEPT_FAILED and notice["value"] in (errno.EMFILE, errno.ENFILE):
+            self._context.dropped("too_few_descriptors")
+            self._context.log.error("%s", self._gate.short_of_descriptors)
+
+
+def _property(frame: zmq.Frame, name: str) -> str:
+    with contextlib.suppress(zmq.ZMQError):
+        return str(frame.get(name))
+    return ""

@@ -1,0 +1,119 @@
+"""The pipeline with all that feeds it and all that it feeds, for one thread to drive."""
+
+import logging
+import time
+from contextlib import ExitStack, closing
+from typing import Any
+
+import zmq
+
+from jobbus.bus.codec import Codec, Stamper
+from jobbus.bus.journal import Journal
+from jobbus.bus.local import LocalBus, Message
+from jobbus.bus.reactor import Reactor
+from jobbus.config import Config, Entry
+from jobbus.model import Envelope, Health
+from jobbus.plugin import CollectorSettings, PluginError
+from jobbus.runtime.fanout import Fanout
+from jobbus.runtime.linking import Links
+from jobbus.runtime.monitor import Monitor
+from jobbus.runtime.pipeline import Pipeline
+from jobbus.runtime.recorder import Recorder
+
+log = logging.getLogger("jobbus.pipeline")
+
+WAKE_UP = [b""]
+"""A message that only ends the wait for the inbox."""
+
+_HEALTH_TTLS = (5.0, 60.0)
+
+
+class Engine:
+    def __init__(
+        self,
+        config: Config,
+        sinks: list[Entry],
+        journal: Journal,
+        codec: Codec,
+        stamper: Stamper,
+        monitor: Monitor,
+        linked: bool,
+    ) -> None:
+        self.journal = journal
+        self._config = config
+        self._codec = codec
+        self._stamper = stamper
+        self._monitor = monitor
+        self._health: Health | None = None
+        self._health_sent = 0.0
+        with ExitStack() as stack:
+            self.bus = stack.enter_context(closing(LocalBus()))
+            self._reactor = stack.enter_context(closing(Reactor()))
+            self._reactor.watch(self.bus.inbox.socket, self._read_inbox)
+            parts = (journal, codec, stamper, monitor)
+            self._links = Links(config, self._reactor, *parts, self.accept) if linked else None
+            only_sends = linked and bool(config.daemon.bus.connect) and not sinks
+            pipeline = Pipeline(config.of_role("processor"), *parts, on_an_agent=only_sends)
+            self.pipeline = stack.enter_context(closing(pipeline))
+            self._recorder = Recorder(pipeline, *parts, config.processors_section)
+            self.sinks = stack.enter_context(closing(Fanout(self.bus, journal, codec, monitor)))
+            for entry in sinks:
+                if (runner := self.sinks.add(entry)).records:
+                    self._recorder.add(runner, time.time())
+            self._stack = stack.pop_all()
+
+    def close(self) -> None:
+        with self._stack:
+            self.tick(last=True)
+            if self._links:
+                self._links.finish()
+            self.sinks.join()
+
+    def receive(self, timeout: float) -> None:
+        """Wait until something has come, and take it in."""
+        self._reactor.run(timeout)
+
+    def accept_waiting(self) -> None:
+        for message in self.bus.inbox.drain():
+            self._accept_message(message)
+
+    def accept(self, envelope: Envelope[Any]) -> None:
+        uptime = time.monotonic()
+        if self.pipeline.accept(envelope, uptime):
+            self._recorder.note(envelope, uptime)
+            if self._links and not envelope.relayed:
+                self._links.offer(envelope)
+
+    def tick(self, last: bool = False) -> None:
+        # Health is read first, so that `up` is never ahead of the events of the poll it reports.
+        health = self._monitor.health()
+        self.accept_waiting()
+        self._publish(health)
+        now, uptime = time.time(), time.monotonic()
+        output = self.pipeline.tick(now, uptime)
+        self._recorder.after_tick(now, uptime)
+        if self._links:
+            self._links.after_tick(output.journal_problem)
+        polled = {status.name for status in health.plugins if status.role == "collector"}
+        ready = all(entry.name in polled for entry in self._config.of_role("collector"))
+        self.sinks.offer(output, ready and (not self._links or self._links.settled), last)
+
+    def _publish(self, health: Health) -> None:
+        """It lasts as long as the collectors' snapshots, so that a silent node goes all at once."""
+        settings = [entry.settings for entry in self._config.entries]
+        ttls = [it.snapshot_ttl for it in settings if isinstance(it, CollectorSettings)]
+        ttl = max(_HEALTH_TTLS[0], min([_HEALTH_TTLS[1], *ttls]))
+        if health != self._health or time.monotonic() > self._health_sent + ttl / 2:
+            self._health, self._health_sent = health, time.monotonic()
+            self.accept(self._stamper.stamp(health, self._monitor.cluster, "daemon", ttl))
+
+    def _read_inbox(self, socket: "zmq.Socket[bytes]") -> None:
+        self._accept_message(socket.recv_multipart())
+
+    def _accept_message(self, message: Message) -> None:
+        for frame in message if message != WAKE_UP else ():
+            try:
+                self.accept(self._codec.decode(frame))
+            except (ValueError, PluginError) as error:
+                log.error("dropped an event: %s", error)
+                self._monitor.dropped("pipeline", "malformed")

@@ -1,0 +1,84 @@
+"""A daemon's links to other hosts, as its configuration asks for them."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from jobbus.bus.codec import Codec, Stamper
+from jobbus.bus.journal import Journal
+from jobbus.bus.reactor import Reactor
+from jobbus.config import Config
+from jobbus.link.hub import Hub
+from jobbus.link.keys import KeyPair
+from jobbus.link.uplink import Uplink
+from jobbus.model import Envelope
+from jobbus.plugin import Deadline, Processor
+from jobbus.runtime.monitor import Monitor
+
+_SETTLE_SECONDS = 10.0
+"""For agents to find a hub that has just started."""
+_LAST_DELIVERY_SECONDS = 2.0
+
+
+class Links:
+    def __init__(
+        self,
+        config: Config,
+        reactor: Reactor,
+        journal: Journal,
+        codec: Codec,
+        stamper: Stamper,
+        monitor: Monitor,
+        accept: Callable[[Envelope[Any]], None],
+    ) -> None:
+        bus = config.daemon.bus
+        self._reactor = reactor
+        self._started = time.monotonic()
+        self._hub = None
+        if bus.listen:
+            self._hub = Hub(bus, reactor, codec, monitor.context("link", "hub"), accept)
+        keys = KeyPair.load(bus.key_file) if bus.key_file else None
+        sources = frozenset(
+            entry.name
+            for entry in config.entries
+            if not issubclass(entry.plugin, Processor) or entry.plugin.beside_collectors
+        )
+        self._uplinks = []
+        for hub in bus.hubs:
+            context = monitor.context("link", str(hub.address.address))
+            report = partial(monitor.report, "link", context)
+            self._uplinks.append(
+                Uplink(
+                    hub,
+                    keys,
+                    bus.timeout,
+                    reactor,
+                    journal,
+                    codec,
+                    stamper,
+                    sources,
+                    context,
+                    report,
+                )
+            )
+
+    @property
+    def settled(self) -> bool:
+        return not self._hub or time.monotonic() > self._started + _SETTLE_SECONDS
+
+    def offer(self, envelope: Envelope[Any]) -> None:
+        for uplink in self._uplinks:
+            uplink.offer(envelope)
+
+    def after_tick(self, journal_problem: str) -> None:
+        if self._hub:
+            self._hub.after_tick(journal_problem)
+        for uplink in self._uplinks:
+            uplink.after_tick()
+
+    def finish(self) -> None:
+        """Give the last deliveries a moment. Facts that miss it are sent by the next run."""
+        deadline = Deadline(_LAST_DELIVERY_SECONDS)
+        while any(uplink.busy for uplink in self._uplinks) and deadline.remaining():
+            self._reactor.run(deadline.remaining())

@@ -1,0 +1,78 @@
+"""Turning the pipeline's inputs into passages for the sinks that record."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Raw
+
+from jobbus.bus.codec import Codec, Stamper
+from jobbus.bus.journal import Journal, JournalError
+from jobbus.bus.recording import Checkpoint, Opening, TickRecord, encode_record
+from jobbus.model import Envelope
+from jobbus.plugin import Passage
+from jobbus.runtime.monitor import Monitor
+from jobbus.runtime.pipeline import Pipeline
+from jobbus.runtime.sinking import SinkRunner
+
+
+class Recorder:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        journal: Journal,
+        codec: Codec,
+        stamper: Stamper,
+        monitor: Monitor,
+        processors: dict[str, Any],
+    ) -> None:
+        self._pipeline = pipeline
+        self._journal = journal
+        self._codec = codec
+        self._boot_id = stamper.boot_id
+        self._monitor = monitor
+        self._processors = processors
+        self._sinks: list[SinkRunner] = []
+        self._inputs: list[tuple[float, Raw]] = []
+        self._ticks = 0
+
+    def add(self, sink: SinkRunner, now: float) -> None:
+        self._sinks.append(sink)
+        self._open_files(now)
+
+    def note(self, envelope: Envelope[Any], uptime: float) -> None:
+        if self._sinks:
+            self._inputs.append((uptime, Raw(self._codec.encode(envelope))))
+
+    def after_tick(self, now: float, uptime: float) -> None:
+        self._ticks += 1
+        if self._sinks:
+            inputs, self._inputs = self._inputs, []
+            _give(self._sinks, Passage(encode_record(TickRecord(now, uptime, inputs)), now))
+            self._open_files(now)
+
+    def _open_files(self, now: float) -> None:
+        if not (wanting := [sink for sink in self._sinks if sink.wants_opening.is_set()]):
+            return
+        try:
+            state = self._journal.all_state()
+        except JournalError:
+            return  # the pipeline reports it, and the request stands
+        opening = Opening(
+            time=now,
+            cluster=self._monitor.cluster,
+            node=self._monitor.node,
+            boot_id=self._boot_id,
+            tick=self._ticks,
+            processors=self._processors,
+        )
+        live = self._pipeline.snapshots.with_arrival()
+        snapshots = [(uptime, Raw(self._codec.encode(envelope))) for uptime, envelope in live]
+        data = encode_record(opening) + encode_record(Checkpoint(state=state, snapshots=snapshots))
+        for sink in wanting:
+            sink.wants_opening.clear()
+        _give(wanting, Passage(data, now, opens=True))
+
+
+def _give(sinks: Sequence[SinkRunner], passage: Passage) -> None:
+    for sink in sinks:
+        sink.add_passage(passage)

@@ -1,0 +1,187 @@
+"""Feeding a recording through the processors again, with state in memory."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from msgspec import Raw
+
+from jobbus.bus.codec import Codec, Stamper
+from jobbus.bus.journal import Journal
+from jobbus.bus.local import LocalBus
+from jobbus.bus.recording import Checkpoint, Opening, RecordingError, TickRecord, read_records
+from jobbus.config import Config, Entry
+from jobbus.model import PluginStatus, Table, TableKey
+from jobbus.plugin import RECORDING_SUFFIX
+from jobbus.plugin.discovery import Registry
+from jobbus.runtime.fanout import Fanout
+from jobbus.runtime.monitor import Monitor
+from jobbus.runtime.pipeline import Pipeline, TickOutput
+
+log = logging.getLogger("jobbus.replay")
+
+_LONGEST_PAUSE = 5.0
+"""At real speed, a daemon's downtime is not waited out."""
+
+
+@dataclass(frozen=True)
+class Reel:
+    """One file of a recording."""
+
+    path: Path
+    opening: Opening
+
+
+def find_reels(path: Path) -> list[Reel]:
+    reels = []
+    for file in sorted(path.glob(f"*{RECORDING_SUFFIX}")) if path.is_dir() else [path]:
+        with closing(read_records(file)) as records:
+            if isinstance(opening := next(records, None), Opening):
+                reels.append(Reel(file, opening))
+    if not reels:
+        raise RecordingError(f"{path} holds no recording")
+    return reels
+
+
+def reels_between(reels: list[Reel], start: float | None, end: float | None) -> list[Reel]:
+    """Begin at the last checkpoint before `start`."""
+    earlier = [index for index, it in enumerate(reels) if start and it.opening.time <= start]
+    chosen = reels[max(earlier, default=0) :]
+    return [reel for reel in chosen if end is None or reel.opening.time <= end]
+
+
+class Replay:
+    """Call `run` once, and `stop` from anywhere."""
+
+    def __init__(self, config: Config, registry: Registry, sinks: Sequence[Entry]) -> None:
+        self._config = config
+        self._sinks = sinks
+        self._codec = Codec(registry.events)
+        self._stopping = threading.Event()
+        self._pipeline: Pipeline | None = None
+        self._fanout: Fanout | None = None
+        self._shown: dict[TableKey, Table] = {}
+        self._resync = True
+        self._position = ("", 0)
+        self._paced: tuple[float, float] | None = None
+        self.failures: dict[tuple[str, str], PluginStatus] = {}
+        self.ticks = 0
+        """How many were within the window."""
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    @property
+    def stopped(self) -> bool:
+        return self._stopping.is_set()
+
+    def run(
+        self,
+        reels: Sequence[Reel],
+        start: float | None,
+        end: float | None,
+        speed: float,
+        on_read: Callable[[int], None],
+    ) -> list[Table]:
+        """Return the tables that stand at the end."""
+        self._monitor = Monitor(reels[0].opening.cluster, reels[0].opening.node)
+        with ExitStack() as self._stack:
+            # SQLite's nameless file is private, and keeps the facts out of memory.
+            journal = Journal("", self._config.daemon.max_facts, self._on_overflow, durable=False)
+            self._journal = self._stack.enter_context(closing(journal))
+            self._stack.callback(lambda: self._pipeline.close() if self._pipeline else None)
+            for tick in self._ticks(reels, on_read):
+                if self.stopped or (end is not None and tick.time > end):
+                    break
+                if start is None or tick.time >= start:
+                    self._fanout = self._fanout or self._start_sinks()
+                    self._keep_pace(tick.time, speed)
+                    self.ticks += 1
+                self._step(tick)
+            if self._fanout:
+                self._fanout.offer(TickOutput([], [], frozenset(), ""), True, last=True, wait=True)
+                self._fanout.join()
+                self._note_failures("sink")
+            return list(self._pipeline.tables.values()) if self._pipeline else []
+
+    def _ticks(self, reels: Sequence[Reel], on_read: Callable[[int], None]) -> Iterator[TickRecord]:
+        for reel in reels:
+            for record in read_records(reel.path, on_read):
+                if isinstance(record, Checkpoint):
+                    self._open(reel, record)
+                elif isinstance(record, TickRecord) and self._pipeline:
+                    self._position = self._position[0], self._position[1] + 1
+                    yield record
+
+    def _open(self, reel: Reel, checkpoint: Checkpoint) -> None:
+        """Go on from the replay's own state, which other settings may have made different."""
+        opening = reel.opening
+        before, self._position = self._position, (opening.boot_id, opening.tick)
+        if before == self._position:
+            return
+        if self._pipeline and opening.tick:
+            log.warning("there is a gap before %s; going on from its checkpoint", reel.path)
+        # After a restart, only the checkpoint can tell whether the state folder was kept.
+        self._journal.replace_state(checkpoint.state)
+        if self._pipeline:
+            self._shown = self._shown if self._resync else self._pipeline.tables
+            self._pipeline.close()
+        processors, stamper = self._config.of_role("processor"), Stamper(opening.node)
+        self._pipeline = Pipeline(processors, self._journal, self._codec, stamper, self._monitor)
+        self._resync = True
+        self._feed(checkpoint.snapshots)
+
+    def _feed(self, inputs: list[tuple[float, Raw]]) -> None:
+        assert self._pipeline
+        for uptime, frame in inputs:
+            try:
+                self._pipeline.accept(self._codec.decode(frame), uptime)
+            except ValueError as error:
+                log.error("skipped an event: %s", error)
+
+    def _step(self, tick: TickRecord) -> None:
+        assert self._pipeline
+        self._feed(tick.inputs)
+        output = self._pipeline.tick(tick.time, tick.uptime)
+        self._note_failures("processor")
+        if self._fanout and self._sinks:
+            if self._resync:
+                gone = [
+                    it.emptied()
+                    for key, it in self._shown.items()
+                    if key not in self._pipeline.tables
+                ]
+                output = replace(output, tables=[*gone, *self._pipeline.tables.values()])
+                self._shown, self._resync = {}, False
+            self._fanout.offer(output, ready=True, wait=True)
+
+    def _start_sinks(self) -> Fanout:
+        bus = self._stack.enter_context(closing(LocalBus()))
+        fanout = Fanout(bus, self._journal, self._codec, self._monitor)
+        self._stack.callback(fanout.close)
+        for entry in self._sinks:
+            fanout.add(entry)
+        return fanout
+
+    def _keep_pace(self, recorded: float, speed: float) -> None:
+        now = time.monotonic()
+        last_recorded, last_due = self._paced or (recorded, now)
+        due = last_due + min(max(0.0, recorded - last_recorded), _LONGEST_PAUSE) / speed
+        self._paced = recorded, max(due, now - 1)
+        if due > now:
+            self._wait(due - now)
+
+    def _wait(self, seconds: float) -> None:
+        self._stopping.wait(seconds)
+
+    def _note_failures(self, role: str) -> None:
+        for status in self._monitor.failing():
+            if status.role in (role, "journal"):
+                self.failures[status.role, status.name] = status
+
+    def _on_overflow(self, count: int) -> None:
+        log.error("%d facts came at once beyond `max_facts`, and reach no sink", count)

@@ -1,0 +1,207 @@
+"""A real engine records, on a pretend clock; the real command replays."""
+
+import errno
+import gzip
+import os
+import random
+from types import SimpleNamespace
+
+import pytest
+from click.testing import CliRunner
+
+from jobbus.bus.recording import read_records
+from jobbus.cli.replay import replay
+from jobbus.model import HostUsage
+from tests.support.daemon import read_json_lines
+from tests.support.engines import Host
+from tests.support.jobs import job, queue
+from tests.support.rig import START
+from tests.support.samples import Samples
+from tests.support.waiting import eventually
+
+ENDED = "jobbus_jobs_ended_total"
+
+
+class Recording:
+    def __init__(self, folder, monkeypatch, cleanup):
+        self.folder, self.path, self._cleanup = folder, folder / "recordings", cleanup
+        self.now = START
+        clock = SimpleNamespace(time=lambda: self.now, monotonic=lambda: self.now)
+        monkeypatch.setattr("jobbus.runtime.engine.time", clock)
+        self.ended = 0
+
+    def start(self, settings=""):
+        config = "processors: {lifecycle: {by: user}}\n"
+        config += f"sinks: {{record: {{path: {self.path}, {settings}}}}}"
+        self.host = Host(self.folder, "live", config)
+        self._cleanup.callback(self.host.close)
+        self.poll(ending=False)
+
+    def poll(self, times=1, ending=True):
+        """In each, after a minute, one job has ended and three are running."""
+        for _ in range(times):
+            self.now += 60
+            self.ended += ending
+            jobs = [job(f"r{n}") for n in range(3)] + [job(self.ended, "failed")] * bool(self.ended)
+            self.host.publish(queue(*jobs), ttl=90, source="slurm")
+            self.host.engine.tick()
+
+    def files(self):
+        return sorted(self.path.glob("0*.jbr"))
+
+    def next_file(self, meanwhile=lambda: None):
+        before = self.files()[-1:]
+        eventually(lambda: self.host.engine.tick() or meanwhile() or self.files()[-1:] != before)
+
+    def stop(self):
+        self.host.close()
+        return self.host.page()
+
+
+@pytest.fixture
+def recording(tmp_path, monkeypatch, cleanup):
+    return Recording(tmp_path, monkeypatch, cleanup)
+
+
+@pytest.fixture
+def play(tmp_path, monkeypatch):
+    monkeypatch.setattr("jobbus.cli.shared.start_logging", lambda: None)
+    monkeypatch.setattr("jobbus.cli.replay.stop_on_signals", lambda stop: None)
+    monkeypatch.chdir(tmp_path)
+
+    def run(path, *options, config=None, status=0):
+        if config is not None:
+            (tmp_path / "other.yaml").write_text(f"state_dir: untouched\n{config}")
+            options += ("-c", "other.yaml")
+        result = CliRunner().invoke(replay, [str(path), *options], catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        assert not (tmp_path / "untouched").exists()
+        return result.stderr if status else Samples(result.stdout)
+
+    return run
+
+
+def test_a_replay_over_files_and_restarts_gives_the_live_page(recording, play):
+    recording.start("rotate: 1ms")
+    for _ in range(3):
+        recording.poll(2)
+        recording.next_file()
+    recording.host.publish(HostUsage(cpus=2), ttl=1e6)
+    recording.stop()
+    recording.start()
+    recording.poll(2)
+    live = recording.stop()
+    assert len(recording.files()) > 3
+    assert live.total(ENDED, user="alice") == 8
+    assert play(recording.path).text == live.text
+
+
+def test_each_file_replays_alone_and_a_missing_one_is_a_gap(recording, play, caplog):
+    recording.start("rotate: 1ms")
+    for _ in range(3):
+        recording.next_file()
+        recording.poll(2)
+    recording.next_file()
+    recording.stop()
+    assert play(recording.files()[-1]).total(ENDED) == 6
+    for path in recording.files()[1:-1]:
+        path.unlink()
+    assert play(recording.path).total(ENDED) == 6
+    assert "there is a gap before" in caplog.text
+
+
+@pytest.fixture
+def ten_endings(recording):
+    recording.start()
+    recording.poll(10)
+    recording.stop()
+    return recording.files()[0]
+
+
+def test_what_another_limit_would_have_done(ten_endings, play):
+    page = play(ten_endings, config="processors: {cardinality: {max_jobs: 1}}")
+    assert page.value("jobbus_series_dropped", family="jobbus_job_info", node="live") == 2
+    assert page.by("user", ENDED) == {"": 10}
+
+
+def test_a_window_sends_only_its_own_facts_and_counts_from_the_start(ten_endings, play, tmp_path):
+    window = ("--from", "+5m", "--to", "2027-01-15T08:07:00Z")
+    assert play(ten_endings, *window).total(ENDED) == 6
+    sinks = "sinks: {json: {path: log, include: job_ended}, record: {path: recordings}}"
+    assert not play(ten_endings, "--send", *window, config=sinks).text
+    assert [line["job_id"] for line in read_json_lines(tmp_path / "log")] == ["4", "5", "6"]
+    assert len(list(ten_endings.parent.iterdir())) == 1
+    assert "nothing was recorded" in play(ten_endings, "--from", "+1d", status=1)
+
+
+def test_a_sink_that_fails_fails_the_replay(ten_endings, play):
+    play(ten_endings, "--send", config="sinks: {json: {path: nowhere/log}}", status=1)
+
+
+def test_the_pace_follows_the_speed(ten_endings, play, monkeypatch):
+    waits = []
+    monkeypatch.setattr("jobbus.runtime.replay.time", SimpleNamespace(monotonic=lambda: sum(waits)))
+    monkeypatch.setattr("jobbus.runtime.replay.Replay._wait", lambda _, it: waits.append(it))
+    play(ten_endings, "--speed", "10")
+    assert waits == [0.5] * 10  # a minute with no tick is downtime, and is cut to five seconds
+
+
+def test_a_file_that_is_cut_off_anywhere_reads_up_to_the_cut(ten_endings, play, tmp_path, caplog):
+    whole, cut = ten_endings.read_bytes(), tmp_path / "cut.jbr"
+    counts = []
+    for length in range(0, len(whole), 7):
+        cut.write_bytes(whole[:length])
+        counts.append(len(list(read_records(cut))))
+    assert counts == sorted(counts)
+    assert set(counts) >= set(range(3, 13))
+    cut.write_bytes(whole[: len(whole) * 3 // 4])
+    assert 0 < play(cut).total(ENDED) < 10
+    assert "cut.jbr is cut off" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (b"jobbus recording 2\n", "has format 2, and this jobbus reads up to 1"),
+        (b'{"jobs": []}', "is not a jobbus recording"),
+        (b"", "holds no recording"),
+        (b"jobbus recording 1\n" + gzip.compress(b"\xff" * 100), "holds no recording"),
+    ],
+    ids=["newer", "foreign", "empty", "oversize"],
+)
+def test_what_is_no_recording(play, tmp_path, content, said):
+    (tmp_path / "x.jbr").write_bytes(content)
+    assert said in play(tmp_path / "x.jbr", status=1)
+
+
+def test_the_folder_stays_within_its_cap_and_keeps_other_files(recording):
+    recording.path.mkdir()
+    (recording.path / "mine.jbr").write_bytes(bytes(2 << 20))
+    recording.start("max_mib: 1")
+    for number in range(12):
+        noise = random.Random(number).randbytes(150_000).hex()
+        recording.poll()
+        recording.host.publish(queue(job(1, "pending", name=noise)), ttl=1)
+        recording.next_file(recording.poll)
+    recording.stop()
+    own = recording.files()
+    assert (recording.path / "mine.jbr").exists()
+    assert 1 << 19 < sum(path.stat().st_size for path in own) <= 1 << 20
+
+
+def test_a_failed_write_is_reported_and_the_recording_goes_on_in_a_new_file(
+    recording, play, monkeypatch
+):
+    def full(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr("jobbus_plugins.sinks.record._RETRY_SECONDS", 0)
+    recording.start()
+    eventually(lambda: bool(recording.files()))
+    with monkeypatch.context() as patch:
+        patch.setattr("jobbus.plugin.RecordingEncoder.encode", full)
+        eventually(lambda: recording.poll() or "No space left" in recording.host.problem)
+    eventually(lambda: recording.poll() or not recording.host.problem)
+    recording.poll()
+    live = recording.stop()
+    assert play(recording.path).total(ENDED) == live.total(ENDED) == recording.ended
