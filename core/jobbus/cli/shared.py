@@ -34,7 +34,7 @@ class BadConfiguration(click.ClickException):
 
 def configure(path: Path | None, detect: bool = True) -> tuple[Config, Registry]:
     start_logging()
-    registry = discover()
+    registry = discover(defer=path is not None)
     for name, failure in registry.failures.items():
         log.warning("the plugin %s failed to load: %s", name, failure)
     try:

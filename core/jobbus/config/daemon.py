@@ -128,6 +128,7 @@ def bare_config(registry: Registry) -> Config:
 def _entry(role: Role, name: str, item: Item, registry: Registry) -> Entry | Unloadable:
     type_item = entries(item).get("type")
     type_name = str(type_item.value) if type_item else name
+    registry.load_deferred(type_name)
     installed = registry.of_role(role)
     if type_name in installed:
         plugin = installed[type_name].plugin

@@ -37,6 +37,26 @@ class Registry:
     events: dict[str, type[Event]] = field(default_factory=_model_events)
     failures: dict[str, str] = field(default_factory=dict)
     """Why an entry point could not be used, by its name."""
+    deferred: dict[str, EntryPoint] = field(default_factory=dict)
+    """Built-in collectors and sinks that have not been imported, since nothing has named them."""
+
+    def load(self, entry: EntryPoint, timeout: float = _IMPORT_TIMEOUT) -> None:
+        """One that raises or hangs costs only itself."""
+        worker = Worker(f"import {entry.name}")
+        try:
+            for add in worker.call(partial(_load, entry, self), timeout):
+                add()
+        except Exception as error:
+            self.failures[entry.name] = f"{entry.value}: {describe(error)}"
+        finally:
+            worker.close()
+
+    def load_deferred(self, name: str) -> None:
+        """Import the one of that name. If there is none such anywhere, all are candidates."""
+        known = any(name == its_name for _, its_name in self.plugins)
+        for each in [name] if name in self.deferred or known else list(self.deferred):
+            if entry := self.deferred.pop(each, None):
+                self.load(entry)
 
     def of_role(self, role: Role) -> dict[str, Installed]:
         return {name: each for (its_role, name), each in self.plugins.items() if its_role == role}
@@ -49,6 +69,8 @@ class Registry:
         base = next(each for each in (Collector, Processor, Sink) if issubclass(plugin, each))
         if not issubclass(plugin.settings_type(), base.settings_type()):
             raise TypeError(f"{plugin.__name__}'s settings must extend {base.__name__}Settings")
+        if entry := self.deferred.pop(name, None):
+            self.load(entry)
         if taken := self.plugins.get((plugin.role, name)):
             raise ValueError(f"{taken.distribution} already has a {plugin.role} named {name!r}")
         self.plugins[plugin.role, name] = Installed(name, plugin, distribution)
@@ -59,22 +81,20 @@ class Registry:
 
 
 def discover(
-    entry_points: Iterable[EntryPoint] | None = None, timeout: float = _IMPORT_TIMEOUT
+    entry_points: Iterable[EntryPoint] | None = None,
+    timeout: float = _IMPORT_TIMEOUT,
+    defer: bool = False,
 ) -> Registry:
-    """Load entry points one at a time, so that one that raises or hangs costs only itself."""
+    """With `defer`, a node does not pay in memory for the built-in plugins that it never uses."""
     if entry_points is None:
         entry_points = importlib.metadata.entry_points(group=hooks.PROJECT)
     registry = Registry()
     # Built-ins go first, and so keep their names in a clash.
     for entry in sorted(entry_points, key=lambda each: (_owner(each) != hooks.PROJECT, each.name)):
-        worker = Worker(f"import {entry.name}")
-        try:
-            for add in worker.call(partial(_load, entry, registry), timeout):
-                add()
-        except Exception as error:
-            registry.failures[entry.name] = f"{entry.value}: {describe(error)}"
-        finally:
-            worker.close()
+        if defer and _owner(entry) == hooks.PROJECT and ".processors." not in entry.module:
+            registry.deferred[entry.name] = entry
+        else:
+            registry.load(entry, timeout)
     return registry
 
 

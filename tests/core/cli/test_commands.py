@@ -96,3 +96,14 @@ def test_loading_every_plugin_leaves_the_http_client_unloaded():
         "assert not it.discover().failures; print('urllib3' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], timeout=60) == b"False\n"
+
+
+def test_built_in_plugins_that_the_file_does_not_name_are_not_imported(tmp_path):
+    (tmp_path / "site.yaml").write_text("collectors: {host: }")
+    script = "import sys, pathlib; from jobbus.cli.shared import configure;"
+    script += "configure(pathlib.Path('site.yaml')); print(*sys.modules)"
+    modules = subprocess.check_output(
+        [sys.executable, "-c", script], cwd=tmp_path, text=True
+    ).split()
+    assert "jobbus_plugins.collectors.host" in modules
+    assert "jobbus_plugins.collectors.slurm" not in modules
