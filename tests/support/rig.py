@@ -95,6 +95,8 @@ class PluginBench:
         self.drops = Counter()
         self.published = []
         self.snapshots = list(snapshots)
+        self.log_readers = {}
+        """By collector's name. What the plugin offers is under `test`."""
         self.context = CollectorContext(
             name="test",
             cluster="lab",
@@ -103,6 +105,8 @@ class PluginBench:
             dropped=lambda reason, count=1: self.drops.update({reason: count}),
             publish=self.published.append,
             latest=lambda kind: [it for it in self.snapshots if isinstance(it.event, kind)],
+            offer_logs=lambda reader: self.log_readers.update(test=reader),
+            log_reader=self.log_readers.get,
         )
         self.plugin = plugin(plugin.settings_type()(**settings), self.context)
         self.plugin.open()

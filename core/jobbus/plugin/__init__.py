@@ -7,6 +7,7 @@ from jobbus.plugin.errors import PluginError
 from jobbus.plugin.hooks import Register, RegisterEvent, hookimpl
 from jobbus.plugin.http import ClientTls, HttpClient, HttpError, Reply, Url
 from jobbus.plugin.latency import CallTimer
+from jobbus.plugin.logs import LogChunk, LogProblem, LogReader, LogStream, LogUnreadableError
 from jobbus.plugin.mounts import Mount, list_mounts, mount_holding
 from jobbus.plugin.recording import RECORDING_SUFFIX, Passage, RecordingEncoder, SinkContext
 from jobbus.plugin.secrets import Secret, read_token
@@ -40,6 +41,11 @@ __all__ = [
     "Duration",
     "HttpClient",
     "HttpError",
+    "LogChunk",
+    "LogProblem",
+    "LogReader",
+    "LogStream",
+    "LogUnreadableError",
     "Mount",
     "Passage",
     "PluginError",

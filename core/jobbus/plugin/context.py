@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
 from jobbus.model import Envelope, Event, Snapshot
+from jobbus.plugin.logs import LogReader
 
 SnapshotT = TypeVar("SnapshotT", bound=Snapshot)
 
@@ -52,3 +53,7 @@ class CollectorContext(Context):
     """The live snapshots of one type, from every collector."""
     deadline: Deadline = field(default_factory=lambda: Deadline(0))
     """That of the current poll."""
+    offer_logs: Callable[[LogReader], None] = lambda reader: None
+    """Let `logs` follow the jobs of this collector's queue, until the collector closes."""
+    log_reader: Callable[[str], LogReader | None] = lambda source: None
+    """Find what this daemon's collector of that name has offered."""

@@ -3,13 +3,14 @@
 import math
 import threading
 import time
+from functools import partial
 from typing import Any, cast
 
 from jobbus.bus.codec import Codec, Stamper, Withdrawal
 from jobbus.bus.local import Sender
 from jobbus.config import Entry
 from jobbus.model import Envelope, Event, Snapshot, Standby
-from jobbus.plugin import Collector, CollectorContext, CollectorSettings, Deadline
+from jobbus.plugin import Collector, CollectorContext, CollectorSettings, Deadline, LogReader
 from jobbus.plugin.context import ReadLatest
 from jobbus.runtime.guard import Guard
 from jobbus.runtime.monitor import Monitor
@@ -33,6 +34,7 @@ class CollectorRunner:
         stamper: Stamper,
         monitor: Monitor,
         latest: ReadLatest,
+        log_readers: dict[str, LogReader],
         stopping: threading.Event,
     ) -> None:
         self._collector = cast(type[Collector], entry.plugin)
@@ -41,10 +43,17 @@ class CollectorRunner:
         self._codec = codec
         self._stamper = stamper
         self._monitor = monitor
+        self._log_readers = log_readers
         self._stopping = stopping
         self._ttl = settings.snapshot_ttl
         common = monitor.context("collector", entry.name, settings.cluster)
-        self._context = CollectorContext(**vars(common), publish=self._publish, latest=latest)
+        self._context = CollectorContext(
+            **vars(common),
+            publish=self._publish,
+            latest=latest,
+            offer_logs=partial(log_readers.__setitem__, entry.name),
+            log_reader=log_readers.get,
+        )
         self._guard = Guard(self._collector, settings, self._context)
         self._standing: set[str] = set()
 
@@ -103,5 +112,6 @@ class CollectorRunner:
             self._context.dropped("queue_full", len(frames))
 
     def close(self) -> None:
+        self._log_readers.pop(self._context.name, None)
         self._guard.close()
         self._sender.close()

@@ -13,7 +13,7 @@ from jobbus.bus.journal import Journal
 from jobbus.bus.local import Sender
 from jobbus.config import Config, Entry
 from jobbus.model import Envelope, Fact, PluginStatus, Snapshot, Table
-from jobbus.plugin import PluginError, Sink
+from jobbus.plugin import LogReader, PluginError, Sink
 from jobbus.plugin.context import SnapshotT
 from jobbus.plugin.discovery import Registry
 from jobbus.runtime.collecting import CollectorRunner, next_poll
@@ -45,6 +45,7 @@ class Daemon:
         self._codec = Codec(registry.events)
         self._stamper = Stamper(config.daemon.node)
         self._monitor = Monitor(config.daemon.cluster, config.daemon.node)
+        self._log_readers: dict[str, LogReader] = {}
         self._stopping = threading.Event()
 
     def stop(self) -> None:
@@ -142,6 +143,7 @@ class Daemon:
             stamper=self._stamper,
             monitor=self._monitor,
             latest=self.latest,
+            log_readers=self._log_readers,
             stopping=self._stopping,
         )
 
