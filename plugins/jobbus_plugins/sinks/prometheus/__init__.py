@@ -2,7 +2,6 @@
 
 import re
 import time
-from email.message import Message
 from functools import partial
 from http import HTTPStatus
 from typing import Annotated
@@ -11,7 +10,7 @@ from msgspec import Meta
 
 from jobbus.exposition import DEFAULT_MAX_LABEL_LENGTH, Page
 from jobbus.plugin import Address, Batch, Register, Sink, SinkSettings, doc, hookimpl
-from jobbus_plugins.http_server import HttpServer, Response
+from jobbus_plugins.http_server import HttpServer, Request, Response
 from jobbus_plugins.sinks.prometheus.body import Body
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -51,8 +50,12 @@ class PrometheusSink(Sink):
         self._body = Body({})
         self._ready = False
         self._last_write = time.monotonic()
-        routes = {"/metrics": self._metrics, "/healthz": self._health, "/readyz": self._readiness}
-        self._server = HttpServer(self.settings.listen, dict(routes), self.context)
+        routes = {
+            "GET /metrics": self._metrics,
+            "GET /healthz": self._health,
+            "GET /readyz": self._readiness,
+        }
+        self._server = HttpServer(self.settings.listen, routes, self.context)
         self.context.log.info("serving http://%s/metrics", self._server.address)
 
     def close(self) -> None:
@@ -67,19 +70,19 @@ class PrometheusSink(Sink):
         self._ready = batch.ready
         self._last_write = time.monotonic()
 
-    def _metrics(self, headers: Message) -> Response:
+    def _metrics(self, request: Request) -> Response:
         body, ending = self._body, self._process_metrics()
         reply = partial(Response, content_type=_CONTENT_TYPE)
-        if _ACCEPTS_GZIP.search(headers.get("Accept-Encoding", "")):
+        if _ACCEPTS_GZIP.search(request.headers.get("Accept-Encoding", "")):
             encoding = {"Content-Encoding": "gzip", "Vary": "Accept-Encoding"}
             return reply(body.gzipped(ending), headers=encoding)
         return reply(body.plain(ending), headers={"Vary": "Accept-Encoding"})
 
-    def _health(self, headers: Message) -> Response:
+    def _health(self, request: Request) -> Response:
         ticking = time.monotonic() - self._last_write < _SILENT_PIPELINE_SECONDS
         return _verdict(ticking, "the pipeline has stopped")
 
-    def _readiness(self, headers: Message) -> Response:
+    def _readiness(self, request: Request) -> Response:
         return _verdict(self._ready, "waiting for the first polls")
 
 
