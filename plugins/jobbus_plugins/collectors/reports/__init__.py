@@ -1,0 +1,109 @@
+"""The `reports` collector."""
+
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack
+from http import HTTPStatus
+from pathlib import Path
+
+from jobbus.model import Progress, Queue
+from jobbus.plugin import Address, Collector, PluginError, Register, hookimpl
+from jobbus_plugins.collectors.reports.board import Board, Sender
+from jobbus_plugins.collectors.reports.bodies import bad_report, parse
+from jobbus_plugins.collectors.reports.callers import Callers
+from jobbus_plugins.collectors.reports.listing import JobName, Listing
+from jobbus_plugins.collectors.reports.quotas import RequestRates
+from jobbus_plugins.collectors.reports.settings import ReportsSettings
+from jobbus_plugins.collectors.reports.tokens import check_bearer, read_site_token
+from jobbus_plugins.http_server import (
+    HttpServer,
+    Limits,
+    Peer,
+    Request,
+    RequestError,
+    Response,
+    Route,
+)
+
+LIMITS = Limits(connections=256, connections_per_client=64, body_bytes=1 << 16)
+_SCHEDULER = re.compile(r"[A-Za-z][\w-]{0,63}", re.ASCII)
+_MAX_JOB_ID_LENGTH = 512
+
+
+class ReportsCollector(Collector):
+    """Progress that jobs report over HTTP: on this node's Unix socket, or over TCP with a token."""
+
+    settings: ReportsSettings
+
+    def open(self) -> None:
+        settings = self.settings
+        self._callers = Callers(settings, self.context)
+        self._board = Board(settings, self.context, self._callers)
+        self._rates = RequestRates(settings.max_requests_per_second)
+        self._servers = ExitStack()
+        try:
+            if settings.listen:
+                read_site_token(settings)
+                path = "/v1/progress/{scheduler}/{job_id...}"
+                self._serve(settings.listen, path, self._from_network)
+            if settings.socket:
+                self._serve(settings.socket, "/v1/progress", self._from_socket)
+        except PluginError:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._servers.close()
+
+    def collect(self) -> Iterator[Progress]:
+        cluster = self.context.cluster
+        queues = [it.event for it in self.context.latest(Queue) if it.cluster == cluster]
+        if list(map(id, queues)) != list(map(id, self._board.listing.queues)):
+            self._board.listing = Listing(queues)
+        yield Progress(self._board.living())
+
+    def _serve(self, address: Address | Path, path: str, route: Route) -> None:
+        server = HttpServer(address, {f"POST {path}": route}, self.context, LIMITS)
+        self._servers.callback(server.close)
+        self.context.log.info("taking reports on %s", server.address)
+
+    def _from_socket(self, request: Request) -> Response:
+        peer = request.client
+        assert isinstance(peer, Peer)
+        user = f"uid {peer.uid}"
+        self._rates.admit(user)
+        owner, presence = self._callers.identify(peer, request.connection)
+        name = JobName(owner.scheduler, key=owner.key)
+        job = self._board.listing.find(name)
+        if job and job.uid not in (None, peer.uid):
+            problem = f"job {job.id} does not belong to uid {peer.uid}"
+            raise RequestError(HTTPStatus.FORBIDDEN, problem, "anothers_job")
+        self._board.take(Sender(name, user, peer, presence), parse(request))
+        return Response([])
+
+    def _from_network(self, request: Request) -> Response:
+        scheduler, job_id = request.params["scheduler"], request.params["job_id"]
+        fit_id = job_id.isprintable() and len(job_id) <= _MAX_JOB_ID_LENGTH
+        if not (_SCHEDULER.fullmatch(scheduler) and fit_id):
+            raise bad_report("the path must end in a scheduler and a job's id, such as slurm/42")
+        check_bearer(request.headers.get("Authorization", ""), self._token(), scheduler, job_id)
+        # An array task's $SLURM_JOB_ID is the name of its cgroup, and not its id in the queue.
+        name = JobName(scheduler, job_id, job_id if scheduler == "slurm" else "")
+        job = self._board.listing.find(name)
+        user = f"user {job.user}" if job and job.user else f"job {scheduler}/{job_id}"
+        self._rates.admit(user)
+        self._board.take(Sender(name, user), parse(request))
+        return Response([])
+
+    def _token(self) -> str:
+        try:
+            return read_site_token(self.settings)
+        except PluginError as error:
+            self.context.log.error("%s", error)
+            problem = "the daemon cannot read its token"
+            raise RequestError(HTTPStatus.SERVICE_UNAVAILABLE, problem, "no_token") from None
+
+
+@hookimpl
+def register_plugins(register: Register) -> None:
+    register("reports", ReportsCollector)

@@ -1,0 +1,149 @@
+"""Every job that has reported and is still alive."""
+
+import itertools
+import threading
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cache
+from http import HTTPStatus
+
+from jobbus.model import JobMeters
+from jobbus.plugin import Context
+from jobbus_plugins.collectors.reports.bodies import Relay, Report
+from jobbus_plugins.collectors.reports.callers import Callers, Presence, Steps
+from jobbus_plugins.collectors.reports.listing import JobName, Listing
+from jobbus_plugins.collectors.reports.meters import Meters
+from jobbus_plugins.collectors.reports.quotas import SeenKeys
+from jobbus_plugins.collectors.reports.settings import ReportsSettings
+from jobbus_plugins.http_server import Peer, RequestError
+
+_MAX_PRESENCES = 32
+
+
+@dataclass(frozen=True)
+class Sender:
+    job: JobName
+    user: str
+    """Whose quotas it uses."""
+    peer: Peer | None = None
+    presence: Presence | None = None
+
+
+@dataclass
+class _Entry:
+    user: str
+    uid: int | None
+    serial: int = field(default_factory=itertools.count().__next__)
+    meters: Meters = field(default_factory=Meters)
+    presences: tuple[Presence, ...] = ()
+    """Several, since each task of a Nomad allocation has a cgroup of its own."""
+    heard_at: float = 0.0
+    attempt: int | None = None
+    """That which its queue has shown running."""
+
+
+class Board:
+    """For any thread. Nothing in /proc that can block is read under the lock."""
+
+    def __init__(self, settings: ReportsSettings, context: Context, callers: Callers) -> None:
+        self.listing = Listing()
+        self._settings = settings
+        self._context = context
+        self._callers = callers
+        self._lock = threading.Lock()
+        self._entries: dict[JobName, _Entry] = {}
+        self._jobs_of_user: Counter[str] = Counter()
+        self._keys = SeenKeys(context)
+
+    def take(self, sender: Sender, said: Report | Relay) -> None:
+        known = self._entries.get(sender.job)
+        new_place = known and sender.presence and sender.presence not in known.presences
+        if known and new_place and self._has_left(known, self._callers.processes.steps):
+            self._forget(sender.job, known)
+        with self._lock:
+            entry = self._entries.get(sender.job) or self._new_entry(sender)
+            if isinstance(said, Report):
+                self._take_report(entry, said)
+            else:
+                self._take_relay(entry, said, sender)
+            entry.heard_at = time.monotonic()
+            if sender.presence and sender.presence not in entry.presences:
+                entry.presences = (*entry.presences, sender.presence)[-_MAX_PRESENCES:]
+            if sender.job not in self._entries:
+                self._entries[sender.job] = entry
+                self._jobs_of_user[entry.user] += 1
+                self._note_attempt(sender.job, entry)
+
+    def living(self) -> tuple[JobMeters, ...]:
+        """Forget the jobs that are over, and give the rest."""
+        steps = cache(self._callers.processes.steps)
+        for name, entry in self._entries.copy().items():
+            if self._has_left(entry, steps) or self._is_over(name, entry):
+                self._forget(name, entry)
+            else:
+                self._note_attempt(name, entry)
+        with self._lock:
+            self._jobs_of_user = +self._jobs_of_user
+            self._keys.keep_only(self._jobs_of_user)
+            return tuple(
+                JobMeters(
+                    **name._asdict(),
+                    meters=tuple(entry.meters.by_name.values()),
+                    resumable=entry.meters.resumable,
+                )
+                for name, entry in self._entries.items()
+            )
+
+    def _new_entry(self, sender: Sender) -> _Entry:
+        if self._jobs_of_user[sender.user] >= self._settings.max_jobs_per_user:
+            limit = "max_jobs_per_user"
+        elif len(self._entries) >= self._settings.max_jobs:
+            limit = "max_jobs"
+        else:
+            return _Entry(sender.user, sender.peer.uid if sender.peer else None)
+        problem = f"as many jobs are reporting as the daemon's `{limit}` allows"
+        raise RequestError(HTTPStatus.TOO_MANY_REQUESTS, problem, "too_many_jobs")
+
+    def _take_report(self, entry: _Entry, report: Report) -> None:
+        digest = SeenKeys.digest(entry.serial, report.meter, report.key)
+        if not self._keys.holds(entry.user, digest):
+            entry.meters.take_report(report, time.time())
+            if report.key:
+                self._keys.add(entry.user, digest)
+
+    def _take_relay(self, entry: _Entry, relay: Relay, sender: Sender) -> None:
+        pid, is_running = (
+            sender.peer.pid if sender.peer else None,
+            self._callers.processes.is_running,
+        )
+        if left_out := entry.meters.take_relay(relay, pid, is_running, time.time()):
+            self._context.dropped("too_many_meters", left_out)
+
+    def _note_attempt(self, name: JobName, entry: _Entry) -> None:
+        job = self.listing.find(name)
+        if job and job.active:
+            entry.attempt = job.attempt
+
+    def _has_left(self, entry: _Entry, steps: Steps) -> bool:
+        presences = entry.presences
+        return bool(presences) and not any(self._callers.is_here(it, steps) for it in presences)
+
+    def _is_over(self, name: JobName, entry: _Entry) -> bool:
+        job, has_run = self.listing.find(name), entry.attempt is not None
+        if job:
+            requeued = has_run and (job.state == "pending" or job.attempt != entry.attempt)
+            anothers = None not in (job.uid, entry.uid) and job.uid != entry.uid
+            if job.state == "ended" or requeued or anothers:
+                return True
+        elif has_run and self.listing.would_list(name):
+            return True
+        if entry.presences or (job and job.active):
+            return False
+        return time.monotonic() - entry.heard_at > self._settings.forget_after
+
+    def _forget(self, name: JobName, entry: _Entry) -> None:
+        with self._lock:
+            if self._entries.get(name) is entry:
+                del self._entries[name]
+                self._jobs_of_user[entry.user] -= 1
