@@ -1,0 +1,88 @@
+"""Reading a job's progress from its output. A library for collectors, and no plugin itself."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from jobbus.model import MAX_METERS, Meter, MeterSource
+from jobbus_plugins.collectors.scanner.counts import Bar, Count, Reading
+from jobbus_plugins.collectors.scanner.markers import WHOLE_JOB, read_markers, read_resumable
+from jobbus_plugins.collectors.scanner.other_bars import Keras, read_lightning, read_snakemake
+from jobbus_plugins.collectors.scanner.patterns import Pattern, read_pattern
+from jobbus_plugins.collectors.scanner.text import BEGINNING, MIDDLE, Text
+from jobbus_plugins.collectors.scanner.tqdm_bars import TqdmBars
+
+__all__ = ["Pattern", "Scanner"]
+
+_MAX_STREAMS = 64
+
+
+@dataclass(slots=True)
+class _Stream:
+    text: Text = BEGINNING
+    tqdm: TqdmBars = field(default_factory=TqdmBars)
+    keras: Keras = field(default_factory=Keras)
+
+
+class Scanner:
+    """For one job. Give it only the patterns that apply: see `Pattern.applies_to`."""
+
+    def __init__(self, patterns: Iterable[Pattern] = ()) -> None:
+        self.resumable = False
+        self._patterns = tuple(patterns)
+        self._streams: dict[str, _Stream] = {}
+        self._reports: dict[str, Count] = {}
+        self._bars: dict[str, Count] = {}
+
+    def feed(self, stream: str, data: bytes, now: float, continues: bool = True) -> None:
+        """Take a stream's next bytes. After a skip, rotation or truncation they do not continue."""
+        if data or not continues:
+            self._scan(self._stream(stream, continues), data, now)
+        for count in (*self._reports.values(), *self._bars.values()):
+            count.wait(now)
+
+    def finish(self, now: float) -> None:
+        """The output has ended, so its last lines are complete."""
+        for stream in self._streams.values():
+            self._scan(stream, b"\n", now)
+        for count in (*self._reports.values(), *self._bars.values()):
+            count.settle(now)
+
+    def meters(self) -> tuple[Meter, ...]:
+        """Of a report and a bar with one name, the report."""
+        names = sorted(self._reports) + sorted(self._bars.keys() - self._reports.keys())
+        counts = self._bars | self._reports
+        return tuple(counts[name].meter() for name in names[:MAX_METERS])
+
+    def _stream(self, name: str, continues: bool) -> _Stream:
+        stream = self._streams.pop(name) if name in self._streams else _Stream()
+        self._streams[name] = stream
+        if len(self._streams) > _MAX_STREAMS:
+            del self._streams[next(iter(self._streams))]
+        if not continues:
+            stream.text, stream.keras = MIDDLE, Keras()  # an epoch's heading may have been missed
+        return stream
+
+    def _scan(self, stream: _Stream, data: bytes, now: float) -> None:
+        text = stream.text.followed_by(data)
+        stream.text = text.tail()
+        for reading in read_markers(text):
+            _state(self._reports, "report", reading, now)
+            if len(self._reports) > MAX_METERS:
+                del self._reports[next(name for name in self._reports if name != WHOLE_JOB)]
+        if (resumable := read_resumable(text)) is not None:
+            self.resumable = resumable
+        for reading in (*stream.tqdm.read(text), *stream.keras.read(text)):
+            if bar := self._bars.get(reading.name):
+                bar.see(reading, now)
+            else:
+                self._bars[reading.name] = Bar(reading, now)
+        found = (read_pattern(pattern, text) for pattern in self._patterns)
+        for reading in (*read_lightning(text), *read_snakemake(text), *filter(None, found)):
+            _state(self._bars, "bar", reading, now)
+
+
+def _state(counts: dict[str, Count], source: MeterSource, reading: Reading, now: float) -> None:
+    """Keep the counts in the order in which they were last stated."""
+    name = reading.name
+    counts[name] = counts.pop(name) if name in counts else Count(source, reading, now)
+    counts[name].see(reading, now)

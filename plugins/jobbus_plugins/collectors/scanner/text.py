@@ -1,0 +1,57 @@
+"""The newest bytes of a stream, and ways to pick lines out of them without reading the rest."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+MAX_LINE = 1024
+"""Bytes of a line or frame that are looked at."""
+
+_ESCAPE = re.compile(rb"\x1b\[[0-9;?]{0,30}[A-Za-z]|\x08+")
+
+
+class Text(NamedTuple):
+    """A line, here, ends at a carriage return too."""
+
+    data: bytes
+    start: int
+    """Of the first line that was not complete last time. What comes before is only context."""
+    end: int
+    """Of the last complete line."""
+
+    def followed_by(self, more: bytes) -> "Text":
+        data, start = self.data + more, self.end
+        newline = data.rfind(b"\n", start)
+        return Text(data, start, max(start, newline + 1, data.rfind(b"\r", newline + 1) + 1))
+
+    def tail(self) -> "Text":
+        """Return what the next bytes need: an unfinished line, and the one before it."""
+        dropped = max(0, len(self.data) - 2 * MAX_LINE)
+        end = max(0, self.end - dropped)
+        return Text(self.data[dropped:], end, end)
+
+    def line_start(self, at: int) -> int | None:
+        low = max(0, at - MAX_LINE)
+        found = max(self.data.rfind(b"\n", low, at), self.data.rfind(b"\r", low, at))
+        return found + 1 if found >= 0 else None
+
+    def backwards(self, needle: bytes, start: int, end: int) -> Iterator[int]:
+        while (end := self.data.rfind(needle, start, end)) >= 0:
+            yield end
+
+    def lines_with(self, needle: bytes, start: int, end: int) -> Iterator[bytes]:
+        """Yield lines as far as the needle, the last first, without their escape codes."""
+        while (at := self.data.rfind(needle, start, end)) >= 0:
+            if (begins := self.line_start(at)) is None:
+                end = at
+            else:
+                end = begins
+                yield plain(self.data[begins : at + len(needle)])
+
+
+BEGINNING = Text(b"\n", 1, 1)
+MIDDLE = Text(b"", 0, 0)
+
+
+def plain(line: bytes) -> bytes:
+    return _ESCAPE.sub(b"", line)
