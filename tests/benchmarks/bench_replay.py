@@ -22,7 +22,7 @@ START = 1_800_000_000
 
 def records(seconds):
     yield Opening(time=START, cluster="lab", node="hub", boot_id="b", tick=0, processors={})
-    yield Checkpoint(state=[], snapshots=[])
+    yield Checkpoint(uptime=0, state=[], snapshots=[])
     for second in range(seconds):
         nodes = range(second % cluster.INTERVAL, NODES, cluster.INTERVAL)
         senders = {cluster.node_name(it): cluster.agent_events(it, second) for it in nodes}

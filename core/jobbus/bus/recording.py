@@ -39,6 +39,7 @@ class Opening(Struct, tag="opening", kw_only=True):
 class Checkpoint(Struct, tag="checkpoint", kw_only=True):
     """The second: all that it takes to go on from here."""
 
+    uptime: float
     state: list[tuple[str, str, str, bytes]]
     """Processor, mapping, key and value."""
     snapshots: list[tuple[float, Raw]]

@@ -57,7 +57,7 @@ class ForeignFact(Fact, frozen=True, kw_only=True):
     fields: dict[str, Any]
 
 
-class Origin(Struct, frozen=True, order=True, array_like=True):
+class Origin(Struct, frozen=True, order=True, array_like=True, cache_hash=True, gc=False):
     """What a table was made from: a snapshot, or anything that a processor names."""
 
     cluster: str = ""

@@ -4,7 +4,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from operator import add
-from typing import ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 from msgspec import Struct
 
@@ -45,7 +45,7 @@ Value = int | float | Distribution
 RowT = TypeVar("RowT", bound=Row)
 
 
-class Family(Struct, frozen=True, omit_defaults=True):
+class Family(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     """A metric's declaration. Sinks, limits and the reference page all follow it."""
 
     name: str
@@ -87,20 +87,25 @@ class Family(Struct, frozen=True, omit_defaults=True):
         origin: Origin = Origin(),  # noqa: B008 - it is frozen
     ) -> "Table":
         """Make a table of rows and their values, leaving out those that are None."""
-        pairs = values.items() if isinstance(values, Mapping) else values
-        rows: list[Row] = []
-        known: list[Value] = []
-        for row, value in pairs:
-            if value is not None:
-                rows.append(row)
-                known.append(value)
-        return Table(self, origin, rows, known)
+        pairs = values if isinstance(values, list) else list(_pairs(values))
+        return self.column([row for row, _ in pairs], [value for _, value in pairs], origin)
+
+    def column(self, rows: list[Row], values: list[Any], origin: Origin) -> "Table":
+        """Like `table`, and faster where several families share their rows. The lists are kept."""
+        if None in values:
+            rows = [row for row, value in zip(rows, values, strict=True) if value is not None]
+            values = [value for value in values if value is not None]
+        return Table(self, origin, rows, values)
+
+
+def _pairs(values: Any) -> Iterable[tuple[Row, Any]]:
+    return values.items() if hasattr(values, "items") else values  # type: ignore[no-any-return]
 
 
 TableKey = tuple[str, Origin]
 
 
-class Table(Struct, frozen=True):
+class Table(Struct, frozen=True, gc=False):
     """One family's rows from one origin. It replaces its predecessor; an empty one withdraws it."""
 
     family: Family
@@ -108,7 +113,8 @@ class Table(Struct, frozen=True):
     rows: list[Row]
     values: list[Value]
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
+        """Raise if it does not fit its family. The runtime does this for each that has changed."""
         family = self.family
         if len(self.rows) != len(self.values) or set(map(len, self.rows)) - {len(family.labels)}:
             raise ValueError(f"each row of {family.name} needs one value and {family.labels}")
@@ -139,6 +145,10 @@ class Metrics(Snapshot, frozen=True):
     kind: ClassVar[str] = "metrics"
 
     tables: tuple[Table, ...]
+
+    def __post_init__(self) -> None:
+        for table in self.tables:
+            table.check()
 
 
 LATENCY_BUCKETS = (0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1.0, 2.0, 5.0, 10.0, 30.0)

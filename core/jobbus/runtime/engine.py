@@ -59,7 +59,7 @@ class Engine:
             self.sinks = stack.enter_context(closing(Fanout(self.bus, journal, codec, monitor)))
             for entry in sinks:
                 if (runner := self.sinks.add(entry)).records:
-                    self._recorder.add(runner, time.time())
+                    self._recorder.add(runner, time.time(), time.monotonic())
             self._stack = stack.pop_all()
 
     def close(self) -> None:

@@ -35,9 +35,9 @@ class Recorder:
         self._inputs: list[tuple[float, Raw]] = []
         self._ticks = 0
 
-    def add(self, sink: SinkRunner, now: float) -> None:
+    def add(self, sink: SinkRunner, now: float, uptime: float) -> None:
         self._sinks.append(sink)
-        self._open_files(now)
+        self._open_files(now, uptime)
 
     def note(self, envelope: Envelope[Any], uptime: float) -> None:
         if self._sinks:
@@ -48,9 +48,9 @@ class Recorder:
         if self._sinks:
             inputs, self._inputs = self._inputs, []
             _give(self._sinks, Passage(encode_record(TickRecord(now, uptime, inputs)), now))
-            self._open_files(now)
+            self._open_files(now, uptime)
 
-    def _open_files(self, now: float) -> None:
+    def _open_files(self, now: float, uptime: float) -> None:
         if not (wanting := [sink for sink in self._sinks if sink.wants_opening.is_set()]):
             return
         try:
@@ -66,8 +66,9 @@ class Recorder:
             processors=self._processors,
         )
         live = self._pipeline.snapshots.with_arrival()
-        snapshots = [(uptime, Raw(self._codec.encode(envelope))) for uptime, envelope in live]
-        data = encode_record(opening) + encode_record(Checkpoint(state=state, snapshots=snapshots))
+        snapshots = [(arrival, Raw(self._codec.encode(envelope))) for arrival, envelope in live]
+        checkpoint = Checkpoint(uptime=uptime, state=state, snapshots=snapshots)
+        data = encode_record(opening) + encode_record(checkpoint)
         for sink in wanting:
             sink.wants_opening.clear()
         _give(wanting, Passage(data, now, opens=True))

@@ -112,17 +112,18 @@ class Replay:
         for reel in reels:
             for record in read_records(reel.path, on_read):
                 if isinstance(record, Checkpoint):
-                    self._open(reel, record)
+                    if self._open(reel, record) and reel.opening.tick:
+                        yield TickRecord(reel.opening.time, record.uptime)  # to make its tables
                 elif isinstance(record, TickRecord) and self._pipeline:
                     self._position = self._position[0], self._position[1] + 1
                     yield record
 
-    def _open(self, reel: Reel, checkpoint: Checkpoint) -> None:
-        """Go on from the replay's own state, which other settings may have made different."""
+    def _open(self, reel: Reel, checkpoint: Checkpoint) -> bool:
+        """Return False if the file follows on, so that the replay keeps its own state."""
         opening = reel.opening
         before, self._position = self._position, (opening.boot_id, opening.tick)
         if before == self._position:
-            return
+            return False
         if self._pipeline and opening.tick:
             log.warning("there is a gap before %s; going on from its checkpoint", reel.path)
         # After a restart, only the checkpoint can tell whether the state folder was kept.
@@ -134,6 +135,7 @@ class Replay:
         self._pipeline = Pipeline(processors, self._journal, self._codec, stamper, self._monitor)
         self._resync = True
         self._feed(checkpoint.snapshots)
+        return True
 
     def _feed(self, inputs: list[tuple[float, Raw]]) -> None:
         assert self._pipeline

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from jobbus.bus.journal import Journal
-from jobbus.model import Fact, Origin, Snapshot, Table, TableKey
+from jobbus.model import Fact, Origin, Snapshot, Table
 from jobbus.plugin import PluginError, Processor, ProcessorSettings, State, Tick
 from jobbus.plugin.state import StateChanges
 from jobbus.runtime.guard import Guard
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.snapshots import SnapshotChanges, SnapshotStore
 
+_NONE: dict[str, Table] = {}
 _RETRY_SECONDS = 5.0
 _RETRY_AFTER_DURATIONS = 10
 """So that a processor that keeps timing out holds the pipeline up for a tenth of the time."""
@@ -61,7 +62,8 @@ class Stage:
         self._retry_at = float("-inf")
 
     def tables(self) -> list[Table]:
-        return [self._passed_on(each) for group in self._tables.values() for each in group.values()]
+        groups = self._tables.items()
+        return [table for origin, its in groups for table in self._passed_on(origin, its.values())]
 
     def run(self, given: StageInput) -> StageOutput:
         """Run the processor if it is due. The output's tables are those that changed."""
@@ -95,6 +97,7 @@ class Stage:
         started = time.monotonic()
         try:
             output = self._guard.call(partial(_process, tick=tick), self._timeout)
+            self._check(output.tables, given.tables)
         except Exception as error:
             pause = max(_RETRY_SECONDS, _RETRY_AFTER_DURATIONS * (time.monotonic() - started))
             self._state, self._retry_at = None, given.uptime + pause
@@ -109,6 +112,15 @@ class Stage:
     def close(self) -> None:
         self._guard.close()
 
+    def _check(self, tables: list[Table], inputs: list[Table]) -> None:
+        """Skip those that are as they were, and those that have only passed through."""
+        passing = set(map(id, inputs)) if self.rewrites_tables else ()
+        for table in tables:
+            if (table.rows or table.values) and id(table) not in passing:
+                before = self._tables.get(table.origin, _NONE).get(table.family.name)
+                if table != before:
+                    table.check()
+
     def _takes(self, event: object) -> bool:
         return isinstance(event, self._inputs)
 
@@ -120,26 +132,36 @@ class Stage:
         return StageOutput(self._apply(list(self._tables), passing))
 
     def _apply(self, cleared: Iterable[Origin], tables: Iterable[Table]) -> list[Table]:
-        changes: dict[TableKey, Table] = {}
-        for origin in cleared:
-            changes |= {old.key: old.emptied() for old in self._tables.pop(origin, {}).values()}
+        """Return what has changed. Of a cleared origin, what is not given again is withdrawn."""
+        given: dict[Origin, dict[str, Table]] = {origin: {} for origin in cleared}
+        replaced_whole = set(given)
         for table in tables:
-            group = self._tables.setdefault(table.origin, {})
-            if table.rows:
-                group[table.family.name] = changes[table.key] = table
-            elif group.pop(table.family.name, None):
-                changes[table.key] = table
-            if not group:
-                del self._tables[table.origin]
-        return [self._passed_on(table) for table in changes.values()]
+            if (group := given.get(table.origin)) is None:
+                group = given[table.origin] = {}
+            group[table.family.name] = table
+        changes: list[Table] = []
+        for origin, group in given.items():
+            standing = self._tables.setdefault(origin, {})
+            gone = standing.keys() - group if origin in replaced_whole else ()
+            changed = [standing.pop(name).emptied() for name in sorted(gone)]
+            for name, table in group.items():
+                if not table.rows:
+                    if standing.pop(name, None):
+                        changed.append(table)
+                elif table != standing.get(name):
+                    standing[name] = table
+                    changed.append(table)
+            changes += self._passed_on(origin, changed)
+            if not standing:
+                del self._tables[origin]
+        return changes
 
-    def _passed_on(self, table: Table) -> Table:
+    def _passed_on(self, origin: Origin, tables: Iterable[Table]) -> Iterable[Table]:
         """Mark the origin as this processor's, so that two cannot replace each other's tables."""
         if self.rewrites_tables:
-            return table
-        cluster = table.origin.cluster or self._context.cluster
-        origin = Origin(cluster, f"{self.name}:{table.origin.key}")
-        return Table(table.family, origin, table.rows, table.values)
+            return tables
+        own = Origin(origin.cluster or self._context.cluster, f"{self.name}:{origin.key}")
+        return [Table(table.family, own, table.rows, table.values) for table in tables]
 
 
 def _process(processor: Processor, tick: Tick) -> StageOutput:

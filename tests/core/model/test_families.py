@@ -23,4 +23,4 @@ def test_a_family_that_would_break_a_scrape_is_refused(fields):
 @pytest.mark.parametrize("rows", [{(): 1}, {("x",): True}, {("x",): Distribution((1,))}])
 def test_a_table_that_does_not_fit_its_family_is_refused(rows):
     with pytest.raises((ValueError, TypeError), match="seats"):
-        Family("seats", "", ("user",)).table(rows)
+        Family("seats", "", ("user",)).table(rows).check()

@@ -40,13 +40,17 @@ class Cardinality(Processor):
             self._jobs.forget_queue(snapshot)
         for snapshot in tick.changed(Queue):
             self._jobs.see_queue(snapshot)
+        unlimited: list[Table] = []
         for family, tables in self._by_family(tick):
             if family not in self._limiters:
                 self._warn_of_missing_labels(family)
                 self._limiters[family] = FamilyLimiter(
                     family, self.settings, self._jobs, tick.state
                 )
-            self._limiters[family].receive(tables, tick.now)
+            if self._limiters[family].has_no_limit:
+                unlimited += tables
+            else:
+                self._limiters[family].receive(tables, tick.now)
         changed_jobs = self._jobs.settle()
         limited = [
             table
@@ -54,18 +58,18 @@ class Cardinality(Processor):
             for table in each.limit(changed_jobs, tick.now)
         ]
         # Withdrawals first: a table whose family was declared anew has both kinds.
-        yield from sorted(limited, key=lambda table: bool(table.rows))
+        yield from sorted([*unlimited, *limited], key=lambda table: bool(table.rows))
         yield from self._report()
 
     def _by_family(self, tick: Tick) -> list[tuple[Family, list[Table]]]:
         retired: defaultdict[Family, list[Table]] = defaultdict(list)
         current: defaultdict[Family, list[Table]] = defaultdict(list)
         for table in tick.tables:
-            earlier = self._declared.pop(table.key, table.family)
-            if earlier != table.family:
+            earlier = self._declared.pop(key := table.key, table.family)
+            if earlier is not table.family and earlier != table.family:
                 retired[earlier].append(Table(earlier, table.origin, [], []))
             if table.rows:
-                self._declared[table.key] = table.family
+                self._declared[key] = table.family
             current[table.family].append(table)
         return [*retired.items(), *current.items()]
 

@@ -36,17 +36,21 @@ class JobAdmission:
         self._details.pop((snapshot.cluster, snapshot.event.scheduler), None)
 
     def see_table(self, table: Table) -> None:
-        before = self.jobs_in.pop(table.key, set())
+        before = self.jobs_in.pop(key := table.key, set())
         now = {row[:3] for row in table.rows}
         if now:
-            self.jobs_in[table.key] = now
+            self.jobs_in[key] = now
         if now != before:
             self._unsettled = True
             self._mentions.update(now - before)
-            for key in before - now:
-                self._mentions[key] -= 1
-                if not self._mentions[key]:
-                    del self._mentions[key]
+            for job in before - now:
+                self._mentions[job] -= 1
+                if not self._mentions[job]:
+                    del self._mentions[job]
+
+    @property
+    def all_admitted(self) -> bool:
+        return len(self.admitted) == len(self._mentions)
 
     def settle(self) -> set[JobKey]:
         """Hand out the slots, and return the jobs whose standing has changed."""

@@ -38,7 +38,12 @@ class FamilyLimiter:
         self._tables: dict[Origin, Table] = {}
         self._shown: dict[Origin, Table] = {}
         self._due: dict[Origin, Table] = {}
+        self._folding: set[Origin] = set()
         self._over_limit: dict[Origin, int] = {}
+
+    @property
+    def has_no_limit(self) -> bool:
+        return not (self._dropper or self._jobs or self._rows)
 
     def receive(self, tables: list[Table], now: float) -> None:
         if self._dropper:
@@ -46,8 +51,9 @@ class FamilyLimiter:
                 self._dropper.add(table.origin, table.items(), now, {})
             tables = self._dropper.tables()
         for table in tables:
+            before = self._tables.get(table.origin)
             self._tables[table.origin] = self._due[table.origin] = table
-            if self._jobs:
+            if self._jobs and not (before and before.rows == table.rows):
                 self._jobs.see_table(table)
             if not table.rows:
                 del self._tables[table.origin]
@@ -61,6 +67,11 @@ class FamilyLimiter:
         if not self._due:
             return []
         due, self._due = self._due, {}
+        if not self._rows and not self._folding and (not self._jobs or self._jobs.all_admitted):
+            self._shown |= due
+            for origin in [origin for origin, table in due.items() if not table.rows]:
+                del self._shown[origin]
+            return list(due.values())
         qualified = {origin: self._of_admitted_jobs(table) for origin, table in due.items()}
         if self._rows:
             for table in qualified.values():
@@ -92,6 +103,7 @@ class FamilyLimiter:
         if over_limit:
             self._over_limit[origin] = over_limit
 
+        (self._folding.discard if shown is whole else self._folding.add)(origin)
         previous = self._shown.pop(origin, None)
         if shown.rows:
             self._shown[origin] = shown

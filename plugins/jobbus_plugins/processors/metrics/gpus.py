@@ -1,9 +1,10 @@
 """A node's GPUs as tables."""
 
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import Literal
 
-from jobbus.model import NODE_LABELS, Envelope, Family, GpuUsage, Table
+from jobbus.model import NODE_LABELS, Envelope, Family, GpuUsage, Row, Table
 
 
 def _family(
@@ -61,6 +62,8 @@ _BREAKDOWNS = {
     ),
 }
 
+_figures_of = attrgetter(*_FIGURES)
+
 FAMILIES = (UP, INFO, *_FIGURES.values(), PROCESSES, *_BREAKDOWNS.values())
 
 
@@ -71,14 +74,16 @@ def _label(number: int | None) -> str:
 def tabulate(snapshot: Envelope[GpuUsage]) -> Iterator[Table]:
     origin = snapshot.origin
     gpus = {(snapshot.cluster, snapshot.node, gpu.uuid): gpu for gpu in snapshot.event.gpus}.items()
-    yield UP.table({row: int(gpu.up) for row, gpu in gpus}, origin)
+    rows: list[Row] = [row for row, _ in gpus]
+    yield UP.column(rows, [int(gpu.up) for _, gpu in gpus], origin)
     described = (
         (*row, _label(gpu.index), gpu.name, _label(gpu.scheduler_index), gpu.parent)
         for row, gpu in gpus
     )
     yield INFO.table(dict.fromkeys(described, 1), origin)
-    for field, family in _FIGURES.items():
-        yield family.table({row: getattr(gpu, field) for row, gpu in gpus}, origin)
+    columns = zip(*[_figures_of(gpu) for _, gpu in gpus], strict=True)
+    for family, column in zip(_FIGURES.values(), columns, strict=False):
+        yield family.column(rows, list(column), origin)
     counts = {row: len(gpu.processes) for row, gpu in gpus if gpu.processes is not None}
     yield PROCESSES.table(counts, origin)
     for field, family in _BREAKDOWNS.items():

@@ -32,9 +32,13 @@ class HeldGpu(Struct, frozen=True):
 
 
 def held_gpus(
-    holding: Holding, gpus: Sequence[Gpu], used_before: Container[str], idle_below: float
+    holding: Holding,
+    gpus: Sequence[Gpu],
+    in_use: Sequence[Gpu],
+    used_before: Container[str],
+    idle_below: float,
 ) -> list[HeldGpu]:
-    in_use = [gpu for gpu in gpus if own_processes(holding, gpu)]
+    """`in_use` are those that it has processes on."""
     if holding.gpus is None:
         return [_held(holding, gpu) for gpu in in_use]
     uuids = {uuid for grant in holding.gpus for uuid in grant.uuids}
@@ -43,6 +47,8 @@ def held_gpus(
 
     # The rest were granted as a count, or by an id that the node does not know.
     room = max(0, sum(grant.count for grant in holding.gpus) - len(named))
+    if not room:
+        return [_held(holding, gpu) for gpu in named]
     left = [it for it in gpus if it.uuid in used_before and not it.processes]
     found = [gpu for gpu in [*in_use, *left] if gpu not in named][:room]
     held = [_held(holding, gpu) for gpu in [*named, *found]]

@@ -45,7 +45,7 @@ class NodeView:
     unlisted_since: dict[Owner, float] = field(default_factory=dict)
     """Owners of GPU processes that their scheduler's queue lacks: just started, or left over."""
     _groups: dict[Owner, tuple[Envelope[NodeUsage], list[GroupUsage]]] = field(default_factory=dict)
-    _on_gpus: set[Owner] = field(default_factory=set)
+    _on_gpus: dict[Owner, dict[str, Gpu]] = field(default_factory=dict)
 
     @property
     def gpus(self) -> tuple[Gpu, ...]:
@@ -60,8 +60,12 @@ class NodeView:
             ]
         listed = [holding for holdings in self.listed.values() for holding in holdings]
         known = {owner for holding in listed for owner in holding.owners}
-        self._on_gpus = {it.owner for gpu in self.gpus for it in gpu.processes or () if it.owner}
-        on_gpus = self._on_gpus - known
+        self._on_gpus = {}
+        for gpu in self.gpus:
+            for process in gpu.processes or ():
+                if process.owner:
+                    self._on_gpus.setdefault(process.owner, {})[gpu.uuid] = gpu
+        on_gpus = self._on_gpus.keys() - known
         self.unlisted_since = {
             owner: self.unlisted_since.get(owner, now)
             for owner in on_gpus
@@ -100,15 +104,18 @@ class NodeView:
         job = holding.job
         if not before or (job and job.attempt != before.attempt):
             before = Tally(job.attempt if job else 0, now, now)
-        sources = [self._groups[it] for it in sorted(holding.owners) if it in self._groups]
+        owners = sorted(holding.owners)
+        sources = [self._groups[it] for it in owners if it in self._groups]
         its_groups = [group for _, found in sources for group in found]
         group_tally = before.groups
         if sources:
             group_tally = groups.advance(group_tally, holding, its_groups, sources[0][0])
 
-        # Most jobs of a full node have nothing to do with its GPUs.
-        cards = self.gpus if holding.gpus or holding.owners & self._on_gpus else ()
-        held = gpus.held_gpus(holding, cards, before.gpus, settings.idle_below)
+        in_use: dict[str, Gpu] = {}
+        for owner in owners:
+            in_use |= self._on_gpus.get(owner, {})
+        cards = self.gpus if holding.gpus else ()
+        held = gpus.held_gpus(holding, cards, [*in_use.values()], before.gpus, settings.idle_below)
         gpu_tallies = dict(before.gpus)
         started = job.start_time if job and job.start_time else before.first_seen
         idle: dict[str, float | None] = {}
@@ -124,9 +131,9 @@ class NodeView:
                 idle[uuid] = gpu_tallies[uuid].idle_seconds if is_idle else None
         uuids = {each.gpu.uuid for each in held}
         strays = {
-            gpu.uuid: len(processes)
-            for gpu in cards
-            if gpu.uuid not in uuids and (processes := gpus.own_processes(holding, gpu))
+            uuid: len(gpus.own_processes(holding, gpu))
+            for uuid, gpu in in_use.items()
+            if uuid not in uuids
         }
         tally = Tally(before.attempt, before.first_seen, now, group_tally, gpu_tallies, clock)
         return Reading(holding, tally, its_groups, held, strays, idle)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
-from jobbus.model import JOB_LABELS, NODE_LABELS, Family, Origin, Table
+from jobbus.model import JOB_LABELS, NODE_LABELS, Family, Origin, Row, Table
 from jobbus_plugins.processors.utilization.groups import held_cpus, held_memory, summed
 from jobbus_plugins.processors.utilization.readings import NodeView, Reading
 from jobbus_plugins.processors.utilization.tally import COUNTERS
@@ -89,10 +89,12 @@ def node_tables(node: NodeView, strays: Counter[str]) -> Iterator[Table]:
     counted = [
         (row, it.tally.groups.totals) for row, it in readings if it.groups and it.tally.groups
     ]
+    rows: list[Row] = [row for row, _ in counted]
     for column, family in enumerate(_COUNTERS):
-        yield family.table([(row, totals[column]) for row, totals in counted], origin)
+        yield family.column(rows, [totals[column] for _, totals in counted], origin)
+    rows = [row for row, _ in readings]
     for field, family in _MEMORY.items():
-        yield family.table([(row, summed(it.groups, field)) for row, it in readings], origin)
+        yield family.column(rows, [summed(it.groups, field) for _, it in readings], origin)
 
     held = [((*row, each.gpu.uuid), each) for row, it in readings for each in it.gpus]
     yield GPU_INFO.table([(row, 1) for row, each in held if each.gpu.uuid], origin)

@@ -9,6 +9,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from jobbus.exposition import DEFAULT_MAX_LABEL_LENGTH, Page
+from jobbus.model import Table, TableKey
 from jobbus.plugin import Address, Batch, Register, Sink, SinkSettings, doc, hookimpl
 from jobbus_plugins.http_server import HttpServer, Request, Response
 from jobbus_plugins.sinks.prometheus.body import Body
@@ -16,6 +17,8 @@ from jobbus_plugins.sinks.prometheus.body import Body
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _ACCEPTS_GZIP = re.compile(r"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.IGNORECASE)
 _SILENT_PIPELINE_SECONDS = 120
+_RENDERING_SHARE = 0.05
+_LONGEST_LAG_SECONDS = 5.0
 
 
 class PrometheusSettings(SinkSettings, frozen=True, kw_only=True):
@@ -48,6 +51,8 @@ class PrometheusSink(Sink):
         self._process_metrics = partial(generate_latest, registry.restricted_registry(taken))
         self._page = Page(self.settings.max_label_length, reserved=own_names)
         self._body = Body({})
+        self._waiting: dict[TableKey, Table] = {}
+        self._next_render = 0.0
         self._ready = False
         self._last_write = time.monotonic()
         routes = {
@@ -62,13 +67,23 @@ class PrometheusSink(Sink):
         self._server.close()
 
     def write(self, batch: Batch) -> None:
-        if batch.tables:
-            for family, count in self._page.update(batch.tables).items():
+        self._last_write = time.monotonic()
+        self._waiting |= {table.key: table for table in batch.tables}
+        if self._last_write >= self._next_render:
+            self._render()
+            self._ready = batch.ready
+
+    def _render(self) -> None:
+        """A hub's page changes every second, and takes too long to compress that often."""
+        began = time.thread_time()
+        if self._waiting:
+            tables, self._waiting = self._waiting, {}
+            for family, count in self._page.update(tables.values()).items():
                 self.context.log.warning("two plugins give the same series of %s", family)
                 self.context.dropped("duplicate_series", count)
             self._body = Body(self._page.blocks(), self._body)
-        self._ready = batch.ready
-        self._last_write = time.monotonic()
+        pause = min(_LONGEST_LAG_SECONDS, (time.thread_time() - began) / _RENDERING_SHARE)
+        self._next_render = self._last_write + pause if pause >= 1 else 0.0
 
     def _metrics(self, request: Request) -> Response:
         body, ending = self._body, self._process_metrics()
