@@ -63,7 +63,7 @@ class _Part:
     table: Table
     series: list[bytes]
     """Each row's line up to its value. Equal label sets give equal bytes."""
-    text: bytes
+    text: bytes | memoryview
 
 
 class _Block:
@@ -106,6 +106,10 @@ class _Block:
         help_text = family.help.replace("\\", r"\\").replace("\n", r"\n")
         header = f"# HELP {family.name} {help_text}\n# TYPE {family.name} {family.type}"
         self.text = b"".join([header.encode(), *texts, b"\n"])
+        if not self.clashes:  # each part points into the whole, rather than keep a copy
+            whole, start = memoryview(self.text), len(header.encode())
+            for part in parts:
+                part.text = whole[start : (start := start + len(part.text))]
 
 
 def _without_repeats(parts: Sequence[_Part]) -> list[bytes]:

@@ -1,5 +1,6 @@
 """One hub under 2,000 encrypted agents, and a bare receiver of the same messages beside it."""
 
+import gc
 import itertools
 import logging
 import resource
@@ -17,7 +18,7 @@ import zmq
 from jobbus.bus.codec import Codec, Stamper
 from jobbus.bus.reactor import Reactor
 from jobbus.link import wire
-from jobbus.link.hub import Hub
+from jobbus.link.hub import GATHER_SECONDS, Hub
 from jobbus.link.keys import KeyPair
 from jobbus.link.settings import BusSettings, Endpoint
 from jobbus.plugin.discovery import Registry
@@ -42,6 +43,7 @@ sinks: {prometheus: {listen: "127.0.0.1:0"}}
 def only_receive():
     """The hub's link alone: it decrypts, checks, decodes, keeps and acknowledges."""
     logging.basicConfig(level=logging.INFO)
+    gc.set_threshold(20_000)  # as the daemon does
     listen = Endpoint.parse("tcp://127.0.0.1:0")
     settings = BusSettings(listen=listen, key_file=Path("hub.key"), allow_file=Path("allowed"))
     reactor, store, context = (
@@ -52,6 +54,7 @@ def only_receive():
     Hub(settings, reactor, Codec(Registry().events), context, lambda it: store.put(it, 0))
     while True:
         reactor.run(1)
+        time.sleep(GATHER_SECONDS)
 
 
 class Agents:

@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from operator import add
 from typing import Any, ClassVar, Literal, TypeVar
 
@@ -126,6 +127,13 @@ class Table(Struct, frozen=True, gc=False):
             for value in self.values
         ):
             raise ValueError(f"{family.name} holds a distribution made for other buckets")
+
+    def check_labels(self) -> None:
+        """Raise unless each label value is text that UTF-8 can hold."""
+        try:
+            "".join(chain.from_iterable(self.rows)).encode()
+        except (TypeError, UnicodeError):
+            raise TypeError(f"a label of {self.family.name} is not valid text") from None
 
     @property
     def key(self) -> TableKey:

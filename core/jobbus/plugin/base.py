@@ -88,7 +88,7 @@ class Processor(Plugin, ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class Batch:
-    """What has changed since a sink's last successful write."""
+    """What has changed since a sink's last successful write. It is shared, so change none of it."""
 
     tables: Sequence[Table] = ()
     facts: Sequence[Envelope[Fact]] = ()

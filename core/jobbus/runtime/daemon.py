@@ -12,6 +12,7 @@ from jobbus.bus.codec import Codec, Stamper
 from jobbus.bus.journal import Journal
 from jobbus.bus.local import Sender
 from jobbus.config import Config, Entry
+from jobbus.link.hub import GATHER_SECONDS
 from jobbus.model import Envelope, Fact, PluginStatus, Snapshot, Table
 from jobbus.plugin import LogReader, PluginError, Sink
 from jobbus.plugin.context import SnapshotT
@@ -152,6 +153,8 @@ class Daemon:
         self._engine.receive(max(0.0, end - time.monotonic()))
         while (seconds := end - time.monotonic()) > 0.001 and not self._stopping.is_set():
             self._engine.receive(seconds)
+            if self._config.daemon.bus.listen:
+                time.sleep(min(seconds, GATHER_SECONDS))
 
     def _wake_on_stop(self, sender: Sender) -> None:
         """End the wait for the inbox, so that an idle daemon need not keep waking to check."""

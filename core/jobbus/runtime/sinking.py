@@ -1,16 +1,15 @@
 """Feeding one sink. Only the newest of each table waits for it; facts wait in the journal."""
 
 import threading
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, cast
-
-import msgspec
 
 from jobbus.bus.codec import Codec
 from jobbus.bus.journal import Journal
-from jobbus.bus.local import LocalBus, Message
+from jobbus.bus.local import LocalBus
 from jobbus.config import Entry
 from jobbus.model import Envelope, Fact, Snapshot, Table, TableKey
 from jobbus.plugin import Batch, Passage, Sink, SinkContext, SinkSettings
@@ -23,16 +22,7 @@ _MAX_PASSAGE_BYTES = 256 << 20
 _LAST_OFFER_SECONDS = 2.0
 _STOP_SECONDS = 5.0
 _ABANDONED_CHECK_SECONDS = 2.0
-
-
-class _Header(msgspec.Struct, array_like=True):
-    """The first frame of a message to a sink. Its tables follow, then its snapshots."""
-
-    table_count: int
-    ready: bool
-    standing_by: frozenset[str]
-    last: bool
-    passages: list[Passage]
+_PARCEL_WAITING = [b""]
 
 
 class _Backlog:
@@ -51,7 +41,7 @@ class _Backlog:
 
     def mark_shown(self) -> None:
         """A write that fails may still have kept its tables, and must hear when they go."""
-        self._shown.update(key for key, table in self.tables.items() if table.rows)
+        self._shown.update([key for key, table in self.tables.items() if table.rows])
 
     def clear(self) -> None:
         for key, table in self.tables.items():
@@ -103,6 +93,9 @@ class SinkRunner:
         self._context = SinkContext(**common, request_opening=self.wants_opening.set)
         self._guard = Guard(sink, self._settings, self._context)
         self._sender, self._receiver = bus.channel()
+        self._parcels: deque[Batch] = deque()
+        """The socket announces each, and bounds them. A copy of every table would double a hub."""
+        self._selects = lru_cache(4096)(self._settings.takes)
         self._unsent = _Backlog()
         self._unwritten = _Backlog()
         self._unsent_passages = _Passages(self._context)
@@ -124,17 +117,21 @@ class SinkRunner:
     def offer(self, output: TickOutput, ready: bool, last: bool, wait: bool) -> None:
         """Pass a tick's output on. If the sink is behind, `wait`, or keep it for a later tick."""
         for table in output.tables if Table in self._inputs else ():
-            if self._settings.takes(table.family.name, table.origin.cluster):
+            if self._selects(table.family.name, table.origin.cluster):
                 self._unsent.add(table)
         self._unsent.snapshots |= {each.key: each for each in output.snapshots if self._takes(each)}
         patience = _LAST_OFFER_SECONDS + self._extra_seconds if last else 0
         if self._sender.writable(2 * self._settings.timeout if wait else patience):
-            tables = self._convert(msgspec.msgpack.encode, list(self._unsent.tables.values()))
-            snapshots = self._convert(self._codec.encode, list(self._unsent.snapshots.values()))
-            header = msgspec.msgpack.encode(
-                _Header(len(tables), ready, output.standing_by, last, self._unsent_passages.take())
+            parcel = Batch(
+                tables=list(self._unsent.tables.values()),
+                snapshots=list(self._unsent.snapshots.values()),
+                passages=self._unsent_passages.take(),
+                ready=ready,
+                standing_by=output.standing_by,
+                last=last,
             )
-            self._sender.send([header, *tables, *snapshots])
+            self._parcels.append(parcel)
+            self._sender.send(_PARCEL_WAITING)
             self._unsent.clear()
 
     def abandon(self) -> None:
@@ -145,10 +142,10 @@ class SinkRunner:
         self._attempt(lambda: self._guard.call(lambda opened: None, self._settings.timeout))
         self._tried = True
         while not self._abandoned.is_set():
-            if message := self._receiver.receive(timeout=_ABANDONED_CHECK_SECONDS):
-                header = self._unpack(message)
-                self._attempt(lambda: self._write(header))  # noqa: B023 - called at once
-                if header.last:
+            if self._receiver.receive(timeout=_ABANDONED_CHECK_SECONDS):
+                self._unpack(parcel := self._parcels.popleft())
+                self._attempt(partial(self._write, parcel))
+                if parcel.last:
                     break
         self._guard.close()
         self._receiver.close()
@@ -161,31 +158,26 @@ class SinkRunner:
         else:
             self._monitor.report("sink", self._context, None)
 
-    def _unpack(self, message: Message) -> _Header:
-        header = msgspec.msgpack.decode(message[0], type=_Header)
-        tables, snapshots = message[1 : 1 + header.table_count], message[1 + header.table_count :]
-        for table in self._convert(msgspec.msgpack.Decoder(Table).decode, tables):
+    def _unpack(self, parcel: Batch) -> None:
+        for table in parcel.tables:
             self._unwritten.add(table)
-        for envelope in self._convert(self._codec.decode, snapshots):
-            self._unwritten.snapshots[envelope.key] = envelope
-        for passage in header.passages:
+        self._unwritten.snapshots |= {envelope.key: envelope for envelope in parcel.snapshots}
+        for passage in parcel.passages:
             self._unwritten_passages.add(passage)
-        return header
 
-    def _write(self, header: _Header) -> None:
+    def _write(self, parcel: Batch) -> None:
         more = True
         while more and not self._abandoned.is_set():
             limit = _FACTS_PER_WRITE if self._takes_facts else 0
             stored = self._journal.facts_after(self._cursor, limit)
-            facts = self._convert(self._codec.decode, [frame for _, frame in stored])
             more = len(stored) == _FACTS_PER_WRITE
             batch = Batch(
                 tables=list(self._unwritten.tables.values()),
                 snapshots=list(self._unwritten.snapshots.values()),
-                facts=[each for each in facts if self._takes(each)],
-                ready=header.ready,
-                standing_by=header.standing_by,
-                last=header.last and not more,
+                facts=[each for each in self._decoded(stored) if self._takes(each)],
+                ready=parcel.ready,
+                standing_by=parcel.standing_by,
+                last=parcel.last and not more,
             )
             self._unwritten.mark_shown()
             self._guard.call(partial(self._hand_over, batch), self._settings.timeout)
@@ -205,15 +197,13 @@ class SinkRunner:
 
     def _takes(self, envelope: Envelope[Any]) -> bool:
         wanted = isinstance(envelope.event, self._inputs)
-        return wanted and self._settings.takes(envelope.kind, envelope.cluster)
+        return wanted and self._selects(envelope.kind, envelope.cluster)
 
-    def _convert(self, convert: Callable[[Any], Any], items: list[Any]) -> list[Any]:
-        """Encode or decode items one by one, so that a plugin's bad one costs no other."""
-        converted = []
-        for item in items:
+    def _decoded(self, stored: list[tuple[int, bytes]]) -> Iterator[Envelope[Any]]:
+        """A plugin's fact that no longer fits its class costs no other."""
+        for _, frame in stored:
             try:
-                converted.append(convert(item))
-            except (ValueError, TypeError, OverflowError) as error:
-                self._context.log.error("dropped a malformed table or event: %s", error)
+                yield self._codec.decode(frame)
+            except ValueError as error:
+                self._context.log.error("dropped a malformed fact: %s", error)
                 self._context.dropped("malformed")
-        return converted

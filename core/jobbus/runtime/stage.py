@@ -1,7 +1,7 @@
 """One processor in the pipeline: its inputs, its tables, and its recovery from failure."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -97,7 +97,7 @@ class Stage:
         started = time.monotonic()
         try:
             output = self._guard.call(partial(_process, tick=tick), self._timeout)
-            self._check(output.tables, given.tables)
+            output.tables = list(self._checked(output.tables, given.tables))
         except Exception as error:
             pause = max(_RETRY_SECONDS, _RETRY_AFTER_DURATIONS * (time.monotonic() - started))
             self._state, self._retry_at = None, given.uptime + pause
@@ -112,14 +112,21 @@ class Stage:
     def close(self) -> None:
         self._guard.close()
 
-    def _check(self, tables: list[Table], inputs: list[Table]) -> None:
-        """Skip those that are as they were, and those that have only passed through."""
+    def _checked(self, tables: list[Table], inputs: list[Table]) -> Iterator[Table]:
+        """Check what is new. What is as it was keeps its object, and so compares at once."""
         passing = set(map(id, inputs)) if self.rewrites_tables else ()
         for table in tables:
             if (table.rows or table.values) and id(table) not in passing:
                 before = self._tables.get(table.origin, _NONE).get(table.family.name)
-                if table != before:
+                if not (before and before.rows == table.rows and before.family == table.family):
                     table.check()
+                    table.check_labels()
+                elif before.values == table.values:
+                    table = before
+                else:
+                    table = Table(table.family, table.origin, before.rows, table.values)
+                    table.check()
+            yield table
 
     def _takes(self, event: object) -> bool:
         return isinstance(event, self._inputs)
@@ -148,7 +155,7 @@ class Stage:
                 if not table.rows:
                     if standing.pop(name, None):
                         changed.append(table)
-                elif table != standing.get(name):
+                elif table is not standing.get(name):
                     standing[name] = table
                     changed.append(table)
             changes += self._passed_on(origin, changed)

@@ -24,3 +24,9 @@ def test_a_family_that_would_break_a_scrape_is_refused(fields):
 def test_a_table_that_does_not_fit_its_family_is_refused(rows):
     with pytest.raises((ValueError, TypeError), match="seats"):
         Family("seats", "", ("user",)).table(rows).check()
+
+
+@pytest.mark.parametrize("label", [7, None, "\ud800"])
+def test_a_label_that_is_no_text_is_refused(label):
+    with pytest.raises(TypeError, match="seats"):
+        Family("seats", "", ("user",)).table({(label,): 1}).check_labels()
