@@ -87,6 +87,8 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     gid: int | None = None
     group: str = ""
     work_dir: str = ""
+    output_paths: tuple[str, ...] = ()
+    """While it is active, and in the scheduler's own notation, which its `LogReader` knows."""
     native_id: str = ""
     """Like `native_state` and `native_nodes`: in the scheduler's own words, for display."""
     native_state: str = ""

@@ -12,6 +12,7 @@ from jobbus.plugin import CallTimer, Collector, PluginError, Register, hookimpl
 from jobbus_plugins.collectors.slurm.commands import Commands
 from jobbus_plugins.collectors.slurm.jobs import read_jobs
 from jobbus_plugins.collectors.slurm.nodes import read_nodes
+from jobbus_plugins.collectors.slurm.output import OutputFiles
 from jobbus_plugins.collectors.slurm.rest import Rest
 from jobbus_plugins.collectors.slurm.schema import SCHEDULER
 from jobbus_plugins.collectors.slurm.settings import Part, SlurmSettings
@@ -40,6 +41,8 @@ class SlurmCollector(Collector):
         self._partitions: set[str] = set()
         self._restricted = False
         self._visibility_checked = float("-inf")
+        self._output = OutputFiles()
+        self.context.offer_logs(self._output)
 
     def close(self) -> None:
         self._source.close()
@@ -118,6 +121,7 @@ class SlurmCollector(Collector):
                 lambda reply: read_nodes(reply, lambda error: self._skip("a node", error))
             )
         self._partitions.update(name for node in nodes for name in node.queues)
+        self._output.hosts = {node.name: node.host for node in nodes if node.host}
         return Capacity(scheduler=SCHEDULER, nodes=tuple(nodes))
 
     def _skip(self, what: str, error: Exception) -> None:

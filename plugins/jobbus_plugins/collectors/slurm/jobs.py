@@ -14,6 +14,7 @@ from jobbus_plugins.collectors.slurm.notation import (
     parse_gpus,
     parse_tres,
 )
+from jobbus_plugins.collectors.slurm.output import output_patterns
 from jobbus_plugins.collectors.slurm.reply import ReplyReader
 from jobbus_plugins.collectors.slurm.schema import (
     NO_VALUE_16,
@@ -113,6 +114,7 @@ def _job(record: JobRecord) -> Job:
         gid=number(record.group_id),
         group=intern(record.group_name or ""),
         work_dir=intern(record.current_working_directory or "") if active else "",
+        output_paths=output_patterns(record) if active else (),
         native_id=str(record.job_id),
         native_state=intern("+".join(flags)),
         native_nodes=record.nodes or "",

@@ -98,6 +98,12 @@ class JobRecord(Struct, gc=False):
     partition: Text = None
     state_reason: Text = None
     current_working_directory: Text = None
+    batch_flag: bool | None = None
+    standard_output: Text = None
+    standard_error: Text = None
+    priority_by_partition: Raw = Raw()
+    """Only dates the record: it is there from 24.11, as `stdout_expanded` is from 25.05."""
+    stdout_expanded: Text = None
     restart_cnt: Number = None
     step_id: _StepId | None = None
 
