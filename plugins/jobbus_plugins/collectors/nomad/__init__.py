@@ -9,6 +9,7 @@ from jobbus.model import AllocationSummary, Capacity, Event, Queue, Standby
 from jobbus.plugin import CallTimer, Collector, PluginError, Register, hookimpl
 from jobbus_plugins.collectors.nomad.api import Api
 from jobbus_plugins.collectors.nomad.jobs import Runs
+from jobbus_plugins.collectors.nomad.output import TaskLogs
 from jobbus_plugins.collectors.nomad.resources import read_nodes
 from jobbus_plugins.collectors.nomad.schema import Allocation, Evaluation, JobRecord, NodeRecord
 from jobbus_plugins.collectors.nomad.settings import NomadSettings
@@ -45,9 +46,12 @@ class NomadCollector(Collector):
         self._api = Api(self.settings, self.context, self._timer)
         self._runs = Runs()
         self._term = ""
+        self._logs = TaskLogs(self.settings)
+        self.context.offer_logs(self._logs)
 
     def close(self) -> None:
         self._api.close()
+        self._logs.close()
 
     def collect(self) -> Iterator[Event]:
         problems = _Problems()
@@ -114,6 +118,7 @@ class NomadCollector(Collector):
             blocked = problems.attempt(lambda: self._api.blocked_evaluations(chosen))
         by_id = {node.id: node for node in nodes}
         jobs = self._runs.advance(records, allocations, by_id, blocked, time.time())
+        self._logs.see(records, allocations)
         queues = problems.attempt(self._namespaces) or ()
         return Queue(scheduler=SCHEDULER, jobs=tuple(jobs), queues=queues, term=self._term)
 

@@ -130,6 +130,8 @@ class TaskEvent(_Record, frozen=True):
 
 
 class TaskState(_Record, frozen=True):
+    state: str = ""
+    restarts: int = 0
     failed: bool = False
     started_at: datetime | None = None
     finished_at: datetime | None = None
@@ -173,6 +175,13 @@ class Allocation(_Record, frozen=True):
     @property
     def tasks(self) -> list[TaskState]:
         return list((self.task_states or {}).values())
+
+
+class LogFrame(_Record, frozen=True):
+    data: bytes | None = None
+    file: str = ""
+    offset: int = 0
+    """Where `data` ends in `file`."""
 
 
 class NodeRecord(_Record, frozen=True):
