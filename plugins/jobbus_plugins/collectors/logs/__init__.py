@@ -1,0 +1,147 @@
+"""The `logs` collector."""
+
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from operator import attrgetter
+
+from msgspec.structs import replace
+
+from jobbus.model import MAX_METERS, Envelope, Event, JobMeters, Progress, Queue
+from jobbus.plugin import (
+    Collector,
+    LogProblem,
+    LogUnreadableError,
+    Register,
+    hookimpl,
+    list_mounts,
+)
+from jobbus_plugins.collectors.logs.lanes import FileServers, Lanes
+from jobbus_plugins.collectors.logs.roster import Roster
+from jobbus_plugins.collectors.logs.runs import Followed, Run
+from jobbus_plugins.collectors.logs.settings import LogsSettings
+
+_READ_SHARE = 0.25
+"""Of `timeout`: what one call to a scheduler may take."""
+_TURNS_LOST_BY_HANGING = 6
+_LANE_CHANGES = 3
+_QUEUE_CHECK_SECONDS = 0.05
+
+
+class LogsCollector(Collector):
+    """Progress from running jobs' output, and from their progress files."""
+
+    settings: LogsSettings
+
+    def open(self) -> None:
+        self._rosters: defaultdict[str, Roster] = defaultdict(
+            lambda: Roster(self.settings, self.context)
+        )
+        self._lanes = Lanes(self._read)
+        self._polled = False
+
+    def collect(self) -> Iterator[Event]:
+        if not self._polled:
+            self._polled = True
+            self._await_a_queue()
+        self._servers = FileServers(list_mounts())
+        runs: list[Run] = []
+        for queue in self._queues():
+            reader = self.context.log_reader(queue.source)
+            for run in self._rosters[queue.source].runs(queue, reader):
+                runs.append(run)
+                for stream, each in run.followed.items():
+                    if not each.lane:
+                        by_api = f"API of {queue.source}"
+                        each.lane = self._servers.by_name(stream.path) if stream.path else by_api
+        followed = [each for run in runs for each in run.followed.values()]
+        self._read_all(followed)
+        self._count_problems(followed)
+        reports = (self._bounded(run.report()) for run in runs)
+        yield Progress(tuple(it for it in reports if it.meters or it.problem or it.resumable))
+
+    def _queues(self) -> list[Envelope[Queue]]:
+        live = self.context.latest(Queue)
+        return [it for it in live if not it.relayed and it.cluster == self.context.cluster]
+
+    def _await_a_queue(self) -> None:
+        """Collectors start together, and `jobbus once` gives no second chance."""
+        deadline = self.context.deadline
+        while not self._queues() and deadline.remaining() > deadline.seconds / 2:
+            time.sleep(_QUEUE_CHECK_SECONDS)
+        if not self._queues():
+            self.context.log.warning(
+                "no scheduler's collector of this daemon has given a queue of cluster `%s` yet",
+                self.context.cluster,
+            )
+
+    def _read_all(self, followed: list[Followed]) -> None:
+        for each in followed:
+            each.problem, each.detail = "timeout", "the poll's time ran out"
+        due = sorted((each for each in followed if not each.busy), key=attrgetter("turn"))
+        for _ in range(_LANE_CHANGES):
+            lanes = [each.lane for each in due]
+            work: defaultdict[str, deque[Followed]] = defaultdict(deque)
+            for each in due:
+                work[each.lane].append(each)
+            self._lanes.run(work, self.context.deadline)
+            due = [each for each, lane in zip(due, lanes, strict=True) if each.lane != lane]
+
+    def _read(self, followed: Followed) -> None:
+        """Runs in a lane's thread, and may never return."""
+        if not self.context.deadline.remaining():
+            return
+        run, source, seconds = followed.run, followed.source, self.settings.timeout * _READ_SHARE
+        followed.busy = True
+        followed.turn = began = time.monotonic()
+        try:
+            if source.stream.path and not followed.located and self._change_lane(followed):
+                return
+            chunk = source.read(run.job, self.settings.tail_bytes, seconds)
+            if source.cursor is not None and not chunk.continues:
+                self.context.dropped("output_skipped")
+            run.take(followed, chunk)
+            followed.problem = None
+        except Exception as error:
+            problem: LogProblem = "timeout" if time.monotonic() - began >= seconds else "failed"
+            followed.problem = error.problem if isinstance(error, LogUnreadableError) else problem
+            followed.detail = str(error) or type(error).__name__
+            if followed.problem == "timeout":
+                followed.turn += _TURNS_LOST_BY_HANGING * self.settings.interval
+        finally:
+            followed.busy = False
+
+    def _change_lane(self, followed: Followed) -> bool:
+        """A link may lead to another file server, whose lane this one must not wait for."""
+        lane = followed.lane
+        path = followed.route or followed.source.stream.path
+        followed.route = self._servers.follow_links(path, lane)
+        followed.lane = self._servers.by_name(followed.route)
+        followed.located = followed.lane == lane
+        return not followed.located
+
+    def _count_problems(self, followed: list[Followed]) -> None:
+        """Count a problem when it begins, and log one example of each kind."""
+        examples: dict[str, Followed] = {}
+        for each in followed:
+            problem = each.problem
+            if problem and problem != each.counted:
+                self.context.dropped(problem)
+                examples.setdefault(problem, each)
+            each.counted = problem
+        for kind, each in examples.items():
+            self.context.log.warning(
+                "cannot follow job %s (%s): %s", each.run.job.id, kind, each.detail
+            )
+
+    def _bounded(self, report: JobMeters) -> JobMeters:
+        if len(report.meters) <= MAX_METERS:
+            return report
+        self.context.dropped("too_many_meters", len(report.meters) - MAX_METERS)
+        whole_first = sorted(report.meters, key=lambda meter: not meter.whole)
+        return replace(report, meters=tuple(whole_first[:MAX_METERS]))
+
+
+@hookimpl
+def register_plugins(register: Register) -> None:
+    register("logs", LogsCollector)

@@ -1,0 +1,103 @@
+"""One run of one job: what is followed of it, and the meters that this has given."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from jobbus.model import Job, JobMeters, Meter
+from jobbus.plugin import LogChunk, LogProblem, LogStream
+from jobbus_plugins.collectors.logs.sources import Source
+from jobbus_plugins.collectors.scanner import Pattern, Scanner
+
+_CLOCK_SKEW_SECONDS = 60
+
+
+@dataclass(slots=True, eq=False)
+class Followed:
+    """A source, and how reading it has gone."""
+
+    run: "Run"
+    source: Source
+    scanner: Scanner
+    lane: str = ""
+    route: str = ""
+    """Its path, with the links resolved that have been met so far."""
+    located: bool = False
+    """Whether that is all of them, so that `lane` is final."""
+    turn: float = 0.0
+    """The lowest is read first."""
+    busy: bool = False
+    problem: LogProblem | None = None
+    """That of the current poll."""
+    counted: LogProblem | None = None
+    detail: str = ""
+
+
+class Run:
+    def __init__(self, scheduler: str, job: Job, patterns: tuple[Pattern, ...]) -> None:
+        self.job = job
+        self.followed: dict[LogStream, Followed] = {}
+        self._scheduler = scheduler
+        self._patterns = patterns
+        self._parts: dict[str, list[Followed]] = {}
+        """By prefix. Those of one part share a scanner."""
+        self._lock = threading.Lock()
+        self._first_output_at = 0.0
+
+    def follow(self, streams: Iterable[LogStream], make: Callable[[LogStream], Source]) -> None:
+        """Follow just these. A part whose streams have all been replaced starts afresh."""
+        kept = {stream: self.followed.get(stream) for stream in streams}
+        if kept.keys() == self.followed.keys():
+            return
+        scanners = {stream.prefix: each.scanner for stream, each in kept.items() if each}
+        self.followed, self._parts = {}, {}
+        for stream, before in kept.items():
+            if stream.prefix not in scanners:
+                scanners[stream.prefix] = Scanner(self._patterns)
+            followed = before or Followed(self, make(stream), scanners[stream.prefix])
+            self.followed[stream] = followed
+            self._parts.setdefault(stream.prefix, []).append(followed)
+
+    def take(self, followed: Followed, chunk: LogChunk) -> None:
+        """May be called from any thread."""
+        with self._lock:
+            now = time.time()
+            if followed.source.cursor is None and chunk.data:
+                self._first_output_at = now
+            followed.scanner.feed(followed.source.stream.name, chunk.data, now, chunk.continues)
+        followed.source.cursor = chunk.cursor
+
+    def report(self) -> JobMeters:
+        meters: list[Meter] = []
+        resumable = False
+        with self._lock:
+            for prefix, part in self._parts.items():
+                scanner = part[0].scanner
+                resumable |= scanner.resumable
+                # Silence is taken for a stall, so meters are listed only if we would have heard.
+                if not any(each.problem and each.source.cursor is not None for each in part):
+                    whole = all(each.source.stream.whole for each in part)
+                    own = filter(self._is_this_runs, scanner.meters())
+                    meters += (_as_part_of_job(meter, prefix, whole) for meter in own)
+        return JobMeters(
+            scheduler=self._scheduler,
+            job_id=self.job.id,
+            meters=tuple(meters),
+            resumable=resumable,
+            problem=next((each.problem for each in self.followed.values() if each.problem), ""),
+        )
+
+    def _is_this_runs(self, meter: Meter) -> bool:
+        """A bar that was there already cannot be, if it had run for longer than the job."""
+        if meter.time > self._first_output_at or not (meter.elapsed and self.job.start_time):
+            return True
+        return meter.elapsed < meter.time - self.job.start_time + _CLOCK_SKEW_SECONDS
+
+
+def _as_part_of_job(meter: Meter, prefix: str, whole: bool) -> Meter:
+    if whole and not prefix:
+        return meter
+    return replace(meter, name=f"{prefix or 'part'}/{meter.name}", whole=whole and meter.whole)

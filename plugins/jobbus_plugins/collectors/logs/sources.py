@@ -1,0 +1,75 @@
+"""The three kinds of thing that are followed. Each gives what is new in it."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from jobbus.model import Job
+from jobbus.plugin import Deadline, LogChunk, LogReader, LogStream, LogUnreadableError
+from jobbus_plugins.collectors.logs import files
+from jobbus_plugins.collectors.logs.files import OwnedFile, Position
+
+
+class Source(ABC):
+    def __init__(self, stream: LogStream) -> None:
+        self.stream = stream
+        self.cursor: Any = None
+
+    @abstractmethod
+    def read(self, job: Job, max_bytes: int, seconds: float) -> LogChunk: ...
+
+
+class SchedulerLog(Source):
+    def __init__(self, stream: LogStream, reader: LogReader) -> None:
+        super().__init__(stream)
+        self._reader = reader
+
+    def read(self, job: Job, max_bytes: int, seconds: float) -> LogChunk:
+        chunk = self._reader.read(job, self.stream, self.cursor, max_bytes, Deadline(seconds))
+        if len(chunk.data) > max_bytes:
+            return LogChunk(chunk.data[-max_bytes:], chunk.cursor, continues=False)
+        return chunk
+
+
+class LogFile(Source):
+    """`earlier` is how far another run, of this job or any, was read in the same file."""
+
+    def __init__(self, stream: LogStream, earlier: Position | None) -> None:
+        super().__init__(stream)
+        self._earlier = earlier
+
+    def read(self, job: Job, max_bytes: int, seconds: float) -> LogChunk:
+        with OwnedFile(self.stream.path, job.uid) as file:
+            if self.cursor is None and self._may_hold_an_earlier_run(file, job):
+                return files.skip_to_end(file)
+            return files.read_on(file, self.cursor, max_bytes)
+
+    def _may_hold_an_earlier_run(self, file: OwnedFile, job: Job) -> bool:
+        appended_to = file.holds(self._earlier) if self._earlier else job.attempt > 0
+        return appended_to or _predates(file, job)
+
+
+class ProgressFile(Source):
+    """Gives its last line as a marker, whenever that has changed. Most jobs have no such file."""
+
+    _left_over: int | None = None
+    """When it was written, if that was before this run."""
+
+    def read(self, job: Job, max_bytes: int, seconds: float) -> LogChunk:
+        try:
+            with OwnedFile(self.stream.path, job.uid) as file:
+                # Only the first look compares clocks, since a file server's may be behind.
+                if self._left_over is None:
+                    self._left_over = file.status.st_mtime_ns if _predates(file, job) else -1
+                stale = file.status.st_mtime_ns == self._left_over
+                fraction = None if stale else files.last_fraction(file)
+        except LogUnreadableError as error:
+            if error.problem != "not_found":
+                raise
+            self._left_over, fraction = -1, None
+        if fraction is None or fraction == self.cursor:
+            return LogChunk(b"", self.cursor)
+        return LogChunk(b"\n#jobbus progress=%s\n" % fraction, fraction)
+
+
+def _predates(file: OwnedFile, job: Job) -> bool:
+    return file.status.st_mtime < (job.start_time or 0)
