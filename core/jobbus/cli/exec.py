@@ -26,8 +26,15 @@ from jobbus.wrapper.supervisor import RefusedError, Supervisor
     metavar="FILE",
     help="Write the summary as JSON. %j is the job's id, and %t the rank.",
 )
+@click.option(
+    "--no-progress",
+    is_flag=True,
+    help="Hand the command its output streams directly, and read no progress from them.",
+)
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
-def exec(path: Path | None, report: str | None, command: tuple[str, ...]) -> None:
+def exec(
+    path: Path | None, report: str | None, no_progress: bool, command: tuple[str, ...]
+) -> None:
     """Run a command, and say what it used.
 
     Its input, output, signals and exit status pass through. Options after its name are its own.
@@ -35,7 +42,7 @@ def exec(path: Path | None, report: str | None, command: tuple[str, ...]) -> Non
     identity = identify(os.environ)
     report_path = None if report is None else _writable(identity, report)
     try:
-        supervisor = Supervisor(identity, path)
+        supervisor = Supervisor(identity, path, reads_output=not no_progress)
     except RefusedError as error:
         from jobbus.cli.shared import BadConfiguration  # it brings the whole pipeline with it
 

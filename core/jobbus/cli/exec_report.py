@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from jobbus.cli import summary as wording
-from jobbus.model import CommandExit, Job, JobSummary, job_fact_fields
+from jobbus.model import CommandExit, Job, JobSummary, Meter, job_fact_fields
 from jobbus.wrapper.findings import Findings, receive_findings
 from jobbus.wrapper.identity import Identity
 
@@ -41,6 +41,7 @@ def conclude(
         except OSError as error:
             problems.append(f"cannot write {report_path}: {error.strerror}")
     rows = [
+        *wording.describe_progress(findings.progress),
         *wording.describe(summary, seconds=ending.wall_seconds),
         *(("Note", spot) for spot in findings.blind_spots),
         *(("Warning", problem) for problem in problems),
@@ -76,6 +77,13 @@ def _headline(identity: Identity, command: tuple[str, ...], ending: CommandExit)
     return f"jobbus: {what} finished in {took}"
 
 
+def _progress(meter: Meter | None) -> dict[str, float] | None:
+    if not (meter and meter.total):
+        return None
+    counts = {"done": meter.done, "total": meter.total}
+    return {name: int(count) if count.is_integer() else count for name, count in counts.items()}
+
+
 def _report(
     identity: Identity,
     command: tuple[str, ...],
@@ -94,6 +102,7 @@ def _report(
         "signal": ending.signal,
         "wall_seconds": ending.wall_seconds,
         **{name: None if value == "" else value for name, value in figures.items()},
+        "progress": _progress(findings.progress),
         "notes": findings.blind_spots,
         "warnings": findings.warnings,
         "advice": advice,

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 
-from jobbus.model import JobSummary
+from jobbus.model import JobSummary, Meter
 
 _ENOUGH_SECONDS = 60
 _ENOUGH_SAMPLED = 0.8
@@ -27,6 +27,14 @@ def describe(summary: JobSummary, seconds: float | None = None) -> list[tuple[st
         "Note": _coverage(summary),
     }
     return [(label, text) for label, parts in rows.items() if (text := ", ".join(parts))]
+
+
+def describe_progress(meter: Meter | None) -> list[tuple[str, str]]:
+    if not (meter and meter.total):
+        return []
+    percent = math.floor(100 * meter.done / meter.total)  # 100% only if it has finished
+    text = f"{meter.done:,.15g} of {meter.total:,.15g}, {percent}%"
+    return [("Progress", f"{text}: {meter.message}" if meter.message else text)]
 
 
 def lay_out(rows: Iterable[tuple[str, str]]) -> list[str]:

@@ -5,6 +5,7 @@ from typing import ClassVar, Literal
 from msgspec import Struct
 
 from jobbus.model.events import Snapshot
+from jobbus.model.progress import Meter
 
 
 class CommandExit(Struct, frozen=True, kw_only=True):
@@ -36,6 +37,11 @@ class WrappedCommand(Snapshot, frozen=True, kw_only=True):
     """Children of `root_pid` that are jobbus's. They and their own are no part of the job."""
     earlier_cpu_seconds: float
     """What the children of `root_pid` had used before it became jobbus."""
+    output_rings: tuple[int, ...] = ()
+    """Descriptors of files that hold the newest output, which must never be put in an event.
+
+    Each has the count of bytes so far, as a native 64-bit number. The rest is filled in a circle.
+    """
     exit: CommandExit | None = None
     """The last `running` has it too, for a closing sample."""
 
@@ -47,3 +53,5 @@ class CommandView(Snapshot, frozen=True, kw_only=True):
 
     blind_spots: tuple[str, ...] = ()
     """A sentence for each part of the job that the figures may leave out."""
+    progress: Meter | None = None
+    """The meter that stands for the whole command."""

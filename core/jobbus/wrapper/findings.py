@@ -6,11 +6,12 @@ from contextlib import suppress
 import msgspec
 from msgspec import Struct
 
-from jobbus.model import JobSummary
+from jobbus.model import JobSummary, Meter
 
 
 class Findings(Struct, frozen=True, kw_only=True, omit_defaults=True):
     summary: JobSummary | None = None
+    progress: Meter | None = None
     blind_spots: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
 

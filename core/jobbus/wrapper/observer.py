@@ -101,11 +101,11 @@ def _follow(daemon: Daemon, command: WrappedCommand, messages: "queue.SimpleQueu
 
 
 def _findings(daemon: Daemon) -> Findings:
+    view = next((it.event for it in daemon.latest(CommandView)), CommandView())
     return Findings(
         summary=next((it for it in daemon.facts() if isinstance(it, JobSummary)), None),
-        blind_spots=tuple(
-            spot for view in daemon.latest(CommandView) for spot in view.event.blind_spots
-        ),
+        progress=view.progress,
+        blind_spots=view.blind_spots,
     )
 
 

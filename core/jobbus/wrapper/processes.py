@@ -99,6 +99,13 @@ def let_go_of_inherited(keep: Collection[int] = ()) -> None:
     os.close(null)
 
 
+def close_all_but(keep: Collection[int]) -> None:
+    for descriptor in map(int, os.listdir("/proc/self/fd")):  # noqa: PTH208 - they are numbers
+        if descriptor not in keep:
+            with suppress(OSError):  # the listing's own has gone
+                os.close(descriptor)
+
+
 def rename(name: str) -> None:
     """Change what `ps` and `pkill` see: this process's name, and its command line."""
     _libc.prctl(_PR_SET_NAME, name.encode(), 0, 0, 0)

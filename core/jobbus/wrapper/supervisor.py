@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import signal
 import socket
 import time
@@ -13,6 +14,7 @@ from typing import Any, NoReturn
 
 from jobbus.wrapper import processes
 from jobbus.wrapper.identity import Identity
+from jobbus.wrapper.relay import plan_relays
 from jobbus.wrapper.signals import Forwarder, Witness, bear_witness
 
 _VERDICT_SECONDS = 20.0
@@ -20,6 +22,7 @@ _OBSERVER_SECONDS = 10.0
 _CONCLUSION_SECONDS = 5.0
 _HURRIED_SECONDS = 1.0
 _DYING_SECONDS = 0.5
+_GLANCE_SECONDS = 0.1
 _HURRY = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 Conclude = Callable[[dict[str, Any], socket.socket], None]
@@ -33,11 +36,12 @@ class RefusedError(Exception):
 class Supervisor:
     """It sends the observer two lines of JSON: one when the command starts, and one at its end."""
 
-    def __init__(self, identity: Identity, config_path: Path | None) -> None:
+    def __init__(self, identity: Identity, config_path: Path | None, reads_output: bool) -> None:
         """Start the observer. With a file, wait to hear that it is valid."""
         processes.reserve_standard_descriptors()
         self._identity = identity
         self._inheritance = processes.Inheritance.take()
+        self._relays = plan_relays() if reads_output else []
         self._link, far_end = socket.socketpair()
         self._own: set[int] = set()
         """Our own children that have not been reaped, and whose ids are therefore still theirs."""
@@ -50,22 +54,26 @@ class Supervisor:
         signal.pthread_sigmask(signal.SIG_BLOCK, processes.ALL_SIGNALS)
         processes.adopt_orphans()
         witness = self._start_witness()
+        self._relays = [relay for relay in self._relays if relay.start(self._fork_own)]
         times = os.times()
         start: dict[str, Any] = vars(self._identity) | {
             "name": os.fsencode(Path(command[0]).name[:255]).decode(errors="replace"),
             "root_pid": os.getpid(),
             "own_pids": sorted(self._own),
+            "output_rings": [relay.ring for relay in self._relays],
             "earlier_cpu_seconds": times.children_user + times.children_system,
             "start_time": time.time(),
             "start_clock": time.monotonic(),
         }
         try:
-            pid = processes.fork(partial(self._inheritance.become, command))
+            pid = processes.fork(partial(self._become, command))
         except OSError as error:
             processes.complain(f"cannot run {command[0]!r}: {error.strerror}")
             os._exit(126)
         self._tell(start)
         with suppress(OSError):
+            for relay in self._relays:
+                relay.let_go()
             processes.let_go_of_inherited(keep=[2])
         status, usage = self._wait_for(pid, witness)
         try:
@@ -75,10 +83,41 @@ class Supervisor:
                 "exit_code": 128 + killer if killer else os.WEXITSTATUS(status),
                 "signal": killer,
             }
+            while signal.sigtimedwait(_HURRY, 0):
+                pass  # these were meant for the command
+            if not self._deliver_output():
+                status = status or 1 << 8  # written directly, it would have failed the command
             self._tell(ending)
             self._wind_up(partial(conclude, ending, self._link))
         finally:
             processes.end_as(status)
+
+    def _become(self, command: Sequence[str]) -> NoReturn:
+        for relay in self._relays:
+            relay.redirect()
+        self._inheritance.become(command)
+
+    def _follow_window_size(self, command: int) -> None:
+        """The command may have asked before we had copied it, and so is told to ask again."""
+        if [relay for relay in self._relays if relay.copy_window_size()]:
+            with suppress(OSError):
+                os.killpg(os.getpgid(command), signal.SIGWINCH)
+
+    def _deliver_output(self) -> bool:
+        """Wait for a slow reader as the command would have. Return whether nothing was lost."""
+        for relay in self._relays:
+            relay.ask_to_catch_up()
+        delivered = True
+        for relay in self._relays:
+            poller = select.poll()
+            poller.register(relay.link, select.POLLIN)
+            while not poller.poll(_GLANCE_SECONDS * 1000):
+                if signal.sigtimedwait(_HURRY, 0):
+                    return delivered  # the relays go on by themselves
+            if problem := relay.link.recv(200):
+                processes.complain(f"cannot write the command's output: {problem.decode()}")
+                delivered = False
+        return delivered
 
     def _observe(self, link: socket.socket, config_path: Path | None) -> None:
         self._link.close()
@@ -127,6 +166,8 @@ class Supervisor:
         cpu_seconds, peak_kib, status = 0.0, 0, None
         while status is None:
             received = signal.sigwaitinfo(processes.ALL_SIGNALS)
+            if received.si_signo in (signal.SIGWINCH, signal.SIGCONT):
+                self._follow_window_size(command)
             if received.si_signo != signal.SIGCHLD and received.si_pid != os.getpid():
                 forwarder.pass_on(received)
             with suppress(ChildProcessError):
@@ -143,8 +184,6 @@ class Supervisor:
 
     def _wind_up(self, conclude: Callable[[], None]) -> None:
         """Conclude with whatever the observer has sent by the time that it ends or is killed."""
-        while signal.sigtimedwait(_HURRY, 0):
-            pass  # these were meant for the command
         self._allow(self._witness, 0)
         self._allow(self._observer, _OBSERVER_SECONDS)
         self._link.shutdown(socket.SHUT_RD)  # a process that a plugin forked may hold the other end

@@ -10,6 +10,7 @@ from tests.support.wrapped import Wrapped
 def _outside_slurm(monkeypatch):
     for name in [name for name in os.environ if name.startswith("SLURM")]:
         monkeypatch.delenv(name)
+    monkeypatch.setenv("JOBBUS_SOCKET", "")  # nor may this machine's own agent hear of them
 
 
 @pytest.fixture

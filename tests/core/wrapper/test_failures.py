@@ -64,7 +64,7 @@ def test_a_hung_pipeline_delays_no_start_and_a_signal_cuts_the_wait_short(wrap, 
     observer = wrapped.observer
     eventually(lambda: observer.status() == psutil.STATUS_STOPPED)
     os.write(wrapped.process.stdin.fileno(), b"\n")
-    eventually(lambda: wrapped.children == [observer])
+    eventually(lambda: [it for it in wrapped.children if not has_ended(it)] == [observer])
     eventually(lambda: wrapped.process.terminate() or has_ended(observer))
     assert wrapped.finish()[0] == 7
 
@@ -72,7 +72,8 @@ def test_a_hung_pipeline_delays_no_start_and_a_signal_cuts_the_wait_short(wrap, 
 def test_killing_the_supervisor_spares_the_command_and_ends_the_pipeline(wrap):
     wrapped = wrap("sh", "-c", "echo ready $$; read line; echo alive")
     command = wrapped.await_command()
-    ours = [it for it in wrapped.children if it != command]
+    eventually(lambda: [it.name() for it in wrapped.children].count("output-relay") == 2)
+    ours = [it for it in wrapped.children if it != command and it.name() != "output-relay"]
     os.kill(wrapped.pid, signal.SIGKILL)
     eventually(lambda: all(map(has_ended, ours)))
     os.write(wrapped.process.stdin.fileno(), b"\n")

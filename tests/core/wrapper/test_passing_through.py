@@ -132,24 +132,37 @@ class Terminal:
     def type(self, text):
         os.write(self.master, text.encode())
 
-    def start(self, folder, source):
+    def start(self, folder, source, *options):
         (folder / "program.py").write_text(source)
-        self.type(shlex.join([*EXEC, sys.executable, str(folder / "program.py")]) + "\n")
+        self.type(shlex.join([*EXEC, *options, sys.executable, str(folder / "program.py")]) + "\n")
         self.until("ready ")
         return psutil.Process(int(self.until("\n")))
 
 
-def test_keys_and_resizing_reach_it_once(tmp_path, cleanup):
+def test_keys_reach_it_once(tmp_path, cleanup):
     terminal = Terminal(cleanup)
     command = terminal.start(tmp_path, SIGNAL_PRINTER)
     for key, name in [("\x03", "SIGINT"), ("\x03", "SIGINT"), ("\x1c", "SIGQUIT")]:
         terminal.type(key)
         assert terminal.until("\n") == f"got {name}\r\n"
-    termios.tcsetwinsize(terminal.master, (50, 132))
-    assert terminal.until("\n") == "got SIGWINCH\r\n"
     command.parent().send_signal(signal.SIGRTMIN)
     assert terminal.until("\n") == "done\r\n"
     assert "finished in" in terminal.until("prompt> ")
+
+
+@pytest.mark.parametrize("options", [[], ["--no-progress"]])
+def test_it_is_told_of_the_windows_new_size(tmp_path, cleanup, options):
+    terminal = Terminal(cleanup)
+    source = (
+        "import os, signal\n"
+        "signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGWINCH])\n"
+        "print('ready', os.getpid())\n"
+        "while signal.sigwait([signal.SIGWINCH]) and os.get_terminal_size() != (132, 50): pass\n"
+        "print('own terminal:', os.path.sameopenfile(0, 1))"
+    )
+    terminal.start(tmp_path, source, *options)
+    termios.tcsetwinsize(terminal.master, (50, 132))
+    assert terminal.until("\n") == f"own terminal: {bool(options)}\r\n"
 
 
 def test_suspending_resuming_reading_and_interrupting(tmp_path, cleanup):

@@ -3,6 +3,7 @@
 import os
 import signal
 from collections.abc import Iterator
+from typing import Annotated
 
 import psutil
 from msgspec.structs import replace
@@ -12,10 +13,12 @@ from jobbus.model import (
     CommandView,
     GpuUsage,
     Job,
+    JobMeters,
     NodeUsage,
     Outcome,
     Owner,
     Placement,
+    Progress,
     Queue,
     Snapshot,
     WrappedCommand,
@@ -23,22 +26,35 @@ from jobbus.model import (
 from jobbus.plugin import (
     Collector,
     CollectorContext,
+    CollectorSettings,
     PluginError,
     Register,
+    doc,
     hookimpl,
 )
 from jobbus_plugins.collectors.cgroup.layouts import owner_of_process
 from jobbus_plugins.collectors.cgroup.reader import OwnerReader
+from jobbus_plugins.collectors.command.agent import Agent
 from jobbus_plugins.collectors.command.meter import Meter
+from jobbus_plugins.collectors.command.output import Output, whole_run
 from jobbus_plugins.collectors.command.slurm import Allocation
+from jobbus_plugins.collectors.scanner import Pattern
 
 _LAST_WAIT_SECONDS = 2.0
 _TIME_LIMIT_SLACK_SECONDS = 2.0
 _CANCELLING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
+class CommandSettings(CollectorSettings, frozen=True, kw_only=True):
+    patterns: Annotated[
+        tuple[Pattern, ...], doc("More ways to find a count in the command's output.")
+    ] = ()
+
+
 class CommandCollector(Collector):
     """The command of `jobbus exec`, which adds this collector itself."""
+
+    settings: CommandSettings
 
     def open(self) -> None:
         self._run: _Run | None = None
@@ -46,17 +62,20 @@ class CommandCollector(Collector):
     def close(self) -> None:
         if self._run:
             self._run.meter.close()
+            self._run.agent.close()
 
     def collect(self) -> Iterator[Snapshot]:
         if not (shown := self.context.latest(WrappedCommand)):
             raise PluginError("there is no command: this collector works only in `jobbus exec`")
         command = shown[0].event
-        self._run = self._run or _Run(command, self.context)
+        self._run = self._run or _Run(command, self.settings, self.context)
         yield from self._run.advance(command)
 
 
 class _Run:
-    def __init__(self, command: WrappedCommand, context: CollectorContext) -> None:
+    def __init__(
+        self, command: WrappedCommand, settings: CommandSettings, context: CollectorContext
+    ) -> None:
         self._context = context
         self._owner = Owner(command.scheduler, command.job_id)
         self._slurm, cgroup = None, None
@@ -67,6 +86,10 @@ class _Run:
                 self._owner, cgroup = confined_as, OwnerReader(confined_as)
         self.meter = Meter(command, self._owner, cgroup)
         self._user = psutil.Process().username()
+        name = self._job(command).name
+        patterns = [it for it in settings.patterns if it.applies_to(name)]
+        self._output = Output(command.output_rings, patterns, context)
+        self.agent = Agent(context)
 
     def advance(self, command: WrappedCommand) -> Iterator[Snapshot]:
         if command.stage == "before":  # a job that is in the very first queue makes no facts
@@ -74,6 +97,7 @@ class _Run:
             return
         if command.stage == "running":
             self.meter.sample(command)
+            self._output.catch_up(ended=command.exit is not None)
             if command.exit and self._slurm:
                 self._slurm.await_time_limit(_LAST_WAIT_SECONDS)
         job = self._job(command)
@@ -81,7 +105,17 @@ class _Run:
             job = self._ended(job, command)
         yield Queue(scheduler=command.scheduler, jobs=(job,))
         yield NodeUsage(clock=self.meter.clock, groups=(self.meter.usage,))
-        yield CommandView(blind_spots=tuple(self._blind_spots()))
+        scanner = self._output.scanner
+        said = JobMeters(
+            scheduler=command.scheduler,
+            job_id=command.job_id,
+            meters=scanner.meters(),
+            resumable=scanner.resumable,
+        )
+        if said.meters or said.resumable:
+            self.agent.tell(said)
+            yield Progress((said,))
+        yield CommandView(blind_spots=tuple(self._blind_spots()), progress=whole_run(said.meters))
 
     def _job(self, command: WrappedCommand) -> Job:
         job = Job(

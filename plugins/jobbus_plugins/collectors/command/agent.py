@@ -1,0 +1,66 @@
+"""Passing the command's meters to the `reports` collector of the node's agent, if there is one."""
+
+import os
+import threading
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+
+from jobbus.model import JobMeters
+from jobbus.plugin import Context, Deadline, HttpClient, PluginError, Url
+
+_DEFAULT_SOCKET = "/run/jobbus/reports.sock"
+_EVERY_SECONDS = 2.0
+_ANSWER_SECONDS = 2.0
+_LAST_WORD_SECONDS = 1.0
+
+
+class Agent:
+    """It sends from a thread of its own, so that an agent that hangs holds no sample up."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._socket = Path(os.environ.get("JOBBUS_SOCKET", _DEFAULT_SOCKET)).absolute()
+        self._expected = bool(os.environ.get("JOBBUS_SOCKET"))
+        self._body = b""
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+
+    def tell(self, job: JobMeters) -> None:
+        first = not self._body
+        self._body = msgspec.json.encode({"meters": job.meters, "resumable": job.resumable})
+        if first:
+            self._thread.start()
+
+    def close(self) -> None:
+        self._closing.set()
+        if self._body:
+            self._thread.join(_LAST_WORD_SECONDS)
+
+    def _run(self) -> None:
+        """Repeating itself tells an agent that has restarted, too."""
+        self._send()
+        while not self._closing.wait(_EVERY_SECONDS):
+            self._send()
+        self._send()
+
+    def _send(self) -> None:
+        try:
+            if self._expected or self._socket.is_socket():
+                self._post()
+        except (PluginError, OSError) as error:
+            self._context.dropped("agent_not_told")
+            # A login node's agent turns away whatever is no job, and that is nobody's mistake.
+            if self._expected:
+                self._context.log.warning("the agent was not told of progress: %s", error)
+
+    def _post(self) -> None:
+        deadline, headers = Deadline(_ANSWER_SECONDS), {"Content-Type": "application/json"}
+        with (
+            closing(HttpClient(Url(f"unix://{self._socket}"))) as client,
+            client.request(
+                "/v1/progress", deadline, method="POST", headers=headers, body=self._body
+            ),
+        ):
+            pass
