@@ -92,9 +92,10 @@ def test_output_is_found_by_its_pattern_and_read_only_with_the_right(start_slurm
         return slurm.submit("-D", "/lab/private", *options, script=script)
 
     patterns = ["%x-%u-%6j.out", "/lab/private/%N-%j", "%A_%a", "%n-%t-%s-%j", "%J", "a%%b-%j"]
+    # 24.11 reports this one as if the backslash did not switch the symbol off.
+    patterns += ["plain\\%j"] if release == "22.05" else []
     readable = [
         submit(),
-        submit("-o", "plain\\%j"),
         *(submit("-J", "my job", "-o", pattern) for pattern in patterns),
         submit("-o", "/dev/null", "-e", "%j.err", script=f"exec >&2; {say}"),
         submit("--array=7") + "_7",
@@ -103,7 +104,7 @@ def test_output_is_found_by_its_pattern_and_read_only_with_the_right(start_slurm
         submit(script="echo 3/4 >progress-$SLURM_JOB_ID; sleep 900"),
     ]
     swap = "rm slurm-$SLURM_JOB_ID.out; {} slurm-$SLURM_JOB_ID.out; sleep 900"
-    odd = [submit(script=swap.format(it)) for it in ("mkfifo", "ln -s /lab/private/plain%j")]
+    odd = [submit(script=swap.format(it)) for it in ("mkfifo", "ln -s slurm-1.out")]
     slurm.wait_for("RUNNING", *readable, *odd)
     privileged = start_following(slurm, "root", progress_file="progress-{id}")
     unprivileged = start_following(slurm, "monitor")

@@ -19,7 +19,7 @@ def output_patterns(record: JobRecord) -> tuple[str, ...]:
         return ()
     output, error = record.standard_output or "", record.standard_error or ""
     if record.priority_by_partition and record.stdout_expanded is None:
-        # 24.11 has filled in all but %N, so any other percent sign is part of the name.
+        # 24.11 has filled in all but a step's symbols, so any other % is part of the name.
         output, error = (_escaped(each, record) for each in (output, error))
     default = "slurm-%A_%a.out" if number(record.array_job_id) else "slurm-%j.out"
     named = dict.fromkeys([output or default, error])
@@ -28,7 +28,7 @@ def output_patterns(record: JobRecord) -> tuple[str, ...]:
 
 def _escaped(path: str, record: JobRecord) -> str:
     own_part = path.removeprefix(f"{record.current_working_directory}/")
-    return re.sub("%(?!N)", "%%", own_part) if "%" in own_part else path
+    return re.sub("%(?![0-9]*[JNnst])", "%%", own_part) if "%" in own_part else path
 
 
 class OutputFiles(LogReader):

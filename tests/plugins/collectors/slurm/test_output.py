@@ -26,7 +26,7 @@ def paths(**fields):
         ({"standard_output": "/a\\%j"}, ["/a%j"]),
         ({"standard_output": "/%j", "standard_error": "/7"}, ["/7"]),
         ({"standard_output": "/dev/null", "standard_error": "e"}, ["/w%j/e"]),
-        ({"standard_output": "/w%j/10%train-%N", **FROM_24_11}, ["/w%j/10%train-host"]),
+        ({"standard_output": "/w%j/5%aug-%N-%2t", **FROM_24_11}, ["/w%j/5%aug-host-00"]),
         ({"standard_output": "/%j", "stdout_expanded": "/7", **FROM_24_11}, ["/7"]),
         ({"current_working_directory": ""}, []),
         ({"batch_flag": False}, []),
