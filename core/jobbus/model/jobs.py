@@ -124,6 +124,8 @@ class Queue(SchedulerSnapshot, frozen=True, kw_only=True):
     """Whose cgroups its jobs have, if not the scheduler's own: `kubernetes`, say."""
     term: str = ""
     """Where daemons take turns, it names the turn. Another has counted what came before it."""
+    attempts_guessed: bool = False
+    """The collector counts attempts itself, so they are too low once it has been restarted."""
 
 
 class JobFact(Fact, frozen=True, kw_only=True):

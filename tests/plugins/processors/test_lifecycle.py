@@ -41,6 +41,15 @@ def test_a_guessed_submit_time_shows_a_reused_id_only_if_the_job_has_come_back_t
     assert {fact.job_id for fact in rig.facts()} == {"3"}
 
 
+def test_guessed_attempts_that_start_again_from_0_lose_no_ending(watching):
+    before_restart = [job(1, "failed"), job(1, attempt=1)]
+    for seen in [*before_restart, job(1), job(1, "oom"), job(1, attempt=1), job(1, "completed")]:
+        watching.tick(queue(seen, attempts_guessed=True))
+    endings = [(fact.attempt, fact.outcome) for fact in watching.facts(JobEnded)]
+    assert endings == [(0, "failed"), (1, "oom"), (2, "completed")]
+    assert [fact.attempt for fact in watching.facts(JobStarted)] == [0, 1, 2]
+
+
 def test_an_ending_counts_once_however_long_it_is_listed(watching):
     watching.tick(queue(job(1, "pending")))
     watching.tick(queue(job(1)))

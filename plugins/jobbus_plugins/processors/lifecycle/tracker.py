@@ -87,6 +87,9 @@ class Tracker:
             known = replace(Known.of(job), attempt=0)
             if not self._was_counted_with_its_array(job):
                 yield self._make.submitted(job.id, known)
+        if self._queue.attempts_guessed:
+            revived = known.ended and job.state != "ended"
+            job = replace(job, attempt=max(job.attempt, known.attempt + revived))
         if job.attempt < known.attempt:  # a controller has come back with older state
             return
         current = Known.of(job)
