@@ -1,0 +1,89 @@
+"""A workflow as a job."""
+
+from jobbus.model import Job, JobState, Outcome, Placement
+from jobbus_plugins.collectors.argo.schema import ARGO, Node, Workflow, seconds
+from jobbus_plugins.collectors.argo.steps import Nodes, steps_of
+
+_TEMPLATE_LABELS = ("workflow-template", "cluster-workflow-template", "cron-workflow")
+_STATES: dict[str, JobState] = {
+    "": "pending",
+    "Pending": "pending",
+    "Running": "running",
+    "Succeeded": "ended",
+    "Failed": "ended",
+    "Error": "ended",
+}
+_OUTCOME_BY_MESSAGE: dict[str, Outcome] = {
+    "Stopped with strategy": "cancelled",
+    "OOMKilled": "oom",
+    "exceeded its deadline": "timeout",
+    "longer than the specified deadline": "timeout",
+    "Max duration limit exceeded": "timeout",
+}
+_REASON_BY_MESSAGE = {"too many workflows": "parallelism", "Waiting for": "lock"}
+
+
+def job_of(workflow: Workflow, nodes: Nodes, running: list[Node]) -> Job:
+    metadata, status = workflow.metadata, workflow.status
+    state = _state(workflow, running)
+    outcome, exit_code = _ending(workflow, nodes) if state == "ended" else (None, None)
+    stored = status.stored_workflow_template_spec
+    hosts = dict.fromkeys(step.host_node_name for step in running if step.host_node_name)
+    return Job(
+        id=metadata.key,
+        state=state,
+        name=metadata.name,
+        queue=metadata.namespace,
+        reason=_reason(workflow) if state == "pending" else "",
+        template=_template(workflow),
+        submit_time=seconds(metadata.creation_timestamp),
+        start_time=None if state == "pending" else seconds(status.started_at),
+        end_time=seconds(status.finished_at) if state == "ended" else None,
+        time_limit=_positive(workflow.spec.active_deadline_seconds)
+        or _positive(stored.active_deadline_seconds if stored else None),
+        expected_seconds=_positive(status.estimated_duration),
+        outcome=outcome,
+        exit_code=exit_code,
+        placements=tuple(map(Placement, hosts)) if state == "running" else (),
+        native_id=metadata.uid,
+        native_state=status.phase,
+    )
+
+
+def _positive(number: int | None) -> int | None:
+    return number if number and 0 < number < 1 << 63 else None
+
+
+def _state(workflow: Workflow, running: list[Node]) -> JobState:
+    """Argo calls a suspended workflow Running, and lets the steps that have begun finish."""
+    state = _STATES.get(workflow.status.phase, "unknown")
+    waiting = [step.type == "Suspend" for step in running]
+    if state == "running" and all(waiting) and (waiting or workflow.spec.suspend):
+        return "suspended"
+    return state
+
+
+def _reason(workflow: Workflow) -> str:
+    message = workflow.status.message
+    known = (reason for words, reason in _REASON_BY_MESSAGE.items() if words in message)
+    return next(known, "other" if workflow.status.phase else "new")
+
+
+def _template(workflow: Workflow) -> str:
+    labelled = (workflow.metadata.label(ARGO + label) for label in _TEMPLATE_LABELS)
+    reference = workflow.spec.workflow_template_ref
+    return next(filter(None, labelled), reference.name if reference else "")
+
+
+def _ending(workflow: Workflow, nodes: Nodes) -> tuple[Outcome, int | None]:
+    """A graph's own message only names a child, so the last step to fail speaks for it."""
+    if workflow.status.phase == "Succeeded":
+        return "completed", None
+    if workflow.spec.shutdown:
+        return "cancelled", None
+    failed = (step for step in steps_of(nodes) if step.phase in ("Failed", "Error"))
+    last = max(failed, key=lambda step: seconds(step.finished_at) or 0, default=Node())
+    said = f"{workflow.status.message}\n{last.message}"
+    code = last.outputs.exit_code if last.outputs else ""
+    known = (outcome for words, outcome in _OUTCOME_BY_MESSAGE.items() if words in said)
+    return next(known, "failed"), int(code) if code.isdecimal() and len(code) < 10 else None

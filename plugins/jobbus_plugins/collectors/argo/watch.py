@@ -1,0 +1,173 @@
+"""Keeping up with one kind of object in the Kubernetes API: list it, then watch it."""
+
+import math
+import threading
+import time
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import msgspec
+from msgspec import Raw
+
+from jobbus.plugin import CallTimer, Deadline, PluginError
+from jobbus_plugins.collectors.argo.api import Api, ApiError, Endpoint, Query, lines
+from jobbus_plugins.collectors.argo.schema import ARGO, Identified, Page, Record
+from jobbus_plugins.collectors.argo.settings import ArgoSettings
+
+_GONE = 410
+_SHORTEST_WATCH, _LONGEST_WATCH = 3, 60
+_CATCH_UP_SECONDS = 1
+_FIRST_PAUSE = 0.25
+
+
+@dataclass(frozen=True)
+class Resource:
+    group: str
+    name: str
+    selectors: Query = field(default_factory=dict)
+
+    def path(self, namespace: str) -> str:
+        return f"{self.group}{f'/namespaces/{namespace}' if namespace else ''}/{self.name}"
+
+
+# No selector: a workflow that stops matching one arrives as deleted, without its outcome.
+WORKFLOWS = Resource("/apis/argoproj.io/v1alpha1", "workflows")
+PODS = Resource(
+    "/api/v1", "pods", {"labelSelector": f"{ARGO}workflow", "fieldSelector": "status.phase=Running"}
+)
+
+
+class Store(Protocol):
+    def put(self, raw: Raw, deleted: bool = False) -> str:
+        """Take an object, and return its key."""
+
+    def keep_only(self, namespace: str, keys: set[str]) -> None:
+        """Hear that a list has no others in `namespace`, or in any if that is empty."""
+
+
+class _Change(Record, frozen=True):
+    type: str
+    object: Raw
+
+
+class _Status(Record, frozen=True):
+    code: int = 0
+    message: str = ""
+
+
+class Watch:
+    """Feeds a store from a thread of its own.
+
+    The server is asked to end each watch after about an interval. One that it does not end has
+    lost its connection, which silence alone would never show.
+    """
+
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        resource: Resource,
+        namespace: str,
+        store: Store,
+        settings: ArgoSettings,
+        timer: CallTimer,
+    ) -> None:
+        self._api = Api(endpoint)
+        self._resource = resource
+        self._namespace = namespace
+        self._store = store
+        self._settings = settings
+        self._timer = timer
+        self._where = f"in `{namespace}`" if namespace else "in every namespace"
+        self._needs = f"list and watch on {resource.name} {self._where}"
+        self._version = ""
+        self._problem = ""
+        self._settled = threading.Event()
+        """Clear while a list is under way."""
+        self._stopping = threading.Event()
+        threading.Thread(target=self._run, name=f"argo {resource.name}", daemon=True).start()
+
+    def close(self) -> None:
+        self._stopping.set()
+
+    def check(self, deadline: Deadline) -> None:
+        """Raise unless the store is up to date."""
+        while not self._settled.wait(min(deadline.remaining(), _FIRST_PAUSE)):
+            if not deadline.remaining():
+                raise PluginError(f"still listing {self._resource.name} {self._where}")
+        if problem := self._problem:
+            raise PluginError(problem)
+
+    def _run(self) -> None:
+        pause = _FIRST_PAUSE
+        while not self._stopping.is_set():
+            started = time.monotonic()
+            try:
+                self._follow()
+                pause = _FIRST_PAUSE
+            except Exception as error:  # whatever it is, the polls must hear of it
+                expired = isinstance(error, ApiError) and error.status == _GONE
+                if expired:
+                    self._version = ""
+                if expired and pause == _FIRST_PAUSE:
+                    self._settled.clear()
+                else:
+                    self._problem = str(error) if isinstance(error, PluginError) else repr(error)
+                    self._settled.set()
+                pause = min(2 * pause, max(2 * _FIRST_PAUSE, self._settings.interval))
+            self._stopping.wait(started + pause - time.monotonic())
+        self._api.close()
+
+    def _follow(self) -> None:
+        if not self._version:
+            with self._timer.timing(self._resource.name):
+                self._version = self._list()
+        elif self._problem:
+            self._watch(_CATCH_UP_SECONDS, current=False)
+        seconds = min(max(math.ceil(self._settings.interval), _SHORTEST_WATCH), _LONGEST_WATCH)
+        self._watch(seconds, current=True)
+
+    def _list(self) -> str:
+        path, keys, token = self._resource.path(self._namespace), set[str](), ""
+        while True:
+            query = {**self._resource.selectors, "limit": self._settings.page_size}
+            deadline = Deadline(self._settings.timeout, self._stopping)
+            with self._api.request(
+                path, deadline, query | {"continue": token}, needs=self._needs
+            ) as reply:
+                page = reply.json(Page)
+            keys.update(self._store.put(raw) for raw in page.items or ())
+            if not (token := page.metadata.continue_token):
+                self._store.keep_only(self._namespace, keys)
+                return page.metadata.resource_version
+
+    def _watch(self, seconds: int, current: bool) -> None:
+        """`current` says that the store has missed nothing up to now."""
+        query = {
+            **self._resource.selectors,
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self._version,
+            "timeoutSeconds": seconds,
+        }
+        path = self._resource.path(self._namespace)
+        deadline = Deadline(seconds + self._settings.timeout, self._stopping)
+        with self._api.request(path, deadline, query, needs=self._needs) as reply:
+            if current:
+                self._problem = ""
+                self._settled.set()
+            try:
+                for line in filter(bytes.strip, lines(reply)):
+                    self._apply(msgspec.json.decode(line, type=_Change), reply.request)
+            except msgspec.DecodeError as error:
+                self._version = ""
+                raise PluginError(f"{reply.request} gave no watch event: {error}") from None
+
+    def _apply(self, change: _Change, request: str) -> None:
+        if change.type == "ERROR":
+            status = msgspec.json.decode(change.object, type=_Status)
+            self._version = ""
+            raise ApiError(f"{request} ended with {status.code}: {status.message}", status.code)
+        if change.type != "BOOKMARK":
+            self._store.put(change.object, deleted=change.type == "DELETED")
+        identity = msgspec.json.decode(change.object, type=Identified).metadata
+        self._version = identity.resource_version

@@ -1,0 +1,146 @@
+"""Kubeconfigs, and the faults that a real API server cannot be made to show."""
+
+import json
+import os
+import sys
+
+import pytest
+
+from jobbus.model import Queue, Standby
+from jobbus.plugin import Deadline, Duration, PluginError
+from jobbus_plugins.collectors.argo import ArgoCollector
+from jobbus_plugins.collectors.argo.kubeconfig import kubernetes_endpoint
+from jobbus_plugins.collectors.argo.settings import ArgoSettings
+from tests.support.waiting import eventually
+from tests.support.workflows import workflow
+
+COUNTING_PLUGIN = """
+import json, os, pathlib, sys
+assert json.loads(os.environ["KUBERNETES_EXEC_INFO"])["spec"] == {"interactive": False}
+runs = pathlib.Path(sys.argv[1])
+runs.write_text(runs.read_text() + "x" if runs.exists() else "x")
+print(json.dumps({"status": {"token": runs.read_text(), "expirationTimestamp": sys.argv[2]}}))
+"""
+
+
+@pytest.fixture
+def write_config(tmp_path):
+    def write(server="https://127.0.0.1:1", user=None, name="config", **more):
+        config = {
+            "current-context": "c",
+            "contexts": [{"name": "c", "context": {"cluster": "k", "user": "u"}}],
+            "clusters": [{"name": "k", "cluster": {"server": server}}],
+            "users": [{"name": "u", "user": user}],
+        }
+        (tmp_path / name).write_text(json.dumps(config | more))
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
+def watching(http_stub, write_config, open_plugin):
+    def start(answer, **settings):
+        path = write_config(http_stub(answer).url)
+        return open_plugin(
+            ArgoCollector, kubeconfig=path, pods=False, interval=Duration(0.1), **settings
+        )
+
+    return start
+
+
+def listing(*workflows, token=""):
+    return {"metadata": {"resourceVersion": "7", "continue": token}, "items": workflows}
+
+
+def test_the_first_file_to_define_a_name_wins(write_config, monkeypatch, tmp_path):
+    first = write_config("https://127.0.0.1:1", name="first", users=None)
+    second = write_config("https://127.0.0.1:2", {"token": "t"}, name="second")
+    monkeypatch.setenv("KUBECONFIG", os.pathsep.join(map(str, [tmp_path / "no", first, second])))
+    endpoint = kubernetes_endpoint(ArgoSettings())
+    assert (endpoint.url, endpoint.login.credentials(Deadline(1)).token) == (
+        "https://127.0.0.1:1",
+        "t",
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ({"current-context": ""}, "set `context`"),
+        ({"current-context": "x"}, "no context `x`"),
+        ({"user": {"auth-provider": {"name": "oidc"}}}, "uses `auth-provider`"),
+        ({"user": {"client-key-data": "%"}}, "the user `u`.*base64"),
+        ({"server": "nowhere"}, "expected http"),
+        ({"users": 3}, "not a kubeconfig"),
+    ],
+)
+def test_a_bad_kubeconfig(write_config, content, words):
+    with pytest.raises(PluginError, match=words):
+        kubernetes_endpoint(ArgoSettings(kubeconfig=write_config(**content)))
+
+
+def test_a_missing_or_broken_kubeconfig_is_named_and_not_quoted(tmp_path):
+    with pytest.raises(PluginError, match=r"no kubeconfig at .*\.kube/config"):
+        kubernetes_endpoint(ArgoSettings())
+    (tmp_path / "bad").write_text("token: hidden: x")
+    with pytest.raises(PluginError, match=r"bad:1 is not YAML$"):
+        kubernetes_endpoint(ArgoSettings(kubeconfig=tmp_path / "bad"))
+
+
+@pytest.mark.parametrize(("year", "tokens"), [(2999, ["x", "x", "xx"]), (2000, ["x", "xx", "xxx"])])
+def test_a_plugins_token_serves_until_expired_or_refused(write_config, tmp_path, year, tokens):
+    arguments = ["-c", COUNTING_PLUGIN, str(tmp_path / "runs"), f"{year}-01-01T00:00:00Z"]
+    user = {"exec": {"apiVersion": "v1", "command": sys.executable, "args": arguments}}
+    login = kubernetes_endpoint(ArgoSettings(kubeconfig=write_config(user=user))).login
+    given = [login.credentials(Deadline(20)).token for _ in range(2)]
+    login.refused()
+    assert [*given, login.credentials(Deadline(20)).token] == tokens
+
+
+@pytest.mark.parametrize(
+    "settings", [{"namespaces": ("*",)}, {"lease": "jobbus"}, {"server": "x", "context": "c"}]
+)
+def test_bad_settings(settings):
+    with pytest.raises(ValueError, match=r"namespace|kubeconfig"):
+        ArgoSettings(**settings)
+
+
+def test_a_list_whose_next_page_has_expired_starts_again(watching):
+    pages = [listing(workflow("gone"), token="t"), None, listing(workflow("kept"))]
+
+    def answer(request):
+        if "watch" in request.query:
+            return request.reply(b"")
+        page = pages.pop(0)
+        return request.reply(page or {}, 200 if page else 410)
+
+    assert [job.name for job in watching(answer).collect()[Queue].jobs] == ["kept"]
+
+
+def test_a_broken_watch_fails_polls_and_resumes_where_it_was(watching):
+    bookmark = {"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "9"}}}
+    done = workflow(phase="Succeeded", metadata={"resourceVersion": "10"})
+    changes = {"7": bookmark}
+
+    def answer(request):
+        if "watch" not in request.query:
+            return request.reply(listing(workflow()))
+        change = changes.get(request.query["resourceVersion"])
+        return request.reply(b"" if change is None else change, 503 if change is None else 200)
+
+    argo = watching(answer)
+    eventually(lambda: "503" in argo.collect_until_failure()[1])
+    assert Queue not in argo.collect_until_failure()[0]
+    changes |= {"9": {"type": "DELETED", "object": done}, "10": b""}
+    events = eventually(lambda: argo.collect_until_failure()[0] or False)
+    assert [job.outcome for job in events[Queue].jobs] == ["completed"]
+
+
+@pytest.mark.parametrize(("status", "error"), [(409, ""), (403, "create and update on leases")])
+def test_without_the_lease_there_is_only_standby(watching, status, error):
+    argo = watching(lambda it: it.reply({}, 404 if it.command == "GET" else status), lease="ml/j")
+    events, said = argo.collect_until_failure()
+    assert list(events) == [Standby]
+    assert error in said
+    assert bool(error) == bool(said)
