@@ -17,7 +17,7 @@ from jobbus_plugins.collectors.argo import ArgoCollector, kubeconfig
 from tests.live.kube import PODS, WORKFLOWS, Kube
 from tests.support.daemon import read_json_lines
 from tests.support.waiting import eventually
-from tests.support.workflows import ARGO, container, pod, status, step, workflow
+from tests.support.workflows import ARGO, container, pod, stamp, status, step, workflow
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "argo.md").read_text()
 ROLE = re.search(r"apiVersion: rbac.*?(?=```)", MANUAL, re.DOTALL)[0]
@@ -254,6 +254,25 @@ def test_pods_their_annotations_and_their_logs(start_kube, open_argo, http_stub)
     with pytest.raises(LogUnreadableError) as raised:
         reader.read(job, stream, None, 1000, Deadline(10))
     assert raised.value.problem == "not_found"
+
+
+def test_a_marker_in_the_only_pod_is_the_whole_jobs(start_kube, start_daemon, http_stub):
+    kube = start_kube()
+    marker = f"{stamp(time.time())} #argo progress=25/100\n".encode()
+    kube.add_node("n1", http_stub, lambda request: request.reply(marker))
+    submit(kube, "one", steps=[step("one", node_id="one")], progress="0/1")
+    submit(kube, "two", steps=[step("two", node_id="two", type="DAG"), step("a")], progress="1/2")
+    run_pod(kube, pod("one", of="one"))
+    run_pod(kube, pod("two-a", of="two", node_id="w-a"))
+    config = CONFIG.format(name="n1", path=kube.kubeconfig("monitor", "monitor"))
+    daemon = start_daemon(config.replace("collectors:", "collectors:\n  logs: {interval: 300ms}"))
+
+    def both_read(page):
+        done = page.select("jobbus_job_meter_done")
+        return {it.labels["job_id"] for it in done if it.value == 25} == {"ml/one", "ml/two"}
+
+    page = daemon.wait_for(both_read)
+    assert page.by("job_id", "jobbus_job_progress_ratio") == {"ml/one": 0.25, "ml/two": 0.5}
 
 
 def test_two_daemons_take_turns_and_count_each_ending_once(start_kube, start_daemon, tmp_path):

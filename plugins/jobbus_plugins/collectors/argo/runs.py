@@ -22,7 +22,9 @@ WEIGHT_PARAMETER = "jobbus/weight-parameter"
 KEEP_DELETED_SECONDS = 600
 MAX_DELETED = 20_000
 MAX_UNPUBLISHED_ENDINGS = 8
-"""Of one name. A queue lists each once, so they go out one a poll."""
+"""Of one name. A queue lists each once, so they go out in turn."""
+SHOW_ENDING_SECONDS = 3
+"""Of queues that come within one tick of the pipeline, it sees only the last."""
 
 
 @dataclass(slots=True)
@@ -32,8 +34,13 @@ class Run:
     steps: dict[str, Meter] = field(default_factory=dict)
     pods: dict[str, StepPod] = field(default_factory=dict)
     resumable: bool = False
-    published: bool = False
+    published_at: float | None = None
     readable: bool = True
+
+    @property
+    def was_seen(self) -> bool:
+        since = self.published_at
+        return since is not None and time.monotonic() - since >= SHOW_ENDING_SECONDS
 
 
 class Runs:
@@ -45,7 +52,7 @@ class Runs:
         self._lock = threading.Lock()
         self._runs: dict[str, Run] = {}
         self._replaced: dict[str, deque[Run]] = {}
-        """Endings that a retry, or a new workflow of that name, followed before any poll."""
+        """Endings that a retry, or a new workflow of that name, followed before they were seen."""
         self._deleted: dict[str, float] = {}
         """When each went, oldest first."""
 
@@ -81,12 +88,15 @@ class Runs:
         with self._lock:
             expiry = time.monotonic() - KEEP_DELETED_SECONDS
             for key in [key for key, at in self._deleted.items() if at < expiry]:
-                if self._runs[key].published:
+                if self._runs[key].was_seen:
                     self._forget(key)
-            shown = self._runs | {key: ended.popleft() for key, ended in self._replaced.items()}
+            for ended in self._replaced.values():
+                if ended[0].was_seen:
+                    ended.popleft()
             self._replaced = {key: ended for key, ended in self._replaced.items() if ended}
+            shown = self._runs | {key: ended[0] for key, ended in self._replaced.items()}
             for run in shown.values():
-                run.published = True
+                run.published_at = run.published_at or time.monotonic()
             return list(shown.values())
 
     def _read(self, workflow: Workflow) -> Run:
@@ -135,10 +145,10 @@ class Runs:
         if same_object:
             run.job = replace(new, attempt=old.attempt + retried)
         if same_object and not retried:
-            run.published = before.published and old.state == new.state
+            run.published_at = before.published_at if old.state == new.state else None
             run.whole = run.whole and _first_seen(run.whole, before.whole)
             run.steps = {k: _first_seen(it, before.steps.get(k)) for k, it in run.steps.items()}
-        elif old.state == "ended" and not before.published:
+        elif old.state == "ended" and not before.was_seen:
             waiting = self._replaced.setdefault(old.id, deque(maxlen=MAX_UNPUBLISHED_ENDINGS))
             if len(waiting) == MAX_UNPUBLISHED_ENDINGS:
                 self._context.dropped("too_many_endings")
@@ -151,7 +161,7 @@ class Runs:
             self._forget(key)
         elif len(self._deleted) > MAX_DELETED:
             oldest = next(iter(self._deleted))
-            if not self._runs[oldest].published:
+            if not self._runs[oldest].was_seen:
                 self._context.dropped("too_many_endings")
             self._forget(oldest)
 

@@ -52,7 +52,8 @@ class Watched:
 
 
 @pytest.fixture
-def argo(rig):
+def argo(rig, monkeypatch):
+    monkeypatch.setattr(runs_module, "SHOW_ENDING_SECONDS", 0)
     return Watched(rig)
 
 
@@ -68,6 +69,15 @@ def test_every_ending_between_two_polls_counts_once(argo):
         ("ml/w", 1, "completed"),
         ("ml/w", 0, "cancelled"),
     ]
+
+
+def test_an_ending_outlasts_polls_that_are_quicker_than_the_pipeline(argo, monkeypatch):
+    monkeypatch.setattr(runs_module, "SHOW_ENDING_SECONDS", 1000)
+    argo.see(workflow(phase="Failed"))
+    argo.runs.publish()
+    argo.see(workflow(started=CREATED + 99))
+    argo.runs.publish()
+    assert argo.endings() == [("ml/w", 0, "failed")]
 
 
 def test_a_retry_that_only_a_new_list_shows(argo):
