@@ -24,26 +24,32 @@ class Agent:
         self._socket = Path(os.environ.get("JOBBUS_SOCKET", _DEFAULT_SOCKET)).absolute()
         self._expected = bool(os.environ.get("JOBBUS_SOCKET"))
         self._body = b""
-        self._closing = threading.Event()
+        self._closing = False
+        self._news = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
 
     def tell(self, job: JobMeters) -> None:
-        first = not self._body
+        before = self._body
         self._body = msgspec.json.encode({"meters": job.meters, "resumable": job.resumable})
-        if first:
+        if self._body != before:
+            self._news.set()
+        if not before:
             self._thread.start()
 
     def close(self) -> None:
-        self._closing.set()
+        self._closing = True
+        self._news.set()
         if self._body:
             self._thread.join(_LAST_WORD_SECONDS)
 
     def _run(self) -> None:
         """Repeating itself tells an agent that has restarted, too."""
-        self._send()
-        while not self._closing.wait(_EVERY_SECONDS):
+        last = False
+        while not last:
+            self._news.wait(_EVERY_SECONDS)
+            self._news.clear()
+            last = self._closing
             self._send()
-        self._send()
 
     def _send(self) -> None:
         try:
