@@ -6,6 +6,7 @@ collectors:
   cgroup:
   nvml:
   host:
+  # reports:    # lets jobs report their progress; it needs /run/jobbus to be writable
 
 bus:
   connect: ["${JOBBUS_HUB:-tcp://127.0.0.1:9781}"]

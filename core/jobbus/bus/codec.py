@@ -4,6 +4,7 @@ import itertools
 import time
 import uuid
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any, ClassVar
 
 import msgspec
@@ -14,6 +15,7 @@ from jobbus.plugin import PluginError
 
 WIRE_VERSION = 1
 
+_MAX_FOREIGN_DEPTH = 32
 _LONGEST_TTL = 1e8
 _LATEST_TIME = 1e11
 
@@ -95,8 +97,21 @@ class Codec:
         return replace(envelope, event=event, relayed=relayed or envelope.relayed)
 
 
+def _check_depth(level: list[Any]) -> None:
+    """What could only just be decoded could not be encoded again."""
+    for _ in range(_MAX_FOREIGN_DEPTH):
+        containers = [it for it in level if isinstance(it, dict | list | tuple)]
+        level = [
+            *chain(*containers),
+            *chain(*(it.values() for it in containers if isinstance(it, dict))),
+        ]
+    if level:
+        raise ValueError(f"it is nested more than {_MAX_FOREIGN_DEPTH} deep")
+
+
 def _foreign(envelope: Envelope[msgspec.Raw]) -> Event:
     fields = msgspec.msgpack.decode(envelope.event, type=dict[str, Any])
+    _check_depth([fields])
     if envelope.ttl:
         return ForeignSnapshot(fields)
     time = msgspec.convert(fields.get("time"), float)

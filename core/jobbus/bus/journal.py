@@ -2,7 +2,7 @@
 
 import sqlite3
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
 
@@ -78,8 +78,11 @@ class Journal:
                 values |= {(owner, *key): value for key, value in changes.items()}
         return [(*key, value) for key, value in values.items() if value is not None]
 
-    def replace_state(self, state: Iterable[tuple[str, str, str, bytes]]) -> None:
+    def replace_state(self, state: Collection[tuple[str, str, str, bytes]]) -> None:
+        """With none, act as a new journal would, and know no fact's id either."""
         with self._transaction() as db:
+            if not state:
+                db.execute("UPDATE facts SET id = 'forgotten ' || position")
             db.execute("DELETE FROM state")
             db.executemany("INSERT OR REPLACE INTO state VALUES (?, ?, ?, ?)", state)
             self._unsaved_state = {}
@@ -115,6 +118,17 @@ class Journal:
             db.execute(start, (reader,))
             query = "SELECT position FROM cursors WHERE reader = ?"
             return int(db.execute(query, (reader,)).fetchone()[0])
+
+    def hand_over(self, prefix: str, readers: Collection[str]) -> None:
+        """Let new `readers` start where those with that prefix which are no more had stopped."""
+        with self._transaction() as db:
+            cursors = dict(db.execute("SELECT reader, position FROM cursors"))
+            gone = [it for it in cursors if it.startswith(prefix) and it not in readers]
+            if gone and readers:
+                position = min(cursors[reader] for reader in gone)
+                new = [(reader, position) for reader in readers]
+                db.executemany("INSERT OR IGNORE INTO cursors VALUES (?, ?)", new)
+                db.executemany("DELETE FROM cursors WHERE reader = ?", [(it,) for it in gone])
 
     def advance(self, reader: str, position: int) -> None:
         with self._transaction() as db:

@@ -63,6 +63,10 @@ class RecordingError(PluginError):
     """A file is no recording that this release can read."""
 
 
+class DamageError(RecordingError):
+    """The other files of its folder may still be whole."""
+
+
 def encode_record(record: Record) -> bytes:
     encoded = msgspec.msgpack.encode(record)
     return _LENGTH.pack(len(encoded)) + encoded
@@ -71,7 +75,7 @@ def encode_record(record: Record) -> bytes:
 def read_records(
     path: Path, on_read: Callable[[int], None] = lambda size: None
 ) -> Generator[Record, None, None]:
-    """Yield records up to the end, or up to where the file is cut off or damaged."""
+    """Yield records up to the end, or to where the file is cut off. Damage raises DamageError."""
     buffer = bytearray()
     try:
         for block in _inflated(path, on_read):
@@ -88,7 +92,7 @@ def read_records(
     except EOFError:
         log.warning("%s is cut off, or still being written; read up to there", path)
     except (ValueError, RecursionError, zlib.error) as error:
-        log.error("%s is damaged (%s); read up to there", path, error)
+        raise DamageError(f"{path} is damaged: {error}") from None
 
 
 def _inflated(path: Path, on_read: Callable[[int], None]) -> Iterator[bytes]:
@@ -113,7 +117,7 @@ def _check_first_line(path: Path, line: bytes) -> None:
     if not match and FIRST_LINE.startswith(line):
         raise EOFError
     if not match:
-        raise RecordingError(f"{path} is not a jobbus recording")
+        raise DamageError(f"{path} is not a jobbus recording")
     if int(match[1]) > FORMAT_VERSION:
         raise RecordingError(
             f"{path} has format {int(match[1])}, and this jobbus reads up to {FORMAT_VERSION}: "

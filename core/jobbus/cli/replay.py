@@ -54,9 +54,11 @@ def replay(
         raise click.UsageError("--send needs -c FILE, for its sinks")
     config, registry = configure(path, detect=False)
     try:
-        reels = find_reels(recording)
+        reels, damaged = find_reels(recording)
         first = reels[0].opening
         window = _moment(start, first.time, "--from"), _moment(end, first.time, "--to")
+        if window[0] and window[1] and window[0] > window[1]:
+            raise click.UsageError("--from is later than --to")
         if not (reels := reels_between(reels, *window)):
             raise PluginError(f"the recording starts at {datetime.fromtimestamp(first.time):%FT%T}")
         if not path:
@@ -79,7 +81,7 @@ def replay(
         raise click.ClickException("nothing was recorded in that time")
     if not send:
         print_page(tables)
-    sys.exit(1 if player.failures else 0)
+    sys.exit(1 if damaged or player.failed else 0)
 
 
 def _sinks(config: Config) -> list[Entry]:

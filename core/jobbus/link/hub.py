@@ -18,7 +18,7 @@ from jobbus.link import wire
 from jobbus.link.gate import Allowance, Gate
 from jobbus.link.keys import KeyPair, KeyRole
 from jobbus.link.settings import BusSettings
-from jobbus.link.wire import Delivery, Receipt, Refusal
+from jobbus.link.wire import Delivery, Postponement, Receipt, Refusal
 from jobbus.model import Envelope, Fact, JobFact, SchedulerSnapshot
 from jobbus.plugin import Context, PluginError
 
@@ -29,6 +29,7 @@ _ZAP_ADDRESS = "inproc://zeromq.zap.01"
 _WAITING_MESSAGES = 4
 _FRAME_OVERHEAD = 1 << 20
 _FORGET_SECONDS = 600
+_HANDSHAKE_MILLISECONDS = 10_000
 _DEAD_PEER_MILLISECONDS = 120_000
 _WATCHED_EVENTS = (
     zmq.Event.ACCEPTED
@@ -70,6 +71,7 @@ class Hub:
         socket.zap_domain = b"jobbus"
         socket.rcvhwm = socket.sndhwm = _WAITING_MESSAGES
         socket.backlog = 4096
+        socket.handshake_ivl = _HANDSHAKE_MILLISECONDS
         socket.maxmsgsize = max(self._max_bytes.values()) + _FRAME_OVERHEAD
         socket.heartbeat_ivl = socket.heartbeat_timeout = _DEAD_PEER_MILLISECONDS
         socket.ipv6 = ":" in settings.listen.address.host
@@ -130,7 +132,10 @@ class Hub:
             try:
                 envelope = self._admit(raw, role)
             except Refusal as refusal:
-                receipt.message = self._report(refusal, delivery.node)
+                message = self._report(refusal, delivery.node)
+                if not receipt.refused:
+                    receipt.message = message
+                    receipt.refused = refusal.reason if isinstance(refusal, Postponement) else ""
             else:
                 has_facts |= isinstance(envelope.event, Fact)
                 self._take(envelope)
@@ -147,13 +152,15 @@ class Hub:
 
     def _admit(self, raw: msgspec.Raw, role: KeyRole) -> Envelope[Any]:
         try:
+            if self._codec.peek(raw).version > WIRE_VERSION:
+                raise Postponement("newer_version", "an event has a newer format: upgrade the hub")
             envelope = self._codec.decode(raw, relayed=True)
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise Refusal("malformed", f"an event cannot be read: {error}") from None
         # A key or an id could take the place of a queue, or of a job's ending, whatever its kind.
         names = {envelope.kind, envelope.key.partition("/")[0], envelope.key.rpartition("/")[2]}
         if role == "node" and (kinds := names & self._pollers_kinds):
-            raise Refusal(
+            raise (Postponement if isinstance(envelope.event, Fact) else Refusal)(
                 "not_permitted",
                 f"a node's key cannot publish `{min(kinds)}`: that takes a poller's",
             )

@@ -39,6 +39,14 @@ _CONNECTION_EVENTS = (
 )
 
 
+READER_PREFIX = "hub "
+
+
+def reader_name(hub: HubAddress) -> str:
+    """Name its cursor in the journal."""
+    return f"{READER_PREFIX}{hub.address}"
+
+
 @dataclass(frozen=True)
 class _Underway:
     number: int
@@ -70,7 +78,7 @@ class Uplink:
         self._fact_sources = fact_sources
         self._context = context
         self._report = report
-        self._reader = f"hub {hub.address}"
+        self._reader = reader_name(hub)
         self._cursor = journal.cursor(self._reader)
         self._live: dict[str, tuple[Envelope[Any], float]] = {}
         """With when each expires."""

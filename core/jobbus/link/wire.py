@@ -17,6 +17,10 @@ class Refusal(Exception):  # noqa: N818 - the hub's answer, not its error
         self.reason = reason
 
 
+class Postponement(Refusal):
+    """Of an event that the hub could take once it is set up otherwise. The agent keeps it."""
+
+
 class _Numbered(Struct):
     """What every version of a delivery starts with."""
 
@@ -39,7 +43,7 @@ class Receipt(Struct, omit_defaults=True):
     max_bytes: int = 0
     """The largest body that the hub takes from this agent, before compression."""
     refused: str = ""
-    """Why nothing was taken, as a word. The agent tries again later."""
+    """Why not all was taken, as a word. The agent tries again later."""
     message: str = ""
     """For the agent's log. Without `refused`, it tells of single events that were turned away."""
 

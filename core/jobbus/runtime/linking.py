@@ -11,7 +11,7 @@ from jobbus.bus.reactor import Reactor
 from jobbus.config import Config
 from jobbus.link.hub import Hub
 from jobbus.link.keys import KeyPair
-from jobbus.link.uplink import Uplink
+from jobbus.link.uplink import READER_PREFIX, Uplink, reader_name
 from jobbus.model import Envelope
 from jobbus.plugin import Deadline, Processor
 from jobbus.runtime.monitor import Monitor
@@ -44,6 +44,8 @@ class Links:
             for entry in config.entries
             if not issubclass(entry.plugin, Processor) or entry.plugin.beside_collectors
         )
+        # A hub whose address was corrected or changed is still owed what was waiting.
+        journal.hand_over(READER_PREFIX, [reader_name(hub) for hub in bus.hubs])
         self._uplinks = []
         for hub in bus.hubs:
             context = monitor.context("link", str(hub.address.address))

@@ -13,9 +13,17 @@ from msgspec import Raw
 from jobbus.bus.codec import Codec, Stamper
 from jobbus.bus.journal import Journal
 from jobbus.bus.local import LocalBus
-from jobbus.bus.recording import Checkpoint, Opening, RecordingError, TickRecord, read_records
+from jobbus.bus.recording import (
+    Checkpoint,
+    DamageError,
+    Opening,
+    Record,
+    RecordingError,
+    TickRecord,
+    read_records,
+)
 from jobbus.config import Config, Entry
-from jobbus.model import PluginStatus, Table, TableKey
+from jobbus.model import Table, TableKey
 from jobbus.plugin import RECORDING_SUFFIX
 from jobbus.plugin.discovery import Registry
 from jobbus.runtime.fanout import Fanout
@@ -36,15 +44,22 @@ class Reel:
     opening: Opening
 
 
-def find_reels(path: Path) -> list[Reel]:
-    reels = []
+def find_reels(path: Path) -> tuple[list[Reel], bool]:
+    """Also say whether any file had to be left out."""
+    reels, damaged = [], False
     for file in sorted(path.glob(f"*{RECORDING_SUFFIX}")) if path.is_dir() else [path]:
-        with closing(read_records(file)) as records:
-            if isinstance(opening := next(records, None), Opening):
-                reels.append(Reel(file, opening))
+        try:
+            with closing(read_records(file)) as records:
+                if isinstance(opening := next(records, None), Opening):
+                    reels.append(Reel(file, opening))
+        except DamageError as error:
+            if file == path:
+                raise
+            log.error("%s; going on without it", error)
+            damaged = True
     if not reels:
         raise RecordingError(f"{path} holds no recording")
-    return reels
+    return reels, damaged
 
 
 def reels_between(reels: list[Reel], start: float | None, end: float | None) -> list[Reel]:
@@ -68,7 +83,7 @@ class Replay:
         self._resync = True
         self._position = ("", 0)
         self._paced: tuple[float, float] | None = None
-        self.failures: dict[tuple[str, str], PluginStatus] = {}
+        self.failed = False
         self.ticks = 0
         """How many were within the window."""
 
@@ -110,13 +125,20 @@ class Replay:
 
     def _ticks(self, reels: Sequence[Reel], on_read: Callable[[int], None]) -> Iterator[TickRecord]:
         for reel in reels:
-            for record in read_records(reel.path, on_read):
+            for record in self._records(reel, on_read):
                 if isinstance(record, Checkpoint):
                     if self._open(reel, record) and reel.opening.tick:
                         yield TickRecord(reel.opening.time, record.uptime)  # to make its tables
                 elif isinstance(record, TickRecord) and self._pipeline:
                     self._position = self._position[0], self._position[1] + 1
                     yield record
+
+    def _records(self, reel: Reel, on_read: Callable[[int], None]) -> Iterator[Record]:
+        try:
+            yield from read_records(reel.path, on_read)
+        except DamageError as error:
+            log.error("%s; read up to there", error)
+            self.failed = True
 
     def _open(self, reel: Reel, checkpoint: Checkpoint) -> bool:
         """Return False if the file follows on, so that the replay keeps its own state."""
@@ -181,9 +203,7 @@ class Replay:
         self._stopping.wait(seconds)
 
     def _note_failures(self, role: str) -> None:
-        for status in self._monitor.failing():
-            if status.role in (role, "journal"):
-                self.failures[status.role, status.name] = status
+        self.failed |= any(status.role in (role, "journal") for status in self._monitor.failing())
 
     def _on_overflow(self, count: int) -> None:
         log.error("%d facts came at once beyond `max_facts`, and reach no sink", count)

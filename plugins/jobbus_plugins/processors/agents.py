@@ -83,18 +83,23 @@ class Agents(Processor):
             capacities = [it.event for it in tick.latest(Capacity) if it.cluster == cluster]
             names, daemons = NodeNames(capacities), {self.context.node, *agents}
             listed = {names.among(daemons, node.name) for it in capacities for node in it.nodes}
+            for node in [it for it, measures in agents.items() if measures and it not in listed]:
+                if capacities and (cluster, node) not in self._reporting:  # misnamed, or retired
+                    del known[cluster, node], agents[node]
+            # A cluster with no poller, beside one that has one, is likely a misspelling.
+            comparable = capacities or (all(agents.values()) and tick.latest(Capacity))
             # Where only a poller reports, the scheduler's nodes are not expected to.
             nodes = sorted({*agents, *(listed if any(agents.values()) else ())})
             ups = {(cluster, node): int((cluster, node) in self._reporting) for node in nodes}
             strangers = [
                 node
                 for node in sorted(agents)
-                if capacities and (cluster, node) in self._measuring and node not in listed
+                if comparable and (cluster, node) in self._measuring and node not in listed
             ]
             for node in strangers:
                 self.context.log.warning(
                     "no node of %s is called %s, so what it measures joins no job: "
-                    "set that agent's `node` to the scheduler's name for it",
+                    "check its `cluster`, and set its `node` to the scheduler's name for it",
                     cluster,
                     node,
                 )

@@ -1,7 +1,10 @@
 from typing import ClassVar
 
+from msgspec.structs import replace
+
+from jobbus.bus.codec import Stamper
 from jobbus.bus.journal import JournalError
-from jobbus.model import Capacity, Fact, HostUsage, Node, NodeUsage, Snapshot, Supply
+from jobbus.model import Capacity, Fact, Health, HostUsage, Node, NodeUsage, Snapshot, Supply
 from tests.support.daemon import read_json_lines
 from tests.support.jobs import job, queue
 
@@ -65,6 +68,17 @@ def test_facts_outlast_a_restart_of_the_agent_and_count_once(network):
     assert hub.page().total(ENDED) == 2
 
 
+def test_facts_that_waited_for_a_mistyped_address_reach_the_right_one(network):
+    wrong, hub = network.hub("gone"), network.hub()
+    wrong.close()
+    poller = network.agent("poller", wrong)
+    poll(poller)
+    poll(poller, job(1, "failed"))
+    poller.close()
+    network.agent("poller", hub)
+    network.until(lambda: hub.page().total(ENDED) == 1)
+
+
 def test_a_hub_that_cannot_store_a_fact_does_not_acknowledge_it(network, monkeypatch):
     def full(*_):
         raise JournalError("database or disk is full")
@@ -112,7 +126,19 @@ def test_a_silent_agents_series_expire_and_its_node_shows_as_missing(network, mo
     agent.publish(HostUsage(cpus=4), ttl=1)
     network.until(lambda: hub.page().value("jobbus_host_cpus") == 4)
     agent.close()
-    network.until(lambda: ups()["n1"] == 0 and not hub.page().select("jobbus_host_cpus"))
+    stranger.close()
+    network.until(lambda: ups() == {"n1": 0, "n2": 0, "poller": 1})
+    network.until(lambda: not hub.page().select("jobbus_host_cpus"))
+
+
+def test_an_agent_in_a_misspelt_cluster_is_unmatched(rig):
+    for event in (Health(version="0"), NodeUsage(clock=0)):
+        envelope = replace(Stamper("n1").stamp(event, "lba", "test", 60), relayed=True)
+        rig._pipeline.accept(envelope, rig.now)
+    assert not rig.tick().select("jobbus_agent_unmatched")
+    assert rig.tick(Capacity(scheduler="slurm")).by("cluster", "jobbus_agent_unmatched") == {
+        "lba": 1
+    }
 
 
 def test_two_agents_under_one_name_are_reported_on_both_sides(network, caplog):

@@ -52,6 +52,18 @@ def test_one_key_serves_many_nodes_but_cannot_publish_or_withdraw_a_queue(networ
     network.until(lambda: "the hub says: a node's key cannot publish `queue`" in caplog.text)
 
 
+def test_a_poller_with_a_nodes_key_keeps_its_facts_until_it_has_its_own(network, secured):
+    hub, agent = secured
+    poller = agent("poller", "node")
+    for jobs in (queue(), queue(job(1, "failed"))):
+        poller.publish(jobs, source="slurm")
+        poller.turn()
+    network.until(lambda: "a node's key cannot publish `job_" in poller.problem)
+    poller.close()
+    agent("poller", "poller")
+    network.until(lambda: hub.page().total("jobbus_jobs_ended_total") == 1)
+
+
 def test_a_refused_agent_gets_in_once_allowed_and_is_out_once_revoked(
     network, secured, keys, tmp_path, caplog
 ):
@@ -141,9 +153,10 @@ def test_a_bad_message_is_refused_with_its_reason(ask, frames, reason):
 def test_unknown_fields_are_ignored_and_a_bad_event_costs_no_other(ask):
     good = Stamper("n").stamp(HostUsage(cpus=3), "lab", "host", 60)
     later = msgspec.to_builtins(good) | {"colour": 1, "event": {"cpus": 3, "cores": [1]}}
-    bad = [replace(good, event={"cpus": "many"}), replace(good, ttl=float("nan")), 5]
+    deep = replace(good, kind="other", event={"a": msgspec.Raw(b"\x91" * 40 + b"\x01")})
+    bad = [replace(good, event={"cpus": "many"}), replace(good, ttl=float("nan")), 5, deep]
     receipt = ask(delivery(body=msgspec.msgpack.encode([*bad, later]), priority=1))
-    assert (receipt.number, receipt.refused, ask.hub.drops) == (7, "", {"malformed": 3})
+    assert (receipt.number, receipt.refused, ask.hub.drops) == (7, "", {"malformed": 4})
     ask.hub.turn()
     assert ask.hub.page().value("jobbus_host_cpus") == 3
 

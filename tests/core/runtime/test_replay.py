@@ -165,13 +165,20 @@ def test_a_file_that_is_cut_off_anywhere_reads_up_to_the_cut(ten_endings, play, 
         (b"jobbus recording 2\n", "has format 2, and this jobbus reads up to 1"),
         (b'{"jobs": []}', "is not a jobbus recording"),
         (b"", "holds no recording"),
-        (b"jobbus recording 1\n" + gzip.compress(b"\xff" * 100), "holds no recording"),
+        (b"jobbus recording 1\n" + gzip.compress(b"\xff" * 100), "is over the limit"),
     ],
     ids=["newer", "foreign", "empty", "oversize"],
 )
 def test_what_is_no_recording(play, tmp_path, content, said):
     (tmp_path / "x.jbr").write_bytes(content)
     assert said in play(tmp_path / "x.jbr", status=1)
+
+
+def test_a_damaged_file_costs_only_itself_and_the_exit_status(ten_endings, play, tmp_path, caplog):
+    (ten_endings.parent / "99.jbr").write_bytes(bytes(4096))
+    play(ten_endings.parent, "--send", config="sinks: {json: {path: log}}", status=1)
+    assert len(read_json_lines(tmp_path / "log")) == 30
+    assert "99.jbr is not a jobbus recording" in caplog.text
 
 
 def test_the_folder_stays_within_its_cap_and_keeps_other_files(recording):
