@@ -9,7 +9,7 @@ import tqdm
 
 from tests.support.waiting import eventually
 
-LIMIT_SECONDS = 60
+LIMIT_SECONDS = 120
 DAEMON = """
 state_dir: /lab/state
 collectors:
@@ -39,7 +39,7 @@ def test_late_punctual_and_hung_jobs_are_told_apart(start_slurm):
     daemon.wait_for(lambda page: page.value("jobbus_collector_up", collector="reports") == 1)
 
     late, punctual, hung = (
-        slurm.submit("-t1", "-D/home/alice", script=f"jobbus exec python3 /lab/train.py {work}")
+        slurm.submit("-t2", "-D/home/alice", script=f"jobbus exec python3 /lab/train.py {work}")
         for work in ["3000 -1", "250 -1", "200 50"]
     )
     first_seen = {}

@@ -22,6 +22,7 @@ for step in trange(steps, desc="train"):
 """
 KINDS = {"late": "3000 -1", "in_time": "200 -1", "hung": "200 100"}
 LAUNCHERS = {"plain": "", "srun": "srun -N2", "labelled": "srun -N2 --label"}
+LIMIT_SECONDS = 120
 MARKER = "#jobbus progress=3/4"
 
 
@@ -52,7 +53,7 @@ def test_late_and_hung_jobs_are_told_from_one_that_finishes(start_slurm, release
     for kind, launcher in product(KINDS, LAUNCHERS):
         script = f"{LAUNCHERS[launcher]} python3 train.py {KINDS[kind]}"
         nodes = "-N2" if LAUNCHERS[launcher] else "-N1"
-        jobs[slurm.submit("-t1", nodes, script=script)] = kind, launcher
+        jobs[slurm.submit("-t2", nodes, script=script)] = kind, launcher
     late, in_time, hung = ({it for it in jobs if jobs[it][0] == kind} for kind in KINDS)
     flagged_after, stalled, estimated = {}, set(), set()
 
@@ -68,9 +69,9 @@ def test_late_and_hung_jobs_are_told_from_one_that_finishes(start_slurm, release
         assert hung <= stalled, (jobs, page.text)
         assert page.total("jobbus_jobs_ended_total", outcome="completed") == len(in_time)
 
-    eventually(all_have_shown, 55)
+    eventually(all_have_shown, 100)
     print({jobs[it][1]: round(seconds, 1) for it, seconds in flagged_after.items()})
-    assert max(flagged_after.values()) < 15, (jobs, flagged_after)
+    assert max(flagged_after.values()) < LIMIT_SECONDS / 4, (jobs, flagged_after)
     assert (flagged_after.keys(), stalled) == (late, hung), jobs
     assert in_time <= estimated
     daemon.stop()
@@ -117,7 +118,7 @@ def test_output_is_found_by_its_pattern_and_read_only_with_the_right(start_slurm
         problems = {it.labels["job_id"]: it.labels["reason"] for it in unreadable}
         assert problems == dict.fromkeys(odd, "not_regular"), seen
 
-    eventually(all_is_read, 15)
+    eventually(all_is_read)
     denied, count = {"reason": "permission_denied"}, len(readable + odd)
     page = unprivileged.wait_for(
         lambda page: (

@@ -37,7 +37,7 @@ class Rig:
         self.now = START
         self._folder = folder
         self._registry = registry_with(plugins, events)
-        self._codec = Codec(self._registry.events)
+        self.codec = Codec(self._registry.events)
         path = str(folder / "journal.sqlite") if on_disk else ":memory:"
         self.journal = Journal(path, 1_000_000, lambda count: None)
         self._start(config)
@@ -49,7 +49,7 @@ class Rig:
         processors = load_config(path, self._registry).of_role("processor")
         self.monitor = Monitor("lab", "hub")
         self._pipeline = Pipeline(
-            processors, self.journal, self._codec, Stamper("hub"), self.monitor
+            processors, self.journal, self.codec, Stamper("hub"), self.monitor
         )
         self._page = Page()
 
@@ -64,8 +64,11 @@ class Rig:
 
     def publish(self, event, cluster="lab", node="n1", source="test", ttl=90.0, key=""):
         envelope = replace(Stamper(node).stamp(event, cluster, source, ttl, key), time=self.now)
-        self._pipeline.accept(self._codec.decode(self._codec.encode(envelope)), self.now)
+        self.accept(envelope)
         return envelope
+
+    def accept(self, envelope):
+        self._pipeline.accept(self.codec.decode(self.codec.encode(envelope)), self.now)
 
     def withdraw(self, envelope):
         self.publish(
@@ -84,7 +87,7 @@ class Rig:
         return Samples(b"".join(self._page.blocks().values()))
 
     def facts(self, kind=object):
-        stored = [self._codec.decode(it).event for _, it in self.journal.facts_after(0, -1)]
+        stored = [self.codec.decode(it).event for _, it in self.journal.facts_after(0, -1)]
         return [fact for fact in stored if isinstance(fact, kind)]
 
 

@@ -134,7 +134,7 @@ def test_a_silent_agents_series_expire_and_its_node_shows_as_missing(network, mo
 def test_an_agent_in_a_misspelt_cluster_is_unmatched(rig):
     for event in (Health(version="0"), NodeUsage(clock=0)):
         envelope = replace(Stamper("n1").stamp(event, "lba", "test", 60), relayed=True)
-        rig._pipeline.accept(envelope, rig.now)
+        rig.accept(envelope)
     assert not rig.tick().select("jobbus_agent_unmatched")
     assert rig.tick(Capacity(scheduler="slurm")).by("cluster", "jobbus_agent_unmatched") == {
         "lba": 1
