@@ -92,6 +92,9 @@ class Bar(Count):
         self._closed: set[int] = set()
         self._longest_gap = 0.0
         self._sightings = 0
+        self._in_epochs = False
+        self._displaced_seconds = 0.0
+        """How long the unfinished bar had run that this one took the place of."""
 
     def see(self, new: Reading, now: float) -> None:
         old, finished = self.reading, self._has_done(1)
@@ -126,9 +129,14 @@ class Bar(Count):
     def _start_again(self, new: Reading, now: float, closed: bool) -> None:
         if closed and len(self._closed) < _REMEMBERED_BARS:
             self._closed.add(self._first.likeness)
+        old, first = self.reading, self._first
+        self._in_epochs |= first.total is not None and not first.whole
+        interrupts = new.total != old.total and not self._has_done(_AS_GOOD_AS_FINISHED)
+        self._displaced_seconds = (old.elapsed or 0.0) if interrupts and old.total else 0.0
         self._first, self._longest_gap = new, 0.0
         self._believe(new, now)
 
     def _is_whole(self) -> bool:
         again = self._first.likeness in self._closed or len(self._closed) == _REMEMBERED_BARS
-        return self._first.whole and self.reading.whole and not again
+        an_aside = self._in_epochs or (self.reading.elapsed or 0.0) < self._displaced_seconds
+        return self._first.whole and self.reading.whole and not (again or an_aside)

@@ -21,14 +21,17 @@ _LINE = re.compile(rb"[^\r\n]{0,%d}" % MAX_LINE)
 _UP = b"\x1b[A"
 _MOVED_DOWN = re.compile(rb"(?:[\]\n]|\x1b\[A) *\r?\n(?: *\d+: )?\Z")
 _CLOSED = re.compile(rb"(?:\] *\r?\n|   \r)\Z")
-_EPOCH_HEADING = re.compile(rb"(?i)epoch:? \[?\d+(?: ?/ ?\d+)?\]?[-=:\s]*\n(?: *\d+: )?\Z")
+_EPOCH_HEADING = re.compile(
+    rb"(?i)epoch:? \[?\d+(?: ?(?:/|of) ?\d+)?\]?[-=:.\s]*\n(?:[^\r\n]*\n){0,2}(?: *\d+: )?\Z"
+)
 _CONTEXT = 100
 _DEEPEST = 4
 _LONGEST_LEAP = 10
 """From one frame to the next, in multiples of what the frame's own rate allows."""
 
 _PARTS = {
-    "evaluation": rb"(?:\w+ )?(?:val|validat\w+|valid|eval\w*|test|testing|sanity|predict\w*)\b",
+    "evaluation": rb"(?:\w+ ){0,2}"
+    rb"(?:validat|eval|predict|(?:val|valid|test|testing|dev|sanity)(?![a-z]|\w* ?[=:] ?[\d.]))",
     "download": rb"(?:\w+ )?(?:download|upload|fetch)",
     "load": rb"(?:\w+ )?(?:load|map\b|filter\b|tokeniz|extract|resolv|sav(?:e|ing)\b|writing|cach"
     rb"|pre-?process|prepar|scann|warm|captur|casting|generating \w+ split)",

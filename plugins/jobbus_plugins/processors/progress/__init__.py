@@ -117,7 +117,7 @@ class ProgressProcessor(Processor):
             cut_off = job.start_time + watch.suspended_seconds + limit
             outlook.slack = cut_off - self._now - outlook.remaining
         if job:  # with its queue gone, nothing is known of its limit
-            watch = alarms.judge_lateness(watch, outlook, limit, self._now)
+            watch = alarms.judge_lateness(watch, outlook, bool(meters), limit, self._now)
         watch = replace(
             watch,
             stall=watch.stall.given(outlook.stalled, self._now),

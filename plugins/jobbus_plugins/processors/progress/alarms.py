@@ -18,6 +18,7 @@ from jobbus.model import (
     job_fact_fields,
 )
 from jobbus_plugins.processors.progress.outlook import Outlook
+from jobbus_plugins.processors.progress.rate import share_of_longest_pause
 from jobbus_plugins.processors.progress.watch import Watch
 
 _MARGIN = 0.02
@@ -31,12 +32,17 @@ _GPU_FIGURES = {
 }
 
 
-def judge_lateness(watch: Watch, outlook: Outlook, limit: float | None, now: float) -> Watch:
+def judge_lateness(
+    watch: Watch, outlook: Outlook, has_meters: bool, limit: float | None, now: float
+) -> Watch:
     """`limit` is None for a job that cannot be cut off. Sets `outlook.late`."""
-    late = None if limit else False
+    # A meter that raised the alarm may have turned out to be an epoch's.
+    late = None if limit and (outlook.source or not has_meters) else False
     if outlook.slack is not None and outlook.remaining is not None:
         margin = 0.0 if watch.lateness.on else _MARGIN * outlook.remaining
         late = outlook.slack < -margin
+        if late and not watch.lateness.on and outlook.points:  # one pause may not come again
+            late = outlook.slack < -share_of_longest_pause(outlook.points) * outlook.remaining
     confirm = min(_CONFIRM_OVER_LIMIT * (limit or 0.0), _LONGEST_CONFIRM_SECONDS)
     lateness = watch.lateness.given(late, now, confirm)
     outlook.late = lateness.on if lateness.on or outlook.slack is not None else None

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from jobbus.model import Meter
+from jobbus_plugins.processors.progress.rate import Point
 from jobbus_plugins.processors.progress.tracks import Track
 from jobbus_plugins.processors.progress.watch import Watch
 
@@ -21,6 +22,8 @@ class Outlook:
     silence: float | None = None
     stalled: bool | None = None
     late: bool | None = None
+    points: Sequence[Point] = ()
+    """Those that `remaining` rests on, if it does."""
 
 
 def precedence(meter: Meter) -> int:
@@ -34,17 +37,22 @@ def whole_job_meter(meters: Sequence[Meter], watch: Watch, elapsed: float | None
         for meter in meters
         if meter.total
         and 0 <= meter.done <= meter.total
-        and _covers_the_run(meter, watch.tracks[meter.name], reports == [meter], elapsed)
+        and _covers_the_run(meter, watch, reports == [meter], elapsed)
     ]
     return max(fit, key=lambda it: (precedence(it), watch.tracks[it.name].moved_at), default=None)
 
 
-def _covers_the_run(meter: Meter, track: Track, only_report: bool, elapsed: float | None) -> bool:
-    if meter.source == "steps" or (meter.source == "report" and meter.whole):
+def _covers_the_run(meter: Meter, watch: Watch, only_report: bool, elapsed: float | None) -> bool:
+    track = watch.tracks[meter.name]
+    if meter.source == "steps":
         return meter.whole
     if track.laps >= 1 or not (meter.whole or (only_report and "/" not in meter.name)):
         return False
-    # One that finished early in a job that goes on was of some stage, such as loading data.
+    if meter.source == "report" and meter.whole:
+        return True
+    if track.finished and watch.rhythm.moved_at > track.moved_at:
+        return False
+    # One that finished early, too, in a job that goes on was of some stage, such as loading data.
     lasted = track.seconds if meter.elapsed is None else meter.elapsed
     return not (track.finished and elapsed and lasted < elapsed / 2)
 
@@ -62,10 +70,11 @@ def estimate(
     if meter and meter.total:
         remaining = _remaining(watch.tracks[meter.name], watch.rhythm.longest_gap, time_limit, now)
         outlook = Outlook(meter.source, meter.done / meter.total, remaining)
+        outlook.points = watch.tracks[meter.name].points
     # Steps are unequal, so earlier runs know better how long the rest will take.
     if expected and elapsed is not None and (not meter or meter.source == "steps"):
         seconds, source = expected
-        outlook.remaining = seconds - elapsed
+        outlook.remaining, outlook.points = seconds - elapsed, ()
         if not meter or meter.total == 1:
             outlook.source, outlook.ratio = source, elapsed / seconds
     return outlook

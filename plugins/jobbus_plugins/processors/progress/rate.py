@@ -6,6 +6,7 @@ much further from the straight line than any other is from the two lines that me
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 Point = tuple[float, float]
 """Seconds, and work done. Both rise from one point to the next."""
@@ -32,6 +33,23 @@ def extended(points: Sequence[Point], point: Point) -> tuple[Point, ...]:
 
 def rate(points: Sequence[Point]) -> float:
     """Take two points or more."""
+    points = _since_last_bend(points)
+    return _work(points) / (points[-1][0] - points[0][0])
+
+
+def share_of_longest_pause(points: Sequence[Point]) -> float:
+    """Say how much less time the work would have taken without its one worst interval."""
+    points = _since_last_bend(points)
+    seconds, work = points[-1][0] - points[0][0], _work(points)
+    paces = [
+        (seconds - (t1 - t0)) / (work - (n1 - n0))
+        for (t0, n0), (t1, n1) in pairwise(points)
+        if n1 - n0 < work
+    ]
+    return max(0.0, 1 - min(paces) * work / seconds) if paces else 0.0
+
+
+def _since_last_bend(points: Sequence[Point]) -> Sequence[Point]:
     while len(points) > _INTERVALS_AFTER_BEND + 1:
         bend, distance = _furthest(points)
         before, after = points[: bend + 1], points[bend:]
@@ -44,7 +62,7 @@ def rate(points: Sequence[Point]) -> float:
         if distance <= _BEND_OVER_SCATTER * scatter:
             break
         points = after
-    return _work(points) / (points[-1][0] - points[0][0])
+    return points
 
 
 def _work(points: Sequence[Point]) -> float:

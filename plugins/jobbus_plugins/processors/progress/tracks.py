@@ -53,7 +53,7 @@ def advance(before: Track | None, meter: Meter, seen_at: float) -> Track:
     clock = meter.time if meter.elapsed is None else meter.elapsed
     start = None if meter.elapsed is None else seen_at - meter.elapsed
     if not before or _starts_again(before, meter, clock):
-        laps = before.laps + _lap(before, meter) if before else 0
+        laps = before.laps + _lap(before, meter) if before and before.total == meter.total else 0
         return Track(meter.total, ((clock, meter.done),), seen_at, start, None, laps)
 
     points = before.points
@@ -85,6 +85,6 @@ def _starts_again(before: Track, meter: Meter, clock: float) -> bool:
 
 
 def _lap(before: Track, meter: Meter) -> float:
-    if meter.done >= before.done or meter.total != before.total:
+    if meter.done >= before.done:
         return 0
     return 1 if before.total and before.done >= _AS_GOOD_AS_FINISHED * before.total else 0.5

@@ -36,6 +36,7 @@ def after(data):
         *((title, "epoch") for title in ["Epoch 3", "Train epoch [3/10]"]),
         *((title, "evaluation") for title in ["Evaluating", "Validation DataLoader 0"]),
         *((title, "load") for title in ["Loading checkpoint shards", "Map (num_proc=4)"]),
+        *((title, "evaluation") for title in ["val_loop", "Running final validation", "Dev"]),
         ("Fetching 12 files", "download"),
     ],
 )
@@ -125,3 +126,18 @@ def test_moot_frames_are_not_parsed(monkeypatch):
     monkeypatch.setattr(tqdm_frames, "_parse", lambda *it: parsed.append(it) or parse(*it))
     assert after(bar(1000)).done == 1000
     assert len(parsed) <= 4
+
+
+@pytest.mark.parametrize("heading", [b"Starting epoch 1 of 10\n", b"Epoch 1/3\nlr: 0.001\n"])
+def test_no_bar_covers_the_run_once_there_are_epochs(heading):
+    scanner = Scanner()
+    for now, data in enumerate([heading + bar(200, until=9), bar(200) + b"\n", bar(50, until=9)]):
+        scanner.feed("err", data, now)
+        assert not only_meter(scanner).whole
+
+
+def test_a_bar_that_interrupts_an_unfinished_one_does_not_cover_the_run():
+    scanner = Scanner()
+    scanner.feed("err", bar(1000, until=400), 0)
+    scanner.feed("err", b"\n" + bar(50, until=40), 10)
+    assert (only_meter(scanner).total, only_meter(scanner).whole) == (50, False)

@@ -91,3 +91,15 @@ def test_a_stall_has_the_gpu_figures_beside_it(start_run):
     (stall,) = run.rig.facts(JobStalled)
     assert (stall.gpu_utilization, stall.gpu_power_ratio, stall.idle_gpus) == (1, 0.2, 0)
     assert (stall.user, stall.progress, stall.silent_seconds) == ("alice", 0.003, 40)
+
+
+def test_one_long_pause_raises_no_alarm(start_run):
+    run = start_run(time_limit=1200)
+    run.count([*range(10, 200, 10), *[200] * 12, *range(210, 1000, 10)])
+    assert not announced(run)
+
+
+def test_an_alarm_is_withdrawn_when_its_bar_proves_to_be_an_epochs(run):
+    assert run.count(range(30), name="bar", source="bar").value(LATE) == 1
+    assert not run.count(range(30), name="bar", source="bar", whole=False).value(LATE)
+    assert announced(run) == [("job_will_miss_limit", 1), ("job_back_on_time", 1)]

@@ -176,3 +176,18 @@ def test_the_schedulers_estimate_serves_until_there_are_earlier_runs(make_rig):
     page = after_runs(make_rig(), [400], **fields)
     assert (source(page), page.value(REMAINING)) == ("scheduler", 900)
     assert after_runs(make_rig(), [400, 400], **fields).value(REMAINING) == 300
+
+
+def test_two_passes_over_the_data_do_not_spoil_the_bar_after_them(run):
+    run.count([10, 20, 5, 20], total=20, name="bar", source="bar")
+    assert run.count([100], name="bar", source="bar").value(RATIO) == 0.1
+
+
+def test_a_finished_bar_gives_way_once_another_meter_moves(run):
+    prepared = run.meter(8, 8, "bar", "bar", elapsed=600)
+    assert run.poll(prepared).value(RATIO) == 1
+    assert run.poll(prepared, run.meter(1, 9, "epoch", "bar", whole=False)).value(RATIO) is None
+
+
+def test_a_report_that_goes_round_again_was_an_epochs(run):
+    assert run.count([500, 1000, 100, 200, 300]).value(RATIO) is None
