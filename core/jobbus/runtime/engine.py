@@ -3,7 +3,7 @@
 import logging
 import time
 from contextlib import ExitStack, closing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import zmq
 
@@ -15,10 +15,12 @@ from jobbus.config import Config, Entry
 from jobbus.model import Envelope, Health
 from jobbus.plugin import CollectorSettings, PluginError
 from jobbus.runtime.fanout import Fanout
-from jobbus.runtime.linking import Links
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.pipeline import Pipeline
 from jobbus.runtime.recorder import Recorder
+
+if TYPE_CHECKING:
+    from jobbus.runtime.linking import Links
 
 log = logging.getLogger("jobbus.pipeline")
 
@@ -51,7 +53,11 @@ class Engine:
             self._reactor = stack.enter_context(closing(Reactor()))
             self._reactor.watch(self.bus.inbox.socket, self._read_inbox)
             parts = (journal, codec, stamper, monitor)
-            self._links = Links(config, self._reactor, *parts, self.accept) if linked else None
+            self._links: Links | None = None
+            if linked and (config.daemon.bus.listen or config.daemon.bus.connect):
+                from jobbus.runtime import linking  # a daemon on its own is spared the memory
+
+                self._links = linking.Links(config, self._reactor, *parts, self.accept)
             only_sends = linked and bool(config.daemon.bus.connect) and not sinks
             pipeline = Pipeline(config.of_role("processor"), *parts, on_an_agent=only_sends)
             self.pipeline = stack.enter_context(closing(pipeline))

@@ -5,15 +5,6 @@ from collections.abc import Callable, Iterable
 from sys import intern
 
 from jobbus.model import ArrayTasks, Job, JobState, Outcome, Placement
-from jobbus_plugins.collectors.slurm.notation import (
-    MAX_HOSTS,
-    MIB,
-    count_gpus,
-    expand_hosts,
-    parse_array_indexes,
-    parse_gpus,
-    parse_tres,
-)
 from jobbus_plugins.collectors.slurm.output import output_patterns
 from jobbus_plugins.collectors.slurm.reply import ReplyReader
 from jobbus_plugins.collectors.slurm.schema import (
@@ -26,6 +17,15 @@ from jobbus_plugins.collectors.slurm.schema import (
     NodeShare,
     number,
     words,
+)
+from jobbus_plugins.collectors.slurm_notation import (
+    MAX_HOSTS,
+    MIB,
+    count_gpus,
+    expand_hosts,
+    parse_array_indexes,
+    parse_gpus,
+    parse_tres,
 )
 
 _OUTCOMES: dict[str, Outcome] = {

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jobbus.model import GpuGrant, count_indexes
-from jobbus_plugins.collectors.slurm.notation import (
+from jobbus_plugins.collectors.slurm_notation import (
     expand_hosts,
     parse_array_indexes,
     parse_gpus,
