@@ -1,5 +1,7 @@
 import gc
 import resource
+import signal
+from functools import partial
 from pathlib import Path
 
 import click
@@ -12,6 +14,7 @@ from jobbus.cli.shared import (
     stop_on_signals,
     warn_of_likely_mistakes,
 )
+from jobbus.config import load_config
 from jobbus.plugin import PluginError
 from jobbus.runtime.daemon import Daemon
 
@@ -23,7 +26,7 @@ _OBJECTS_PER_COLLECTION = 10_000
 @click.command()
 @config_option
 def run(path: Path | None) -> None:
-    """Run the daemon until SIGTERM or Ctrl-C."""
+    """Run the daemon until SIGTERM or Ctrl-C. SIGHUP reloads the file."""
     config, registry = configure(path)
     warn_of_likely_mistakes(config, registry)
     _allow_more_open_files()
@@ -32,9 +35,10 @@ def run(path: Path | None) -> None:
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     daemon = Daemon(config, registry)
     stop_on_signals(daemon.stop)
+    signal.signal(signal.SIGHUP, lambda *_: daemon.request_reload())
     log.info("jobbus %s is starting; its state is in %s", __version__, config.daemon.state_path)
     try:
-        daemon.run()
+        daemon.run(partial(load_config, path, registry) if path else None)
     except PluginError as error:
         raise click.ClickException(str(error)) from None
     log.info("stopped")

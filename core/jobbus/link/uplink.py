@@ -6,7 +6,7 @@ wait in the journal. After anything goes wrong, every live snapshot is sent agai
 
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -64,7 +64,7 @@ class Uplink:
         journal: Journal,
         codec: Codec,
         stamper: Stamper,
-        fact_sources: frozenset[str],
+        local_sources: Container[str],
         context: Context,
         report: Callable[[Exception | None], None],
     ) -> None:
@@ -75,7 +75,7 @@ class Uplink:
         self._journal = journal
         self._codec = codec
         self._stamper = stamper
-        self._fact_sources = fact_sources
+        self._local_sources = local_sources
         self._context = context
         self._report = report
         self._reader = reader_name(hub)
@@ -238,7 +238,7 @@ class Uplink:
                 self._context.dropped("journal_full", lost)
                 self._cursor = cursor = position - 1
             header = self._codec.peek(frame)
-            goes = header.source in self._fact_sources and not header.relayed
+            goes = not (header.relayed or header.source in self._local_sources)
             if goes and not add(frame, header.kind):
                 break
             cursor = position

@@ -7,7 +7,7 @@ from msgspec import Struct
 from jobbus.model.events import Snapshot
 
 Role = Literal["collector", "processor", "sink"]
-Component = Literal[Role, "journal", "link"]
+Component = Literal[Role, "journal", "link", "config"]
 
 
 class PluginStatus(Struct, frozen=True, kw_only=True, omit_defaults=True):

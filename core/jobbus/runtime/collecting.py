@@ -35,7 +35,6 @@ class CollectorRunner:
         monitor: Monitor,
         latest: ReadLatest,
         log_readers: dict[str, LogReader],
-        stopping: threading.Event,
     ) -> None:
         self._collector = cast(type[Collector], entry.plugin)
         self._settings = settings = cast(CollectorSettings, entry.settings)
@@ -44,7 +43,7 @@ class CollectorRunner:
         self._stamper = stamper
         self._monitor = monitor
         self._log_readers = log_readers
-        self._stopping = stopping
+        self._stopping = threading.Event()
         self._ttl = settings.snapshot_ttl
         common = monitor.context("collector", entry.name, settings.cluster)
         self._context = CollectorContext(
@@ -56,6 +55,9 @@ class CollectorRunner:
         )
         self._guard = Guard(self._collector, settings, self._context)
         self._standing: set[str] = set()
+
+    def stop(self) -> None:
+        self._stopping.set()
 
     def run(self) -> None:
         scheduled = time.monotonic()

@@ -3,30 +3,33 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
+from msgspec.structs import asdict
+
 from jobbus.bus.codec import Codec, Stamper
 from jobbus.bus.journal import Journal
 from jobbus.bus.local import Sender
-from jobbus.config import Config, Entry
+from jobbus.config import Config, ConfigError, Entry
 from jobbus.link.hub import GATHER_SECONDS
 from jobbus.model import Envelope, Fact, PluginStatus, Snapshot, Table
 from jobbus.plugin import LogReader, PluginError, Sink
 from jobbus.plugin.context import SnapshotT
 from jobbus.plugin.discovery import Registry
 from jobbus.runtime.collecting import CollectorRunner, next_poll
+from jobbus.runtime.crew import Crew
 from jobbus.runtime.engine import WAKE_UP, Engine
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.state_dir import open_journal
+from jobbus.runtime.systemd import Notifier
 
 log = logging.getLogger("jobbus.pipeline")
 
 _TICK_SECONDS = 1.0
 _CUE_TTL = 60.0
-_COLLECTOR_STOP_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -48,33 +51,44 @@ class Daemon:
         self._monitor = Monitor(config.daemon.cluster, config.daemon.node)
         self._log_readers: dict[str, LogReader] = {}
         self._stopping = threading.Event()
+        self._reload_due = threading.Event()
 
     def stop(self) -> None:
         self._stopping.set()
 
-    def run(self) -> None:
+    def request_reload(self) -> None:
+        self._reload_due.set()
+
+    def run(self, load_again: Callable[[], Config] | None = None) -> None:
         """Serve until stopped. Raise PluginError if there is no way to start."""
-        settings = self._config.daemon
+        settings, notifier = self._config.daemon, Notifier()
         with (
             open_journal(settings.state_path, settings.max_facts, self._on_overflow) as journal,
             self._running(journal, self._config.of_role("sink"), linked=True) as engine,
+            closing(Crew(self._collector)) as crew,
         ):
-            threads = _start(runner.run for runner in self._collectors())
-            threads += _start([partial(self._wake_on_stop, engine.bus.publisher())])
+            crew.start(self._config.of_role("collector"))
+            waker = partial(self._wake_on_stop, engine.bus.publisher())
+            threading.Thread(target=waker, daemon=True).start()
             # Ticks fall between polls, so that collectors that are due together share one.
             next_tick = time.monotonic() - _TICK_SECONDS / 2
+            reloaded = False
             try:
                 while not self._stopping.is_set():
                     now = max(next_tick, time.monotonic())  # a wait can end a little early
                     next_tick = next_poll(next_tick, now, _TICK_SECONDS)
-                    engine.tick()
+                    if self._reload_due.is_set():
+                        self._reload_due.clear()
+                        reloaded |= self._reload(load_again, crew)
+                    ready = engine.tick()
                     # A sink that cannot open is tried again, but with no way out all is in vain.
-                    if engine.sinks.all_failed_to_open and not settings.bus.connect:
+                    if engine.sinks.all_failed_to_open and not (settings.bus.connect or reloaded):
                         raise PluginError("no sink could be opened")
+                    notifier.after_tick(ready)
                     self._receive_until(next_tick)
             finally:
+                notifier.stopping()
                 self.stop()
-                _join(threads, _COLLECTOR_STOP_SECONDS)
 
     def run_once(self, send: bool) -> Round:
         sinks = [
@@ -83,10 +97,10 @@ class Daemon:
             if send and issubclass(entry.plugin, Sink) and not entry.plugin.listens
         ]
         with self._in_memory(sinks) as engine:
-            threads = _start(runner.run_once for runner in self._collectors())
-            while any(thread.is_alive() for thread in threads) and not self._stopping.is_set():
-                engine.receive(0.1)
-            _join(threads, _COLLECTOR_STOP_SECONDS)
+            with closing(Crew(self._collector)) as crew:
+                crew.start(self._config.of_role("collector"), once=True)
+                while crew.busy and not self._stopping.is_set():
+                    engine.receive(0.1)
             engine.tick()
         tables = list(engine.pipeline.tables.values())
         return Round(tables, self._monitor.failing(), self._stopping.is_set())
@@ -94,15 +108,13 @@ class Daemon:
     @contextmanager
     def stepping(self, lead: Entry) -> Iterator[None]:
         """Run with state in memory, ticking only at each `step`, which also polls `lead`."""
-        with self._in_memory(self._config.of_role("sink")):
-            self._lead = self._collector(lead)
-            threads = _start(runner.run for runner in self._collectors())
-            try:
-                yield
-            finally:
-                self.stop()
-                self._lead.close()
-                _join(threads, _COLLECTOR_STOP_SECONDS)
+        with (
+            self._in_memory(self._config.of_role("sink")),
+            closing(Crew(self._collector)) as crew,
+            closing(self._collector(lead)) as self._lead,
+        ):
+            crew.start(self._config.of_role("collector"))
+            yield
 
     def step(self, cue: Snapshot) -> None:
         """Show the lead collector a snapshot, and put its answer through the processors."""
@@ -126,15 +138,42 @@ class Daemon:
             yield engine
 
     def _running(self, journal: Journal, sinks: list[Entry], linked: bool) -> closing[Engine]:
-        for broken in self._config.unloadable:
-            context = self._monitor.context(broken.role, broken.name)
-            self._monitor.report(broken.role, context, PluginError(broken.error))
+        self._report_unloadable()
         parts = (journal, self._codec, self._stamper, self._monitor)
         self._engine = Engine(self._config, sinks, *parts, linked)
         return closing(self._engine)
 
-    def _collectors(self) -> list[CollectorRunner]:
-        return [self._collector(entry) for entry in self._config.of_role("collector")]
+    def _report_unloadable(self) -> None:
+        for broken in self._config.unloadable:
+            context = self._monitor.context(broken.role, broken.name)
+            self._monitor.report(broken.role, context, PluginError(broken.error))
+
+    def _reload(self, load_again: Callable[[], Config] | None, crew: Crew) -> bool:
+        context, old = self._monitor.context("config", "config"), self._config
+        try:
+            if not load_again:
+                raise ConfigError("jobbus was started with no file")
+            new = load_again()
+            before, after = asdict(old.daemon), asdict(new.daemon)
+            if fixed := [name for name in before if before[name] != after[name]]:
+                raise ConfigError(f"a change of `{fixed[0]}` takes a restart")
+        except ConfigError as error:
+            problem = PluginError(f"not reloaded, and the old configuration stays: {error}")
+            self._monitor.report("config", context, problem)
+            return False
+        self._config = new
+        leaving = [entry for entry in old.entries if entry not in new.entries]
+        coming = [entry for entry in new.entries if entry not in old.entries]
+        crew.stop(entry.name for entry in leaving if entry.plugin.role == "collector")
+        self._engine.reconfigure(new, leaving, coming)
+        for broken in old.unloadable:
+            self._monitor.forget(broken.role, broken.name)
+        self._report_unloadable()
+        crew.start(entry for entry in coming if entry.plugin.role == "collector")
+        self._monitor.report("config", context, None)
+        names = sorted({entry.name for entry in [*leaving, *coming]})
+        context.log.info("reloaded; changed: %s", ", ".join(names) or "nothing")
+        return True
 
     def _collector(self, entry: Entry) -> CollectorRunner:
         return CollectorRunner(
@@ -145,7 +184,6 @@ class Daemon:
             monitor=self._monitor,
             latest=self.latest,
             log_readers=self._log_readers,
-            stopping=self._stopping,
         )
 
     def _receive_until(self, end: float) -> None:
@@ -165,16 +203,3 @@ class Daemon:
     def _on_overflow(self, count: int) -> None:
         log.error("more facts came at once than the journal holds; raise `max_facts`")
         self._monitor.dropped("journal", "journal_full", count)
-
-
-def _start(targets: Iterable[Callable[[], None]]) -> list[threading.Thread]:
-    threads = [threading.Thread(target=target, daemon=True) for target in targets]
-    for thread in threads:
-        thread.start()
-    return threads
-
-
-def _join(threads: list[threading.Thread], seconds: float) -> None:
-    end = time.monotonic() + seconds
-    for thread in threads:
-        thread.join(max(0.0, end - time.monotonic()))

@@ -7,17 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 import zmq
 
-from jobbus.bus.codec import Codec, Stamper
+from jobbus.bus.codec import Codec, Stamper, Withdrawal
 from jobbus.bus.journal import Journal
 from jobbus.bus.local import LocalBus, Message
 from jobbus.bus.reactor import Reactor
 from jobbus.config import Config, Entry
-from jobbus.model import Envelope, Health
+from jobbus.model import Envelope, Health, Snapshot
 from jobbus.plugin import CollectorSettings, PluginError
 from jobbus.runtime.fanout import Fanout
 from jobbus.runtime.monitor import Monitor
-from jobbus.runtime.pipeline import Pipeline
+from jobbus.runtime.pipeline import Pipeline, TickOutput
 from jobbus.runtime.recorder import Recorder
+from jobbus.runtime.sinking import SinkRunner
 
 if TYPE_CHECKING:
     from jobbus.runtime.linking import Links
@@ -58,15 +59,53 @@ class Engine:
                 from jobbus.runtime import linking  # a daemon on its own is spared the memory
 
                 self._links = linking.Links(config, self._reactor, *parts, self.accept)
-            only_sends = linked and bool(config.daemon.bus.connect) and not sinks
-            pipeline = Pipeline(config.of_role("processor"), *parts, on_an_agent=only_sends)
+            pipeline = Pipeline(config.of_role("processor"), *parts, self._on_an_agent)
             self.pipeline = stack.enter_context(closing(pipeline))
             self._recorder = Recorder(pipeline, *parts, config.processors_section)
             self.sinks = stack.enter_context(closing(Fanout(self.bus, journal, codec, monitor)))
             for entry in sinks:
-                if (runner := self.sinks.add(entry)).records:
-                    self._recorder.add(runner, time.time(), time.monotonic())
+                self._add_sink(entry)
             self._stack = stack.pop_all()
+
+    @property
+    def _on_an_agent(self) -> bool:
+        return bool(
+            self._links and self._config.daemon.bus.connect and not self._config.of_role("sink")
+        )
+
+    def reconfigure(self, config: Config, leaving: list[Entry], coming: list[Entry]) -> None:
+        """Call this once the collectors that leave have stopped."""
+        self._config = config
+        self.accept_waiting()
+        staying = {(entry.plugin.role, entry.name) for entry in config.entries}
+        for entry in leaving:
+            if entry.plugin.role == "sink":
+                self._recorder.remove(self.sinks.remove(entry.name))
+            if (entry.plugin.role, entry.name) not in staying:
+                self._monitor.forget(entry.plugin.role, entry.name)
+                if entry.plugin.role == "collector":
+                    self._withdraw_all_of(entry.name)
+        self.pipeline.use(config.of_role("processor"), self._on_an_agent)
+        self._recorder.describe(config.processors_section)
+        if self._links:
+            self._links.use(config)
+        tables, snapshots = self.pipeline.tables.values(), self.pipeline.snapshots.latest(Snapshot)
+        standing = TickOutput(list(tables), snapshots, frozenset(), "")
+        for entry in coming:
+            if entry.plugin.role == "sink":
+                self._add_sink(entry).offer(standing, ready=False, last=False, wait=False)
+
+    def _add_sink(self, entry: Entry) -> SinkRunner:
+        if (runner := self.sinks.add(entry)).records:
+            self._recorder.add(runner, time.time(), time.monotonic())
+        return runner
+
+    def _withdraw_all_of(self, collector: str) -> None:
+        for each in self.pipeline.snapshots.latest(Snapshot):
+            if each.source == collector and not each.relayed:
+                self.accept(
+                    self._stamper.stamp(Withdrawal(), each.cluster, collector, key=each.key)
+                )
 
     def close(self) -> None:
         with self._stack:
@@ -90,7 +129,8 @@ class Engine:
             if self._links and not envelope.relayed:
                 self._links.offer(envelope)
 
-    def tick(self, last: bool = False) -> None:
+    def tick(self, last: bool = False) -> bool:
+        """Return whether the daemon is ready."""
         # Health is read first, so that `up` is never ahead of the events of the poll it reports.
         health = self._monitor.health()
         self.accept_waiting()
@@ -102,7 +142,9 @@ class Engine:
             self._links.after_tick(output.journal_problem)
         polled = {status.name for status in health.plugins if status.role == "collector"}
         ready = all(entry.name in polled for entry in self._config.of_role("collector"))
-        self.sinks.offer(output, ready and (not self._links or self._links.settled), last)
+        ready &= not self._links or self._links.settled
+        self.sinks.offer(output, ready, last)
+        return ready
 
     def _publish(self, health: Health) -> None:
         """It lasts as long as the collectors' snapshots, so that a silent node goes all at once."""

@@ -15,30 +15,39 @@ from jobbus.runtime.sinking import SinkRunner
 class Fanout:
     def __init__(self, bus: LocalBus, journal: Journal, codec: Codec, monitor: Monitor) -> None:
         self._parts = (bus, journal, codec, monitor)
-        self._running: dict[SinkRunner, threading.Thread] = {}
+        self._running: dict[str, tuple[SinkRunner, threading.Thread]] = {}
 
     @property
     def all_failed_to_open(self) -> bool:
-        return bool(self._running) and all(runner.failed_to_open for runner in self._running)
+        return bool(self._running) and all(it.failed_to_open for it, _ in self._running.values())
 
     def add(self, entry: Entry) -> SinkRunner:
         runner = SinkRunner(entry, *self._parts)
-        self._running[runner] = threading.Thread(target=runner.run, daemon=True)
-        self._running[runner].start()
+        thread = threading.Thread(target=runner.run, daemon=True)
+        self._running[entry.name] = runner, thread
+        thread.start()
+        return runner
+
+    def remove(self, name: str) -> SinkRunner:
+        """Wait until it has closed, since its successor may want the same port."""
+        runner, thread = self._running.pop(name)
+        runner.offer(TickOutput([], [], frozenset(), ""), ready=True, last=True, wait=False)
+        thread.join(runner.stop_seconds)
+        runner.abandon()
         return runner
 
     def offer(
         self, output: TickOutput, ready: bool, last: bool = False, wait: bool = False
     ) -> None:
-        for runner in self._running:
+        for runner, _ in self._running.values():
             runner.offer(output, ready, last, wait)
 
     def join(self) -> None:
         """After the last offer, give each sink its time to write it."""
         began = time.monotonic()
-        for runner, thread in self._running.items():
+        for runner, thread in self._running.values():
             thread.join(max(0.0, began + runner.stop_seconds - time.monotonic()))
 
     def close(self) -> None:
-        for runner in self._running:
+        for runner, _ in self._running.values():
             runner.abandon()

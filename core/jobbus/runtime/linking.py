@@ -39,11 +39,8 @@ class Links:
         if bus.listen:
             self._hub = Hub(bus, reactor, codec, monitor.context("link", "hub"), accept)
         keys = KeyPair.load(bus.key_file) if bus.key_file else None
-        sources = frozenset(
-            entry.name
-            for entry in config.entries
-            if not issubclass(entry.plugin, Processor) or entry.plugin.beside_collectors
-        )
+        self._local_sources: set[str] = set()
+        self.use(config)
         # A hub whose address was corrected or changed is still owed what was waiting.
         journal.hand_over(READER_PREFIX, [reader_name(hub) for hub in bus.hubs])
         self._uplinks = []
@@ -59,11 +56,19 @@ class Links:
                     journal,
                     codec,
                     stamper,
-                    sources,
+                    self._local_sources,
                     context,
                     report,
                 )
             )
+
+    def use(self, config: Config) -> None:
+        """Note the processors whose facts a hub makes for itself."""
+        self._local_sources.update(
+            entry.name
+            for entry in config.entries
+            if issubclass(entry.plugin, Processor) and not entry.plugin.beside_collectors
+        )
 
     @property
     def settled(self) -> bool:

@@ -58,6 +58,10 @@ class Monitor:
         elif previous and previous.error:
             context.log.info("working again")
 
+    def forget(self, role: Component, name: str) -> None:
+        with self._lock:
+            self._statuses.pop((role, name), None)
+
     def failing(self) -> list[PluginStatus]:
         with self._lock:
             return [status for status in self._statuses.values() if status.error]

@@ -48,15 +48,27 @@ class Pipeline:
         self._facts: list[Fact] = []
         self._fact_frames: dict[str, bytes] = {}
         self._held: dict[TableKey, Table] = {}
+        self._stages: list[Stage] = []
+        self._set_up_as: object = None
+        self._unconfirmed: list[Table] = []
+        """Tables of earlier stages, which leave unless the present ones give them again."""
+        self.use(processors, on_an_agent)
+
+    def use(self, processors: list[Entry], on_an_agent: bool) -> None:
+        """If any has changed, all start afresh from their saved state and the live snapshots."""
+        if self._set_up_as == (processors, on_an_agent):
+            return
+        self.close()
+        self._set_up_as, self._unconfirmed = (processors, on_an_agent), list(self.tables.values())
         ordered = sorted(processors, key=lambda entry: cast(type[Processor], entry.plugin).order)
         self._stages = [
             Stage(
                 entry.name,
                 cast(type[Processor], entry.plugin),
                 cast(ProcessorSettings, entry.settings),
-                monitor,
+                self._monitor,
                 self.snapshots,
-                journal,
+                self._journal,
             )
             for entry in [*ordered, Entry("self_metrics", SelfMetrics, ProcessorSettings())]
             if cast(type[Processor], entry.plugin).beside_collectors or not on_an_agent
@@ -90,7 +102,8 @@ class Pipeline:
             for fact in output.facts:
                 self._add_own_fact(fact, stage.name)
         problem = self._commit(state)
-        released = self._release(tables, committed=not problem)
+        withdrawn, self._unconfirmed = [table.emptied() for table in self._unconfirmed], []
+        released = self._release(withdrawn + tables, committed=not problem)
         standing_by = frozenset(each.cluster for each in self.snapshots.latest(Standby))
         return TickOutput(released, snapshots.changed, standing_by, problem)
 

@@ -39,6 +39,17 @@ class Recorder:
         self._sinks.append(sink)
         self._open_files(now, uptime)
 
+    def remove(self, sink: SinkRunner) -> None:
+        self._sinks = [each for each in self._sinks if each is not sink]
+        if not self._sinks:
+            self._inputs = []
+
+    def describe(self, processors: dict[str, Any]) -> None:
+        if processors != self._processors:
+            self._processors = processors
+            for sink in self._sinks:
+                sink.wants_opening.set()
+
     def note(self, envelope: Envelope[Any], uptime: float) -> None:
         if self._sinks:
             self._inputs.append((uptime, Raw(self._codec.encode(envelope))))

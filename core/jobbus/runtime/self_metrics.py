@@ -45,12 +45,18 @@ JOURNAL_UP = Family(
     NODE_LABELS,
     scope="node",
 )
+CONFIG_UP = Family(
+    "jobbus_config_up",
+    "0 if the last reload was refused, so that the daemon is not running its file.",
+    NODE_LABELS,
+    scope="node",
+)
 BUILD = Family("jobbus_build_info", "Always 1.", (*NODE_LABELS, "version"), scope="node")
 
 
 class SelfMetrics(Processor):
     inputs = (Health,)
-    families = (*UP.values(), JOURNAL_UP, DURATION, LAST_SUCCESS, DROPPED, BUILD)
+    families = (*UP.values(), JOURNAL_UP, CONFIG_UP, DURATION, LAST_SUCCESS, DROPPED, BUILD)
 
     def process(self, tick: Tick) -> Iterator[Table]:
         for report in tick.changed(Health):
@@ -68,6 +74,8 @@ class SelfMetrics(Processor):
                 yield UP[role].table(ups, origin)
             saved = [not each.error for each in health.plugins if each.role == "journal"]
             yield JOURNAL_UP.table({here: int(all(saved))}, origin)
+            refused = any(each.error for each in health.plugins if each.role == "config")
+            yield CONFIG_UP.table({here: int(not refused)}, origin)
             polls = by_role["collector"].items()
             yield DURATION.table({row: poll.duration for row, poll in polls}, origin)
             yield LAST_SUCCESS.table({row: poll.last_success for row, poll in polls}, origin)

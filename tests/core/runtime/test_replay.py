@@ -51,7 +51,13 @@ class Recording:
 
     def next_file(self, meanwhile=lambda: None):
         before = self.files()[-1:]
-        eventually(lambda: self.host.engine.tick() or meanwhile() or self.files()[-1:] != before)
+
+        def has_begun():
+            self.host.engine.tick()
+            meanwhile()
+            return self.files()[-1:] != before
+
+        eventually(has_begun)
 
     def stop(self):
         self.host.close()
