@@ -1,6 +1,6 @@
 """Job telemetry for batch and GPU clusters.
 
-The public API is `jobbus.model`, `jobbus.plugin` and `jobbus.exposition`.
+The public API is `jobbus.model`, `jobbus.plugin`, `jobbus.exposition` and `jobbus.testing`.
 """
 
 from importlib.metadata import version

@@ -93,6 +93,8 @@ class Batch:
     tables: Sequence[Table] = ()
     facts: Sequence[Envelope[Fact]] = ()
     snapshots: Sequence[Envelope[Snapshot]] = ()
+    gone: Sequence[str] = ()
+    """The keys of snapshots that have expired or been withdrawn."""
     passages: Sequence[Passage] = ()
     ready: bool = True
     """False until every collector has finished its first poll, well or badly."""
@@ -106,6 +108,8 @@ class Sink(Plugin, ABC):
     role: ClassVar[Role] = "sink"
     listens: ClassVar[bool] = False
     """Whether it waits to be asked, and so is of no use to `jobbus once --send`."""
+    uncut: ClassVar[bool] = False
+    """Whether it takes tables as they are before any limit, as a view of jobs must."""
     holds_back: ClassVar[bool] = False
     """Whether it spreads its output over writes. Shutdown then allows the last its `timeout`."""
 

@@ -13,6 +13,7 @@ from jobbus import model
 from jobbus.model import Event, Role
 from jobbus.plugin import hooks
 from jobbus.plugin.base import Collector, Plugin, Processor, Sink
+from jobbus.plugin.errors import PluginError
 from jobbus.plugin.worker import Worker, describe
 
 _IMPORT_TIMEOUT = 20.0
@@ -102,7 +103,13 @@ def _load(entry: EntryPoint, registry: Registry) -> list[Callable[[], None]]:
     """Call a module's hooks. The additions are returned, so that a late import adds nothing."""
     manager = pluggy.PluginManager(hooks.PROJECT)
     manager.add_hookspecs(hooks)
-    manager.register(entry.load(), entry.name)
+    module = entry.load()
+    if (needed := getattr(module, "JOBBUS_API", 1)) not in range(1, hooks.API_VERSION + 1):
+        raise PluginError(
+            f"it was written for version {needed!r} of the plugin API, "
+            f"and this jobbus has version {hooks.API_VERSION}"
+        )
+    manager.register(module, entry.name)
     manager.check_pending()
     additions: list[Callable[[], None]] = []
     manager.hook.register_events(

@@ -8,6 +8,8 @@ from jobbus.model import Event
 from jobbus.plugin.base import Plugin
 
 PROJECT = "jobbus"
+API_VERSION = 1
+"""It rises when the API grows. A plugin's module may name the one it needs, as `JOBBUS_API`."""
 
 hookspec = pluggy.HookspecMarker(PROJECT)
 hookimpl = pluggy.HookimplMarker(PROJECT)

@@ -16,7 +16,7 @@ from jobbus.model import Envelope, Health, Snapshot
 from jobbus.plugin import CollectorSettings, PluginError
 from jobbus.runtime.fanout import Fanout
 from jobbus.runtime.monitor import Monitor
-from jobbus.runtime.pipeline import Pipeline, TickOutput
+from jobbus.runtime.pipeline import Pipeline
 from jobbus.runtime.recorder import Recorder
 from jobbus.runtime.sinking import SinkRunner
 
@@ -89,8 +89,7 @@ class Engine:
         self._recorder.describe(config.processors_section)
         if self._links:
             self._links.use(config)
-        tables, snapshots = self.pipeline.tables.values(), self.pipeline.snapshots.latest(Snapshot)
-        standing = TickOutput(list(tables), snapshots, frozenset(), "")
+        standing = self.pipeline.standing()
         for entry in coming:
             if entry.plugin.role == "sink":
                 self._add_sink(entry).offer(standing, ready=False, last=False, wait=False)

@@ -31,7 +31,7 @@ class Fanout:
     def remove(self, name: str) -> SinkRunner:
         """Wait until it has closed, since its successor may want the same port."""
         runner, thread = self._running.pop(name)
-        runner.offer(TickOutput([], [], frozenset(), ""), ready=True, last=True, wait=False)
+        runner.offer(TickOutput(), ready=True, last=True, wait=False)
         thread.join(runner.stop_seconds)
         runner.abandon()
         return runner

@@ -1,6 +1,7 @@
 """Events in, tables out. It has no sockets, and the time is handed to it."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
 
@@ -17,13 +18,26 @@ from jobbus.runtime.snapshots import SnapshotStore
 from jobbus.runtime.stage import Stage, StageInput
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TickOutput:
-    tables: list[Table]
-    snapshots: list[Envelope[Snapshot]]
-    standing_by: frozenset[str]
-    journal_problem: str
+    tables: Sequence[Table] = ()
+    uncut_tables: Sequence[Table] = ()
+    """The same, as they were before any limit."""
+    snapshots: Sequence[Envelope[Snapshot]] = ()
+    gone: Sequence[Envelope[Snapshot]] = ()
+    standing_by: frozenset[str] = frozenset()
+    journal_problem: str = ""
     """Empty if the tick was saved."""
+
+    def in_place_of(self, earlier: "TickOutput") -> "TickOutput":
+        """Also withdraw what `earlier` had, unless this gives it again."""
+        live = {envelope.key for envelope in self.snapshots}
+        return replace(
+            self,
+            tables=[*(table.emptied() for table in earlier.tables), *self.tables],
+            uncut_tables=[*(it.emptied() for it in earlier.uncut_tables), *self.uncut_tables],
+            gone=[*self.gone, *(each for each in earlier.snapshots if each.key not in live)],
+        )
 
 
 class Pipeline:
@@ -50,7 +64,7 @@ class Pipeline:
         self._held: dict[TableKey, Table] = {}
         self._stages: list[Stage] = []
         self._set_up_as: object = None
-        self._unconfirmed: list[Table] = []
+        self._unconfirmed = TickOutput()
         """Tables of earlier stages, which leave unless the present ones give them again."""
         self.use(processors, on_an_agent)
 
@@ -58,8 +72,9 @@ class Pipeline:
         """If any has changed, all start afresh from their saved state and the live snapshots."""
         if self._set_up_as == (processors, on_an_agent):
             return
+        self._set_up_as = processors, on_an_agent
+        self._unconfirmed = replace(self.standing(), snapshots=())
         self.close()
-        self._set_up_as, self._unconfirmed = (processors, on_an_agent), list(self.tables.values())
         ordered = sorted(processors, key=lambda entry: cast(type[Processor], entry.plugin).order)
         self._stages = [
             Stage(
@@ -73,6 +88,14 @@ class Pipeline:
             for entry in [*ordered, Entry("self_metrics", SelfMetrics, ProcessorSettings())]
             if cast(type[Processor], entry.plugin).beside_collectors or not on_an_agent
         ]
+
+    def standing(self) -> TickOutput:
+        """Return all that a sink which starts now must be told."""
+        return TickOutput(
+            tables=list(self.tables.values()),
+            uncut_tables=_tables_of([it for it in self._stages if not it.rewrites_tables]),
+            snapshots=self.snapshots.latest(Snapshot),
+        )
 
     def accept(self, envelope: Envelope[Any], uptime: float) -> bool:
         """Return False for a fact that is known already."""
@@ -88,6 +111,7 @@ class Pipeline:
         """Run the processors and commit. `uptime` is a clock that never steps, for expiry."""
         snapshots = self.snapshots.take_changes(uptime)
         tables: list[Table] = []
+        uncut: list[Table] = []
         upstream: list[Stage] = []
         state: dict[str, StateChanges] = {}
         for stage in self._stages:
@@ -98,14 +122,21 @@ class Pipeline:
                 tables, upstream = output.tables, [stage]
             else:
                 tables, upstream = tables + output.tables, [*upstream, stage]
+                uncut += output.tables
             state[stage.name] = output.state
             for fact in output.facts:
                 self._add_own_fact(fact, stage.name)
         problem = self._commit(state)
-        withdrawn, self._unconfirmed = [table.emptied() for table in self._unconfirmed], []
-        released = self._release(withdrawn + tables, committed=not problem)
-        standing_by = frozenset(each.cluster for each in self.snapshots.latest(Standby))
-        return TickOutput(released, snapshots.changed, standing_by, problem)
+        earlier, self._unconfirmed = self._unconfirmed, TickOutput()
+        changes = TickOutput(tables=tables, uncut_tables=uncut).in_place_of(earlier)
+        return TickOutput(
+            tables=self._release(changes.tables, committed=not problem),
+            uncut_tables=changes.uncut_tables,
+            snapshots=snapshots.changed,
+            gone=snapshots.gone,
+            standing_by=frozenset(each.cluster for each in self.snapshots.latest(Standby)),
+            journal_problem=problem,
+        )
 
     def close(self) -> None:
         for stage in self._stages:
@@ -138,7 +169,7 @@ class Pipeline:
         self._monitor.report("journal", self._journal_context, None)
         return ""
 
-    def _release(self, tables: list[Table], committed: bool) -> list[Table]:
+    def _release(self, tables: Sequence[Table], committed: bool) -> list[Table]:
         """Pick what sinks should see. Counters wait for the journal, or a crash would undo them."""
         candidates = self._held | {table.key: table for table in tables}
         self._held = {}

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec import Raw
@@ -23,7 +23,7 @@ from jobbus.bus.recording import (
     read_records,
 )
 from jobbus.config import Config, Entry
-from jobbus.model import Table, TableKey
+from jobbus.model import Table
 from jobbus.plugin import RECORDING_SUFFIX
 from jobbus.plugin.discovery import Registry
 from jobbus.runtime.fanout import Fanout
@@ -79,7 +79,7 @@ class Replay:
         self._stopping = threading.Event()
         self._pipeline: Pipeline | None = None
         self._fanout: Fanout | None = None
-        self._shown: dict[TableKey, Table] = {}
+        self._shown = TickOutput()
         self._resync = True
         self._position = ("", 0)
         self._paced: tuple[float, float] | None = None
@@ -118,7 +118,7 @@ class Replay:
                     self.ticks += 1
                 self._step(tick)
             if self._fanout:
-                self._fanout.offer(TickOutput([], [], frozenset(), ""), True, last=True, wait=True)
+                self._fanout.offer(TickOutput(), True, last=True, wait=True)
                 self._fanout.join()
                 self._note_failures("sink")
             return list(self._pipeline.tables.values()) if self._pipeline else []
@@ -151,7 +151,7 @@ class Replay:
         # After a restart, only the checkpoint can tell whether the state folder was kept.
         self._journal.replace_state(checkpoint.state)
         if self._pipeline:
-            self._shown = self._shown if self._resync else self._pipeline.tables
+            self._shown = self._shown if self._resync else self._pipeline.standing()
             self._pipeline.close()
         processors, stamper = self._config.of_role("processor"), Stamper(opening.node)
         self._pipeline = Pipeline(processors, self._journal, self._codec, stamper, self._monitor)
@@ -174,13 +174,8 @@ class Replay:
         self._note_failures("processor")
         if self._fanout and self._sinks:
             if self._resync:
-                gone = [
-                    it.emptied()
-                    for key, it in self._shown.items()
-                    if key not in self._pipeline.tables
-                ]
-                output = replace(output, tables=[*gone, *self._pipeline.tables.values()])
-                self._shown, self._resync = {}, False
+                output = self._pipeline.standing().in_place_of(self._shown)
+                self._shown, self._resync = TickOutput(), False
             self._fanout.offer(output, ready=True, wait=True)
 
     def _start_sinks(self) -> Fanout:

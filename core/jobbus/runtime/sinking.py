@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, cast
@@ -31,7 +31,16 @@ class _Backlog:
     def __init__(self) -> None:
         self.tables: dict[TableKey, Table] = {}
         self.snapshots: dict[str, Envelope[Snapshot]] = {}
+        self.gone: set[str] = set()
         self._shown: set[TableKey] = set()
+
+    def add_snapshots(self, changed: Iterable[Envelope[Snapshot]], gone: Iterable[str]) -> None:
+        for key in gone:
+            self.snapshots.pop(key, None)
+            self.gone.add(key)
+        for envelope in changed:
+            self.snapshots[envelope.key] = envelope
+            self.gone.discard(envelope.key)
 
     def add(self, table: Table) -> None:
         if table.rows or table.key in self._shown:
@@ -46,7 +55,7 @@ class _Backlog:
     def clear(self) -> None:
         for key, table in self.tables.items():
             (self._shown.add if table.rows else self._shown.discard)(key)
-        self.tables, self.snapshots = {}, {}
+        self.tables, self.snapshots, self.gone = {}, {}, set()
 
 
 class _Passages:
@@ -83,6 +92,7 @@ class SinkRunner:
         sink = cast(type[Sink], entry.plugin)
         self._settings = cast(SinkSettings, entry.settings)
         self._inputs = sink.inputs(self._settings)
+        self._uncut = sink.uncut
         self._journal = journal
         self._codec = codec
         self._monitor = monitor
@@ -116,15 +126,18 @@ class SinkRunner:
 
     def offer(self, output: TickOutput, ready: bool, last: bool, wait: bool) -> None:
         """Pass a tick's output on. If the sink is behind, `wait`, or keep it for a later tick."""
-        for table in output.tables if Table in self._inputs else ():
+        tables = output.uncut_tables if self._uncut else output.tables
+        for table in tables if Table in self._inputs else ():
             if self._selects(table.family.name, table.origin.cluster):
                 self._unsent.add(table)
-        self._unsent.snapshots |= {each.key: each for each in output.snapshots if self._takes(each)}
+        gone = [each.key for each in output.gone if self._takes(each)]
+        self._unsent.add_snapshots(filter(self._takes, output.snapshots), gone)
         patience = _LAST_OFFER_SECONDS + self._extra_seconds if last else 0
         if self._sender.writable(2 * self._settings.timeout if wait else patience):
             parcel = Batch(
                 tables=list(self._unsent.tables.values()),
                 snapshots=list(self._unsent.snapshots.values()),
+                gone=list(self._unsent.gone),
                 passages=self._unsent_passages.take(),
                 ready=ready,
                 standing_by=output.standing_by,
@@ -161,7 +174,7 @@ class SinkRunner:
     def _unpack(self, parcel: Batch) -> None:
         for table in parcel.tables:
             self._unwritten.add(table)
-        self._unwritten.snapshots |= {envelope.key: envelope for envelope in parcel.snapshots}
+        self._unwritten.add_snapshots(parcel.snapshots, parcel.gone)
         for passage in parcel.passages:
             self._unwritten_passages.add(passage)
 
@@ -174,6 +187,7 @@ class SinkRunner:
             batch = Batch(
                 tables=list(self._unwritten.tables.values()),
                 snapshots=list(self._unwritten.snapshots.values()),
+                gone=list(self._unwritten.gone),
                 facts=[each for each in self._decoded(stored) if self._takes(each)],
                 ready=parcel.ready,
                 standing_by=parcel.standing_by,
