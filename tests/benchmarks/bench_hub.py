@@ -18,9 +18,9 @@ import zmq
 from jobbus.bus.codec import Codec, Stamper
 from jobbus.bus.reactor import Reactor
 from jobbus.link import wire
-from jobbus.link.hub import GATHER_SECONDS, Hub
+from jobbus.link.hub import Hub
 from jobbus.link.keys import KeyPair
-from jobbus.link.settings import BusSettings, Endpoint
+from jobbus.link.settings import GATHER_SECONDS, BusSettings, Endpoint
 from jobbus.plugin.discovery import Registry
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.snapshots import SnapshotStore

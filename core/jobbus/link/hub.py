@@ -22,9 +22,6 @@ from jobbus.link.wire import Delivery, Postponement, Receipt, Refusal
 from jobbus.model import Envelope, Fact, JobFact, SchedulerSnapshot
 from jobbus.plugin import Context, PluginError
 
-GATHER_SECONDS = 0.05
-"""A pause between reads: messages that are taken together cost half as much as one at a time."""
-
 _ZAP_ADDRESS = "inproc://zeromq.zap.01"
 _WAITING_MESSAGES = 4
 _FRAME_OVERHEAD = 1 << 20

@@ -14,7 +14,7 @@ from jobbus.bus.codec import Codec, Stamper
 from jobbus.bus.journal import Journal
 from jobbus.bus.local import Sender
 from jobbus.config import Config, ConfigError, Entry
-from jobbus.link.hub import GATHER_SECONDS
+from jobbus.link.settings import GATHER_SECONDS
 from jobbus.model import Envelope, Fact, PluginStatus, Snapshot, Table
 from jobbus.plugin import LogReader, PluginError, Sink
 from jobbus.plugin.context import SnapshotT
