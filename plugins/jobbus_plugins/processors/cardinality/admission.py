@@ -21,6 +21,7 @@ class JobAdmission:
         self._details: dict[tuple[str, ...], dict[str, Job]] = {}
         self._mentions: Counter[JobKey] = Counter()
         self._unsettled = False
+        self._last_jobs_of: dict[Origin, set[JobKey]] = {}
         self.jobs_in: dict[TableKey, set[JobKey]] = {}
         self.admitted: dict[JobKey, bool] = {}
         """With whether each holds GPUs."""
@@ -38,8 +39,11 @@ class JobAdmission:
     def see_table(self, table: Table) -> None:
         before = self.jobs_in.pop(key := table.key, set())
         now = {row[:3] for row in table.rows}
+        # An origin's tables mostly have the same jobs, and can share one set.
+        if (last := self._last_jobs_of.pop(table.origin, None)) == now:
+            now = last
         if now:
-            self.jobs_in[key] = now
+            self.jobs_in[key] = self._last_jobs_of[table.origin] = now
         if now != before:
             self._unsettled = True
             self._mentions.update(now - before)
