@@ -1,0 +1,160 @@
+"""What the JSON API gives. Times are Unix seconds; what is unknown is None, and left out."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from jobbus.model import Drops, JobState, JobSummary, Outcome, PluginStatus
+
+Flag = Literal["idle_gpus", "stalled", "will_be_cut_off", "near_memory_limit", "log_unreadable"]
+
+
+class JobView(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """One row of a table of jobs."""
+
+    cluster: str
+    scheduler: str
+    id: str
+    state: JobState
+    name: str = ""
+    user: str = ""
+    account: str = ""
+    queue: str = ""
+    reason: str = ""
+    tasks: int = 1
+    """More than one for a group of array tasks."""
+    attempt: int = 0
+    outcome: Outcome | None = None
+    exit_code: int | None = None
+
+    submit_time: float | None = None
+    start_time: float | None = None
+    end_time: float | None = None
+    time_limit: float | None = None
+
+    nodes: int | None = None
+    cpus: float | None = None
+    memory_bytes: int | None = None
+    gpus: int | None = None
+
+    progress: float | None = None
+    progress_source: str = ""
+    rate: float | None = None
+    """The rise each second of the meter that stands for the whole job."""
+    remaining_seconds: float | None = None
+    slack_seconds: float | None = None
+    silent_seconds: float | None = None
+
+    cpu_ratio: float | None = None
+    memory_ratio: float | None = None
+    gpu_ratio: float | None = None
+    gpu_power_ratio: float | None = None
+    idle_gpus: int | None = None
+    flags: tuple[Flag, ...] = ()
+
+
+class MeterView(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    name: str
+    done: float
+    total: float | None = None
+    rate: float | None = None
+    source: str = ""
+    message: str = ""
+
+
+class NodeView(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A job's share of one node."""
+
+    name: str
+    cpus: float | None = None
+    memory_bytes: int | None = None
+    cpu_seconds: float | None = None
+    memory_working_set_bytes: float | None = None
+    memory_unreclaimable_bytes: float | None = None
+    memory_limit_bytes: float | None = None
+    oom_kills: float | None = None
+
+
+class GpuView(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A GPU that a job holds. With no `uuid`, those granted as a count and never used."""
+
+    node: str
+    uuid: str = ""
+    name: str = ""
+    index: int | None = None
+    utilization: float | None = None
+    idle_seconds: float | None = None
+    memory_used_bytes: float | None = None
+    """The job's own."""
+    memory_total_bytes: int | None = None
+    power_watts: float | None = None
+
+
+class TrendPoint(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    time: float
+    progress: float | None = None
+    rate: float | None = None
+    cpu_ratio: float | None = None
+    memory_ratio: float | None = None
+    gpu_ratio: float | None = None
+
+
+class JobDetail(Struct, frozen=True, kw_only=True):
+    now: float
+    """The time of the newest data, which in a replay is not the wall's."""
+    job: JobView
+    meters: tuple[MeterView, ...] = ()
+    nodes: tuple[NodeView, ...] = ()
+    gpus: tuple[GpuView, ...] = ()
+    trend: tuple[TrendPoint, ...] = ()
+    log_problem: str = ""
+    summary: JobSummary | None = None
+
+
+class JobList(Struct, frozen=True, kw_only=True):
+    now: float
+    """As in `JobDetail`; 0 before any data."""
+    total: int
+    """How many rows fit the filters, before the limit."""
+    jobs: tuple[JobView, ...] = ()
+    states: dict[str, int] = {}
+    """Like `flags`: rows of each kind, whatever the filters on state and flag."""
+    flags: dict[str, int] = {}
+    note: str = ""
+    ready: bool = True
+    """False until every collector has finished its first poll."""
+
+
+class EventView(Struct, frozen=True, kw_only=True):
+    number: int
+    type: str
+    time: float
+    fields: dict[str, Any]
+    """All of the fact's own, such as `cluster`, `job_id` and `user`."""
+
+
+class EventPage(Struct, frozen=True, kw_only=True):
+    last: int
+    """Give this as the next `after`."""
+    events: tuple[EventView, ...] = ()
+    """Oldest first."""
+    missed: int = 0
+    """How many after `after` are no longer kept."""
+
+
+class DaemonHealth(Struct, frozen=True, kw_only=True):
+    cluster: str
+    node: str
+    up: bool
+    """False for a node that should be reporting, and is not."""
+    time: float | None = None
+    version: str = ""
+    plugins: tuple[PluginStatus, ...] = ()
+    """Its collectors, and whatever else is failing."""
+    drops: tuple[Drops, ...] = ()
+
+
+class HealthView(Struct, frozen=True, kw_only=True):
+    now: float
+    nodes: tuple[DaemonHealth, ...] = ()
+    """Those in trouble first."""
