@@ -48,7 +48,7 @@ class RunningDaemon:
     @property
     def url(self):
         def announced():
-            match = re.search(r"serving (http://\S+)/metrics", self.log)
+            match = re.search(r"serving (https?://\S+)/metrics", self.log)
             assert match, self.log
             return match[1]
 

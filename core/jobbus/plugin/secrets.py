@@ -17,16 +17,16 @@ class Secret(str):
         return "<secret>"
 
 
-def read_token(token: str | None, token_file: Path | None) -> Secret | None:
+def read_token(token: str | None, token_file: Path | None, what: str = "token") -> Secret | None:
     """Return the file's token if there is one. Call this at each use, so that it can be rotated."""
     if token_file:
         try:
             token = token_file.read_text(encoding="utf-8-sig", errors="replace").strip()
         except OSError as error:
-            raise PluginError(f"cannot read the token in {token_file}: {error.strerror}") from None
+            raise PluginError(f"cannot read the {what} in {token_file}: {error.strerror}") from None
         if not token:
-            raise PluginError(f"{token_file} is empty, and should hold a token")
+            raise PluginError(f"{token_file} is empty, and should hold a {what}")
     token = (token or "").strip()
     if not (token.isascii() and token.isprintable()):
-        raise PluginError(f"the token in {token_file or 'the settings'} is not one line of ASCII")
+        raise PluginError(f"the {what} in {token_file or 'the settings'} is not one line of ASCII")
     return Secret(token) or None

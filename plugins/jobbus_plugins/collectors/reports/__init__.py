@@ -63,7 +63,11 @@ class ReportsCollector(Collector):
         yield Progress(self._board.living())
 
     def _serve(self, address: Address | Path, path: str, route: Route) -> None:
-        server = HttpServer(address, {f"POST {path}": route}, self.context, LIMITS)
+        routes = {f"POST {path}": route}
+        tls = self.settings.tls if isinstance(address, Address) else None
+        server = HttpServer(
+            address, routes, self.context, LIMITS, tls=tls, routes_authenticate=True
+        )
         self._servers.callback(server.close)
         self.context.log.info("taking reports on %s", server.address)
 

@@ -6,6 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from jobbus.plugin import Address, CollectorSettings, Duration, Secret, doc
+from jobbus_plugins.http_server import TlsSetting
 
 
 class ReportsSettings(CollectorSettings, frozen=True, kw_only=True):
@@ -15,6 +16,7 @@ class ReportsSettings(CollectorSettings, frozen=True, kw_only=True):
     listen: Annotated[
         Address | None, doc("Take reports over TCP too, such as on `0.0.0.0:9783`. Needs a token.")
     ] = None
+    tls: TlsSetting = None
     token: Annotated[Secret | None, doc("The site's token, of at least 16 characters.")] = None
     token_file: Annotated[Path | None, doc("A file that holds it, read at each use.")] = None
     forget_after: Annotated[
@@ -34,5 +36,7 @@ class ReportsSettings(CollectorSettings, frozen=True, kw_only=True):
             raise ValueError("set `socket` or `listen`, or no report can arrive")
         if self.listen and not (self.token or self.token_file):
             raise ValueError("`listen` needs `token_file` or `token`")
+        if self.tls and not self.listen:
+            raise ValueError("`tls` is for `listen`, which is not set")
         if self.token and self.token_file:
             raise ValueError("set `token` or `token_file`, not both")

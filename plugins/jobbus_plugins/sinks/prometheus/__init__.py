@@ -11,7 +11,7 @@ from msgspec import Meta
 from jobbus.exposition import DEFAULT_MAX_LABEL_LENGTH, Page
 from jobbus.model import Table, TableKey
 from jobbus.plugin import Address, Batch, Register, Sink, SinkSettings, doc, hookimpl
-from jobbus_plugins.http_server import HttpServer, Request, Response
+from jobbus_plugins.http_server import AuthSetting, HttpServer, Request, Response, TlsSetting
 from jobbus_plugins.sinks.prometheus.body import Body
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -25,6 +25,8 @@ class PrometheusSettings(SinkSettings, frozen=True, kw_only=True):
     listen: Annotated[Address, doc("`0.0.0.0:9780` serves other hosts too.")] = Address(
         "127.0.0.1", 9780
     )
+    tls: TlsSetting = None
+    auth: AuthSetting = None
     max_label_length: Annotated[
         int, Meta(ge=32), doc("In bytes. A longer value is cut, and ends in a hash of the whole.")
     ] = DEFAULT_MAX_LABEL_LENGTH
@@ -60,8 +62,11 @@ class PrometheusSink(Sink):
             "GET /healthz": self._health,
             "GET /readyz": self._readiness,
         }
-        self._server = HttpServer(self.settings.listen, routes, self.context)
-        self.context.log.info("serving http://%s/metrics", self._server.address)
+        settings = self.settings
+        self._server = HttpServer(
+            settings.listen, routes, self.context, tls=settings.tls, auth=settings.auth
+        )
+        self.context.log.info("serving %s/metrics", self._server.url)
 
     def close(self) -> None:
         self._server.close()
