@@ -80,7 +80,8 @@ class Rig:
         self.now += after
         for event in events:
             self.publish(event, **where)
-        self.changed = self._pipeline.tick(self.now, self.now).tables
+        self.output = self._pipeline.tick(self.now, self.now)
+        self.changed = self.output.tables
         assert not self._page.update(self.changed)
         errors = {each.name: each.error for each in self.monitor.health().plugins if each.error}
         assert errors.keys() == set(failing), errors

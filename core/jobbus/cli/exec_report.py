@@ -11,8 +11,8 @@ import click
 import msgspec
 from msgspec.structs import asdict, replace
 
-from jobbus.cli import summary as wording
 from jobbus.model import CommandExit, Job, JobSummary, Meter, job_fact_fields
+from jobbus.views import summary as wording
 from jobbus.wrapper.findings import Findings, receive_findings
 from jobbus.wrapper.identity import Identity
 

@@ -92,10 +92,14 @@ class Batch:
 
     tables: Sequence[Table] = ()
     facts: Sequence[Envelope[Fact]] = ()
+    fact_numbers: Sequence[int] = ()
+    """Each fact's place in the journal. They rise, across restarts too."""
     snapshots: Sequence[Envelope[Snapshot]] = ()
     gone: Sequence[str] = ()
     """The keys of snapshots that have expired or been withdrawn."""
     passages: Sequence[Passage] = ()
+    time: float | None = None
+    """That of the newest tick in it, if any. In a replay it is the recording's."""
     ready: bool = True
     """False until every collector has finished its first poll, well or badly."""
     standing_by: frozenset[str] = frozenset()
@@ -110,6 +114,8 @@ class Sink(Plugin, ABC):
     """Whether it waits to be asked, and so is of no use to `jobbus once --send`."""
     uncut: ClassVar[bool] = False
     """Whether it takes tables as they are before any limit, as a view of jobs must."""
+    recalls: ClassVar[int] = 0
+    """How many facts that it has already taken come again when it starts, to refill its memory."""
     holds_back: ClassVar[bool] = False
     """Whether it spreads its output over writes. Shutdown then allows the last its `timeout`."""
 

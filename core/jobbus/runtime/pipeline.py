@@ -26,6 +26,7 @@ class TickOutput:
     snapshots: Sequence[Envelope[Snapshot]] = ()
     gone: Sequence[Envelope[Snapshot]] = ()
     standing_by: frozenset[str] = frozenset()
+    time: float | None = None
     journal_problem: str = ""
     """Empty if the tick was saved."""
 
@@ -135,6 +136,7 @@ class Pipeline:
             snapshots=snapshots.changed,
             gone=snapshots.gone,
             standing_by=frozenset(each.cluster for each in self.snapshots.latest(Standby)),
+            time=now,
             journal_problem=problem,
         )
 

@@ -112,6 +112,8 @@ class SinkRunner:
         self._unwritten_passages = _Passages(self._context)
         self._takes_facts = any(issubclass(kind, Fact) for kind in self._inputs)
         self._cursor = journal.cursor(entry.name) if self._takes_facts else 0
+        self._taken_before = self._cursor
+        self._cursor = max(0, self._cursor - sink.recalls)
         self._abandoned = threading.Event()
         self._tried = False
         self._extra_seconds = self._settings.timeout if sink.holds_back else 0.0
@@ -139,6 +141,7 @@ class SinkRunner:
                 snapshots=list(self._unsent.snapshots.values()),
                 gone=list(self._unsent.gone),
                 passages=self._unsent_passages.take(),
+                time=output.time,
                 ready=ready,
                 standing_by=output.standing_by,
                 last=last,
@@ -184,11 +187,14 @@ class SinkRunner:
             limit = _FACTS_PER_WRITE if self._takes_facts else 0
             stored = self._journal.facts_after(self._cursor, limit)
             more = len(stored) == _FACTS_PER_WRITE
+            facts = {number: each for number, each in self._decoded(stored) if self._takes(each)}
             batch = Batch(
                 tables=list(self._unwritten.tables.values()),
                 snapshots=list(self._unwritten.snapshots.values()),
                 gone=list(self._unwritten.gone),
-                facts=[each for each in self._decoded(stored) if self._takes(each)],
+                facts=list(facts.values()),
+                fact_numbers=list(facts),
+                time=parcel.time,
                 ready=parcel.ready,
                 standing_by=parcel.standing_by,
                 last=parcel.last and not more,
@@ -203,7 +209,7 @@ class SinkRunner:
         sink.write(replace(batch, passages=self._unwritten_passages.take()))
 
     def _advance(self, first: int, last: int) -> None:
-        if lost := first - self._cursor - 1:
+        if (lost := first - max(self._cursor, self._taken_before) - 1) > 0:
             self._context.log.error("%d facts left the journal unread; raise `max_facts`", lost)
             self._context.dropped("journal_full", lost)
         self._cursor = last
@@ -213,11 +219,11 @@ class SinkRunner:
         wanted = isinstance(envelope.event, self._inputs)
         return wanted and self._selects(envelope.kind, envelope.cluster)
 
-    def _decoded(self, stored: list[tuple[int, bytes]]) -> Iterator[Envelope[Any]]:
+    def _decoded(self, stored: list[tuple[int, bytes]]) -> Iterator[tuple[int, Envelope[Any]]]:
         """A plugin's fact that no longer fits its class costs no other."""
-        for _, frame in stored:
+        for number, frame in stored:
             try:
-                yield self._codec.decode(frame)
+                yield number, self._codec.decode(frame)
             except ValueError as error:
                 self._context.log.error("dropped a malformed fact: %s", error)
                 self._context.dropped("malformed")

@@ -1,5 +1,7 @@
 """Jobs as people look at them: on the web page, through its JSON API, and in the commands."""
 
+from jobbus.views.board import AmbiguousJobError, Board, BoardSink
+from jobbus.views.query import JobQuery, Sort
 from jobbus.views.shapes import (
     DaemonHealth,
     EventPage,
@@ -16,6 +18,9 @@ from jobbus.views.shapes import (
 )
 
 __all__ = [
+    "AmbiguousJobError",
+    "Board",
+    "BoardSink",
     "DaemonHealth",
     "EventPage",
     "EventView",
@@ -24,8 +29,10 @@ __all__ = [
     "HealthView",
     "JobDetail",
     "JobList",
+    "JobQuery",
     "JobView",
     "MeterView",
     "NodeView",
+    "Sort",
     "TrendPoint",
 ]

@@ -23,6 +23,8 @@ class JobView(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     reason: str = ""
     tasks: int = 1
     """More than one for a group of array tasks."""
+    array: str = ""
+    """For array tasks, the id under which the whole array can be looked up."""
     attempt: int = 0
     outcome: Outcome | None = None
     exit_code: int | None = None
@@ -101,7 +103,7 @@ class TrendPoint(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False
 
 class JobDetail(Struct, frozen=True, kw_only=True):
     now: float
-    """The time of the newest data, which in a replay is not the wall's."""
+    """The daemon's time, or in a replay the recording's."""
     job: JobView
     meters: tuple[MeterView, ...] = ()
     nodes: tuple[NodeView, ...] = ()
@@ -109,6 +111,10 @@ class JobDetail(Struct, frozen=True, kw_only=True):
     trend: tuple[TrendPoint, ...] = ()
     log_problem: str = ""
     summary: JobSummary | None = None
+    summary_lines: tuple[tuple[str, str], ...] = ()
+    """The summary in words, each line with a label."""
+    advice: tuple[str, ...] = ()
+    """What to request next time."""
 
 
 class JobList(Struct, frozen=True, kw_only=True):
@@ -121,6 +127,8 @@ class JobList(Struct, frozen=True, kw_only=True):
     """Like `flags`: rows of each kind, whatever the filters on state and flag."""
     flags: dict[str, int] = {}
     note: str = ""
+    only_user: str = ""
+    """Set if the server shows the caller this user's jobs alone."""
     ready: bool = True
     """False until every collector has finished its first poll."""
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 
-from jobbus.model import JobSummary, Meter
+from jobbus.model import Job, JobSummary, Meter
 
 _ENOUGH_SECONDS = 60
 _ENOUGH_SAMPLED = 0.8
@@ -46,11 +46,9 @@ def advise(summary: JobSummary) -> list[str]:
     if summary.sampled_nodes < summary.nodes:
         return []
     if summary.oom_kills or summary.outcome == "oom":
-        held = f" than {size(summary.memory_bytes)}" if summary.memory_bytes else ""
-        return [f"ask for more memory{held}: it ran out"]
+        return [_more_memory(summary.memory_bytes)]
     if summary.outcome == "timeout":
-        held = f" than {duration(summary.time_limit)}" if summary.time_limit else ""
-        return [f"ask for more time{held}: it was cut off"]
+        return [_more_time(summary.time_limit)]
     long_enough = (summary.run_seconds or 0) >= _ENOUGH_SECONDS
     well_sampled = (summary.sampled_ratio or 0) >= _ENOUGH_SAMPLED
     if not (summary.outcome == "completed" and long_enough and well_sampled):
@@ -63,6 +61,13 @@ def advise(summary: JobSummary) -> list[str]:
         if busy < _STARVED_GPU:
             advice.append("see what the GPUs wait for, such as data: they were mostly idle")
     return advice
+
+
+def advise_unmeasured(job: Job) -> list[str]:
+    """Say what the way that a job ended is enough to tell."""
+    if job.outcome == "oom":
+        return [_more_memory(job.memory_bytes)]
+    return [_more_time(job.time_limit)] if job.outcome == "timeout" else []
 
 
 def duration(seconds: float) -> str:
@@ -135,6 +140,14 @@ def _coverage(summary: JobSummary) -> Iterator[str]:
         yield f"These figures cover only {seen}, so there is no advice."
     elif sampled is not None and sampled < _ENOUGH_SAMPLED and long_enough:
         yield f"These figures cover only {sampled:.0%} of the job's run."
+
+
+def _more_memory(held: int | None) -> str:
+    return f"ask for more memory{f' than {size(held)}' if held else ''}: it ran out"
+
+
+def _more_time(limit: float | None) -> str:
+    return f"ask for more time{f' than {duration(limit)}' if limit else ''}: it was cut off"
 
 
 def _fewer_cpus(summary: JobSummary) -> Iterator[str]:

@@ -1,0 +1,179 @@
+"""All that the views show, kept up to date by a sink."""
+
+import threading
+from collections.abc import Iterator
+from itertools import count
+from typing import Any, TypeVar, cast
+
+from jobbus.model import (
+    Capacity,
+    Envelope,
+    Event,
+    Fact,
+    GpuUsage,
+    Health,
+    Job,
+    JobEnded,
+    JobSummary,
+    NodeNames,
+    Origin,
+    Progress,
+    Queue,
+    Snapshot,
+    Table,
+)
+from jobbus.plugin import Batch, Context, Passage, Settings, Sink, SinkSettings
+from jobbus.views import rows, summary
+from jobbus.views.events import Events
+from jobbus.views.figures import Figures, JobKey
+from jobbus.views.query import JobQuery, select
+from jobbus.views.roster import MAX_ENDED, Roster
+from jobbus.views.shapes import DaemonHealth, EventPage, HealthView, JobDetail, JobList
+from jobbus.views.trends import Trends
+
+SnapshotT = TypeVar("SnapshotT", bound=Snapshot)
+
+_KEPT = (Capacity, GpuUsage, Health, Progress)
+_FACTS_PER_JOB = 4
+_AGENT_UP = "jobbus_agent_up"
+
+
+class AmbiguousJobError(LookupError):
+    """More than one cluster or scheduler has a job of that id."""
+
+
+class Board:
+    """Any thread may call it. An update only stores what has changed; a question makes the rows."""
+
+    def __init__(self, note: str = "") -> None:
+        self.note = note
+        """Shown above the jobs, to say that they are a recording, for example."""
+        self._lock = threading.Lock()
+        self._now = 0.0
+        self._ready = False
+        self._roster, self._figures = Roster(), Figures()
+        self._trends, self._events = Trends(), Events()
+        self._snapshots: dict[str, Envelope[Any]] = {}
+        self._agents: dict[Origin, Table] = {}
+
+    def update(self, batch: Batch) -> None:
+        with self._lock:
+            self._now, self._ready = batch.time or self._now, batch.ready
+            numbers = batch.fact_numbers or count(self._events.last + 1)
+            for number, fact in zip(numbers, batch.facts, strict=False):
+                if number > self._events.last:
+                    self._events.add(number, fact)
+                    if isinstance(fact.event, JobEnded | JobSummary):
+                        self._roster.see_ending(fact.event)
+            for key in batch.gone:
+                self._roster.withdraw(key)
+                self._snapshots.pop(key, None)
+            for snapshot in batch.snapshots:
+                if isinstance(snapshot.event, Queue):
+                    self._roster.see_queue(cast(Envelope[Queue], snapshot))
+                elif isinstance(snapshot.event, _KEPT):
+                    self._snapshots[snapshot.key] = snapshot
+            self._figures.update(batch.tables)
+            self._agents |= {it.origin: it for it in batch.tables if it.family.name == _AGENT_UP}
+            self._trends.sample(self._now, self._figures, self._roster)
+
+    def jobs(self, query: JobQuery = JobQuery()) -> JobList:  # noqa: B008 - it is frozen
+        with self._lock:
+            entries = self._roster.entries(self._figures.seen())
+            fitting, states, flags = select(entries, query, self._figures)
+            page = fitting[query.offset :][: query.limit]
+            return JobList(
+                now=self._now,
+                total=len(fitting),
+                jobs=tuple(rows.job_view(key, job, self._figures) for key, job in page),
+                states=dict(states),
+                flags=dict(flags),
+                note=self.note,
+                ready=self._ready,
+            )
+
+    def job(
+        self, job_id: str, cluster: str = "", scheduler: str = "", user: str = ""
+    ) -> JobDetail | None:
+        """Find one job, or an array. With `user`, it is as if the others' did not exist."""
+        with self._lock:
+            found = [
+                (key, job)
+                for key, job in self._roster.find(job_id, self._figures.seen())
+                if cluster in ("", key[0]) and scheduler in ("", key[1]) and user in ("", job.user)
+            ]
+            if len(found) > 1:
+                places = ", ".join(f"{key[0]} ({key[1]})" for key, _ in found)
+                raise AmbiguousJobError(
+                    f"there is a job {job_id} in each of {places}: name the cluster or scheduler"
+                )
+            return self._detail(*found[0]) if found else None
+
+    def events(self, after: int = 0, limit: int = 1000, user: str = "") -> EventPage:
+        """Give those that follow the number `after`. With -20, give the latest 20."""
+        with self._lock:
+            return self._events.page(after, limit, user)
+
+    def health(self) -> HealthView:
+        with self._lock:
+            nodes = {
+                (cluster, node): DaemonHealth(cluster=cluster, node=node, up=False)
+                for table in self._agents.values()
+                for (cluster, node), up in table.items()
+                if not up
+            }
+            for it in self._latest(Health):
+                nodes[it.cluster, it.node] = DaemonHealth(
+                    cluster=it.cluster,
+                    node=it.node,
+                    up=True,
+                    time=it.time,
+                    version=it.event.version,
+                    plugins=tuple(p for p in it.event.plugins if p.role == "collector" or p.error),
+                    drops=it.event.drops,
+                )
+            return HealthView(
+                now=self._now, nodes=tuple(sorted(nodes.values(), key=_trouble_first))
+            )
+
+    def _detail(self, key: JobKey, job: Job) -> JobDetail:
+        figures = self._figures if job.active else Figures()
+        names = NodeNames(it.event for it in self._latest(Capacity) if it.cluster == key[0])
+        closing = self._roster.summary(key, job)
+        return JobDetail(
+            now=self._now,
+            job=rows.job_view(key, job, figures),
+            meters=tuple(rows.meter_views(key, job, figures, self._latest(Progress))),
+            nodes=tuple(rows.node_views(key, job, figures, names)),
+            gpus=tuple(rows.gpu_views(key, figures, self._latest(GpuUsage))),
+            trend=self._trends.of(key, job),
+            log_problem=figures.labels("log_unreadable").get(key, ""),
+            summary=closing,
+            summary_lines=tuple(summary.describe(closing)) if closing else (),
+            advice=tuple(summary.advise(closing) if closing else summary.advise_unmeasured(job)),
+        )
+
+    def _latest(self, kind: type[SnapshotT]) -> Iterator[Envelope[SnapshotT]]:
+        return (it for it in self._snapshots.values() if isinstance(it.event, kind))
+
+
+def _trouble_first(node: DaemonHealth) -> tuple[bool, bool, str, str]:
+    return node.up, not any(plugin.error for plugin in node.plugins), node.cluster, node.node
+
+
+class BoardSink(Sink):
+    """Keeps a board of jobs, events and health."""
+
+    uncut = True
+    recalls = _FACTS_PER_JOB * MAX_ENDED
+
+    def __init__(self, settings: Settings, context: Context) -> None:
+        super().__init__(settings, context)
+        self.board = Board()
+
+    @classmethod
+    def inputs(cls, settings: SinkSettings) -> tuple[type[Event | Table | Passage], ...]:
+        return Table, Fact, Queue, *_KEPT
+
+    def write(self, batch: Batch) -> None:
+        self.board.update(batch)

@@ -1,0 +1,47 @@
+"""The latest facts, numbered so that a reader can go on from where it was."""
+
+from collections import deque
+
+import msgspec
+
+from jobbus.model import Envelope, Fact, ForeignFact
+from jobbus.views.shapes import EventPage, EventView
+
+MAX_EVENTS = 10_000
+
+
+class Events:
+    def __init__(self) -> None:
+        self._kept: deque[tuple[int, str, Fact]] = deque(maxlen=MAX_EVENTS)
+
+    @property
+    def last(self) -> int:
+        return self._kept[-1][0] if self._kept else 0
+
+    def add(self, number: int, fact: Envelope[Fact]) -> None:
+        self._kept.append((number, fact.kind, fact.event))
+
+    def page(self, after: int, limit: int, user: str) -> EventPage:
+        if after > self.last:  # the reader's number is from another journal
+            after = 0
+        fitting = [it for it in self._kept if it[0] > after]
+        if user:
+            fitting = [it for it in fitting if getattr(it[2], "user", "") == user]
+        if after < 0:
+            fitting = fitting[after:]
+        shown = fitting[:limit]
+        # How many events other users have had is none of this one's business.
+        gap = self._kept[0][0] - after - 1 if after > 0 and not user else 0
+        return EventPage(
+            last=fitting[limit][0] - 1 if len(fitting) > limit else self.last,
+            events=tuple(_view(*it) for it in shown),
+            missed=max(0, gap),
+        )
+
+
+def _view(number: int, kind: str, fact: Fact) -> EventView:
+    fields = msgspec.structs.asdict(fact)
+    if isinstance(fact, ForeignFact):
+        fields = fields.pop("fields") | fields
+    known = {name: it for name, it in fields.items() if it is not None and name != "time"}
+    return EventView(number=number, type=kind, time=fact.time, fields=msgspec.to_builtins(known))

@@ -1,0 +1,44 @@
+"""A board behind the real pipeline."""
+
+from jobbus.model import JobMeters, Meter, Progress
+from jobbus.plugin import Batch
+from jobbus.views import Board, JobQuery
+from tests.support.rig import Rig
+
+
+class BoardRig(Rig):
+    """Each tick's output goes to `board`, as it would through a sink."""
+
+    def __init__(self, folder, config="", board=None):
+        super().__init__(folder, config)
+        self.board = board or Board()
+        self._cursor = 0
+
+    def tick(self, *events, **options):
+        page = super().tick(*events, **options)
+        stored = dict(self.journal.facts_after(self._cursor, -1))
+        self._cursor = max(stored, default=self._cursor)
+        batch = Batch(
+            tables=self.output.uncut_tables,
+            snapshots=self.output.snapshots,
+            gone=[it.key for it in self.output.gone],
+            facts=[self.codec.decode(frame) for frame in stored.values()],
+            fact_numbers=list(stored),
+            time=self.output.time,
+        )
+        self.board.update(batch)
+        return page
+
+    def ids(self, **query):
+        return [job.id for job in self.board.jobs(JobQuery(**query)).jobs]
+
+    def meters(self, done_by_job, total=1000, **fields):
+        """Return a snapshot in which each job reports one meter."""
+        common = {"name": "steps", "source": "report", "whole": True, "time": self.now} | fields
+        entries = [
+            JobMeters(
+                scheduler="slurm", job_id=str(it), meters=(Meter(done=done, total=total, **common),)
+            )
+            for it, done in done_by_job.items()
+        ]
+        return Progress(tuple(entries))
