@@ -5,7 +5,13 @@ from pathlib import Path
 
 import click
 
-from jobbus.cli.shared import BadConfiguration, configure, print_page, stop_on_signals
+from jobbus.cli.shared import (
+    BadConfiguration,
+    collect_garbage_rarely,
+    configure,
+    print_page,
+    stop_on_signals,
+)
 from jobbus.config import Config, ConfigError, Entry, config_from_section
 from jobbus.plugin import Passage, PluginError, Sink, SinkSettings, Span
 from jobbus.runtime.replay import Replay, find_reels, reels_between
@@ -65,6 +71,7 @@ def replay(
             config = config_from_section(reels[-1].opening.processors, str(recording), registry)
         player = Replay(config, registry, _sinks(config) if send else [])
         stop_on_signals(player.stop)
+        collect_garbage_rarely()
         size = sum(reel.path.stat().st_size for reel in reels)
         hidden = not sys.stderr.isatty()
         with click.progressbar(

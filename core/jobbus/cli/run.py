@@ -1,4 +1,3 @@
-import gc
 import resource
 import signal
 from functools import partial
@@ -8,6 +7,7 @@ import click
 
 from jobbus import __version__
 from jobbus.cli.shared import (
+    collect_garbage_rarely,
     config_option,
     configure,
     log,
@@ -19,8 +19,6 @@ from jobbus.plugin import PluginError
 from jobbus.runtime.daemon import Daemon
 
 _OPEN_FILES = 16_384
-_OBJECTS_PER_COLLECTION = 10_000
-"""A tick makes thousands of rows and few cycles. Python's default is 700."""
 
 
 @click.command()
@@ -30,9 +28,7 @@ def run(path: Path | None) -> None:
     config, registry = configure(path)
     warn_of_likely_mistakes(config, registry)
     _allow_more_open_files()
-    gc.collect()
-    gc.freeze()  # what is loaded by now stays, so later collections need not look at it
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    collect_garbage_rarely()
     daemon = Daemon(config, registry)
     stop_on_signals(daemon.stop)
     signal.signal(signal.SIGHUP, lambda *_: daemon.request_reload())

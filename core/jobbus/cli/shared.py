@@ -2,6 +2,7 @@
 
 import difflib
 import fnmatch
+import gc
 import logging
 import signal
 from collections.abc import Callable
@@ -17,6 +18,9 @@ from jobbus.plugin.discovery import Registry, discover
 from jobbus.runtime.self_metrics import SelfMetrics
 
 log = logging.getLogger("jobbus")
+
+_OBJECTS_PER_COLLECTION = 10_000
+"""A tick makes thousands of rows and few cycles. Python's default is 700."""
 
 config_option = click.option(
     "-c",
@@ -70,6 +74,12 @@ def print_page(tables: list[Table]) -> None:
     page = Page()
     page.update(tables)
     click.echo(b"".join(page.blocks().values()), nl=False)
+
+
+def collect_garbage_rarely() -> None:
+    gc.collect()
+    gc.freeze()  # what is loaded by now stays, so later collections need not look at it
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
 
 
 def stop_on_signals(stop: Callable[[], None]) -> None:

@@ -4,7 +4,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from itertools import chain
-from operator import add
+from operator import add, itemgetter
 from typing import Any, ClassVar, Literal, TypeVar
 
 from msgspec import Struct
@@ -16,6 +16,8 @@ JOB_LABELS = (*SCHEDULER_LABELS, "job_id")
 NODE_LABELS = ("cluster", "node")
 
 _NAME = re.compile(r"(?!__)[a-zA-Z_][a-zA-Z0-9_]*")
+_FIRST, _SECOND = itemgetter(0), itemgetter(1)
+_NUMBERS = frozenset([int, float])
 
 
 class Distribution(Struct, frozen=True, array_like=True, gc=False):
@@ -88,8 +90,10 @@ class Family(Struct, frozen=True, omit_defaults=True, cache_hash=True):
         origin: Origin = Origin(),  # noqa: B008 - it is frozen
     ) -> "Table":
         """Make a table of rows and their values, leaving out those that are None."""
+        if isinstance(values, dict):
+            return self.column(list(values), list(values.values()), origin)
         pairs = values if isinstance(values, list) else list(_pairs(values))
-        return self.column([row for row, _ in pairs], [value for _, value in pairs], origin)
+        return self.column(list(map(_FIRST, pairs)), list(map(_SECOND, pairs)), origin)
 
     def column(self, rows: list[Row], values: list[Any], origin: Origin) -> "Table":
         """Like `table`, and faster where several families share their rows. The lists are kept."""
@@ -117,12 +121,20 @@ class Table(Struct, frozen=True, gc=False):
     def check(self) -> None:
         """Raise if it does not fit its family. The runtime does this for each that has changed."""
         family = self.family
-        if len(self.rows) != len(self.values) or set(map(len, self.rows)) - {len(family.labels)}:
+        if set(map(len, self.rows)) - {len(family.labels)}:
             raise ValueError(f"each row of {family.name} needs one value and {family.labels}")
-        allowed = {Distribution} if family.buckets else {int, float}
-        if wrong := set(map(type, self.values)) - allowed:
+        self.check_values()
+
+    def check_values(self) -> None:
+        """The part of `check` that is needed when the rows are as they were."""
+        family = self.family
+        if len(self.rows) != len(self.values):
+            raise ValueError(f"each row of {family.name} needs one value and {family.labels}")
+        if not family.buckets and _NUMBERS.issuperset(map(type, self.values)):
+            return
+        if wrong := set(map(type, self.values)) - ({Distribution} if family.buckets else _NUMBERS):
             raise TypeError(f"{family.name} cannot hold a {wrong.pop().__name__}")
-        if family.buckets and any(
+        if any(
             isinstance(value, Distribution) and len(value.counts) != len(family.buckets) + 1
             for value in self.values
         ):

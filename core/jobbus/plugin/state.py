@@ -13,25 +13,26 @@ ValueT = TypeVar("ValueT")
 StateChanges = dict[tuple[str, str], bytes | None]
 """Encoded values by mapping name and key; None is a deletion."""
 
+_DELETED = object()
+
 
 class SavedMapping(MutableMapping[KeyT, ValueT]):
     """A dict that notes which keys were set or deleted. Replace values; never mutate them."""
 
     def __init__(self, values: dict[KeyT, ValueT]) -> None:
         self._values: dict[KeyT, ValueT] = values
-        self.touched: dict[KeyT, None] = {}  # a set that keeps its order
+        self.touched: dict[KeyT, object] = {}
 
     def __getitem__(self, key: KeyT) -> ValueT:
         return self._values[key]
 
     def __setitem__(self, key: KeyT, value: ValueT) -> None:
         if self._values.get(key) != value:
-            self._values[key] = value
-            self.touched[key] = None
+            self._values[key] = self.touched[key] = value
 
     def __delitem__(self, key: KeyT) -> None:
         del self._values[key]
-        self.touched[key] = None
+        self.touched[key] = _DELETED
 
     def __iter__(self) -> Iterator[KeyT]:
         return iter(self._values)
@@ -41,8 +42,11 @@ class SavedMapping(MutableMapping[KeyT, ValueT]):
 
     # The inherited versions of these are several times slower.
     def clear(self) -> None:
-        self.touched |= dict.fromkeys(self._values)
+        self.touched |= dict.fromkeys(self._values, _DELETED)
         self._values.clear()
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._values
 
     def get(self, key: KeyT, default: Any = None) -> Any:
         return self._values.get(key, default)
@@ -78,10 +82,8 @@ class State:
     def take_changes(self) -> StateChanges:
         changes: StateChanges = {}
         for name, mapping in self._mappings.items():
-            for key in mapping.touched:
+            for key, value in mapping.touched.items():
                 text = key if isinstance(key, str) else msgspec.json.encode(key).decode()
-                changes[name, text] = (
-                    msgspec.msgpack.encode(mapping[key]) if key in mapping else None
-                )
+                changes[name, text] = None if value is _DELETED else msgspec.msgpack.encode(value)
             mapping.touched.clear()
         return changes

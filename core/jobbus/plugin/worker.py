@@ -3,12 +3,14 @@
 import queue
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, wait
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from jobbus.plugin.errors import PluginError
 
 ResultT = TypeVar("ResultT")
+
+_Reply = queue.SimpleQueue[tuple[Any, Exception | None]]
+"""Gets a call's result, or its error. It costs a fraction of what a Future does."""
 
 
 class Worker:
@@ -19,26 +21,33 @@ class Worker:
     """
 
     def __init__(self, name: str) -> None:
-        self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = (
+        self._calls: queue.SimpleQueue[tuple[Callable[[], Any], _Reply] | None] = (
             queue.SimpleQueue()
         )
-        self._overdue: Future[Any] | None = None
+        self._overdue: _Reply | None = None
         threading.Thread(target=self._serve, name=name, daemon=True).start()
 
     @property
     def stuck(self) -> bool:
-        return self._overdue is not None and not self._overdue.done()
+        return self._overdue is not None and self._overdue.empty()
 
     def call(self, function: Callable[[], ResultT], timeout: float) -> ResultT:
         if self.stuck:
             raise PluginError("an earlier call has still not returned")
         self._overdue = None
-        outcome: Future[ResultT] = Future()
-        self._calls.put((function, outcome))
-        if not wait([outcome], timeout).done:
-            self._overdue = outcome
-            raise PluginError(f"timed out after {timeout:g}s")
-        return outcome.result()
+        reply: _Reply = queue.SimpleQueue()
+        self._calls.put((function, reply))
+        try:
+            result, error = reply.get(timeout=max(0.0, timeout))
+        except queue.Empty:
+            self._overdue = reply
+            raise PluginError(f"timed out after {timeout:g}s") from None
+        if error is None:
+            return cast(ResultT, result)
+        try:
+            raise error
+        finally:
+            del error  # or its traceback would hold it, and all its frames, in a cycle
 
     def close(self) -> None:
         self._calls.put(None)
@@ -49,13 +58,13 @@ class Worker:
             del call  # or it would keep the last result alive until the next call
 
 
-def _settle(function: Callable[[], ResultT], outcome: Future[ResultT]) -> None:
+def _settle(function: Callable[[], Any], reply: _Reply) -> None:
     try:
-        outcome.set_result(function())
+        reply.put((function(), None))
     except Exception as error:
-        outcome.set_exception(error)
+        reply.put((None, error))
     except BaseException as error:  # sys.exit() in a plugin must not end the daemon
-        outcome.set_exception(PluginError(f"raised {error!r}"))
+        reply.put((None, PluginError(f"raised {error!r}")))
 
 
 def describe(error: BaseException) -> str:

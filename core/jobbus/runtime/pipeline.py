@@ -173,7 +173,7 @@ class Pipeline:
 
     def _release(self, tables: Sequence[Table], committed: bool) -> list[Table]:
         """Pick what sinks should see. Counters wait for the journal, or a crash would undo them."""
-        candidates = self._held | {table.key: table for table in tables}
+        candidates = self._held | {(it.family.name, it.origin): it for it in tables}
         self._held = {}
         released = []
         for key, table in candidates.items():

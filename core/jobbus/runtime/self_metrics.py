@@ -1,8 +1,9 @@
 """The daemon's metrics about itself. They come after every other processor, so none hides them."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
-from jobbus.model import NODE_LABELS, Family, Health, Table
+from jobbus.model import NODE_LABELS, Family, Health, PluginStatus, Row, Table
 from jobbus.plugin import Processor, Tick
 
 UP = {
@@ -61,24 +62,19 @@ class SelfMetrics(Processor):
     def process(self, tick: Tick) -> Iterator[Table]:
         for report in tick.changed(Health):
             health, origin, here = report.event, report.origin, (report.cluster, report.node)
-            by_role = {
-                role: {
-                    (status.cluster, report.node, status.name): status
-                    for status in health.plugins
-                    if status.role == role and status.name != self.context.name
-                }
-                for role in UP
-            }
+            by_role: defaultdict[str, dict[Row, PluginStatus]] = defaultdict(dict)
+            for status in health.plugins:
+                if status.role in UP and status.name != self.context.name:
+                    by_role[status.role][status.cluster, report.node, status.name] = status
             for role, statuses in by_role.items():
                 ups = {row: int(not status.error) for row, status in statuses.items()}
                 yield UP[role].table(ups, origin)
-            saved = [not each.error for each in health.plugins if each.role == "journal"]
-            yield JOURNAL_UP.table({here: int(all(saved))}, origin)
-            refused = any(each.error for each in health.plugins if each.role == "config")
-            yield CONFIG_UP.table({here: int(not refused)}, origin)
+            failing = {status.role for status in health.plugins if status.error}
+            yield Table(JOURNAL_UP, origin, [here], [int("journal" not in failing)])
+            yield Table(CONFIG_UP, origin, [here], [int("config" not in failing)])
             polls = by_role["collector"].items()
             yield DURATION.table({row: poll.duration for row, poll in polls}, origin)
             yield LAST_SUCCESS.table({row: poll.last_success for row, poll in polls}, origin)
             drops = {(*here, each.component, each.reason): each.count for each in health.drops}
             yield DROPPED.table(drops, origin)
-            yield BUILD.table({(*here, health.version): 1}, origin)
+            yield Table(BUILD, origin, [(*here, health.version)], [1])

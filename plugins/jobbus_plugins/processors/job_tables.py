@@ -33,11 +33,13 @@ class JobTables:
     def take_changed(self) -> Iterator[Table]:
         due, self._due = self._due, set()
         for origin in sorted(due):
-            columns: list[list[tuple[Row, float | None]]] = [[] for _ in self._families]
+            tables = [Table(family, origin, [], []) for family in self._families]
             for rows in self._rows[origin].values():
                 for position, row, value in rows:
-                    columns[position].append((row, value))
-            for family, column in zip(self._families, columns, strict=True):
-                yield family.table(column, origin)
+                    if value is not None:
+                        table = tables[position]
+                        table.rows.append(row)
+                        table.values.append(value)
+            yield from tables
             if not self._rows[origin]:
                 del self._rows[origin]

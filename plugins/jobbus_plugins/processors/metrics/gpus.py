@@ -5,6 +5,7 @@ from operator import attrgetter
 from typing import Literal
 
 from jobbus.model import NODE_LABELS, Envelope, Family, GpuUsage, Row, Table
+from jobbus_plugins.processors.columns import tabulate_columns
 
 
 def _family(
@@ -62,9 +63,10 @@ _BREAKDOWNS = {
     ),
 }
 
+_PLAIN = tuple(_FIGURES.values())
 _figures_of = attrgetter(*_FIGURES)
 
-FAMILIES = (UP, INFO, *_FIGURES.values(), PROCESSES, *_BREAKDOWNS.values())
+FAMILIES = (UP, INFO, *_PLAIN, PROCESSES, *_BREAKDOWNS.values())
 
 
 def _label(number: int | None) -> str:
@@ -72,24 +74,22 @@ def _label(number: int | None) -> str:
 
 
 def tabulate(snapshot: Envelope[GpuUsage]) -> Iterator[Table]:
-    origin = snapshot.origin
-    gpus = {(snapshot.cluster, snapshot.node, gpu.uuid): gpu for gpu in snapshot.event.gpus}.items()
+    origin, cluster, node = snapshot.origin, snapshot.cluster, snapshot.node
+    gpus = {(cluster, node, gpu.uuid): gpu for gpu in snapshot.event.gpus}.items()
     rows: list[Row] = [row for row, _ in gpus]
-    yield UP.column(rows, [int(gpu.up) for _, gpu in gpus], origin)
-    described = (
-        (*row, _label(gpu.index), gpu.name, _label(gpu.scheduler_index), gpu.parent)
-        for row, gpu in gpus
-    )
-    yield INFO.table(dict.fromkeys(described, 1), origin)
-    columns = zip(*[_figures_of(gpu) for _, gpu in gpus], strict=True)
-    for family, column in zip(_FIGURES.values(), columns, strict=False):
-        yield family.column(rows, list(column), origin)
-    counts = {row: len(gpu.processes) for row, gpu in gpus if gpu.processes is not None}
-    yield PROCESSES.table(counts, origin)
+    yield Table(UP, origin, rows, [int(gpu.up) for _, gpu in gpus])
+    described: list[Row] = [
+        (cluster, node, it.uuid, _label(it.index), it.name, _label(it.scheduler_index), it.parent)
+        for _, it in gpus
+    ]
+    yield Table(INFO, origin, described, [1] * len(rows))
+    yield from tabulate_columns(_PLAIN, rows, [_figures_of(gpu) for _, gpu in gpus], origin)
+    counts = [None if gpu.processes is None else len(gpu.processes) for _, gpu in gpus]
+    yield PROCESSES.column(rows, counts, origin)
     for field, family in _BREAKDOWNS.items():
-        parts = {
-            (*row, str(key)): int(value)
-            for row, gpu in gpus
-            for key, value in getattr(gpu, field).items()
-        }
-        yield family.table(parts, origin)
+        table = Table(family, origin, [], [])
+        for row, gpu in gpus:
+            for key, value in getattr(gpu, field).items():
+                table.rows.append((*row, str(key)))
+                table.values.append(int(value))
+        yield table

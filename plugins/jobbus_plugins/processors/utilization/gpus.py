@@ -8,27 +8,19 @@ from msgspec.structs import replace
 
 from jobbus.model import Gpu, GpuProcess
 from jobbus_plugins.processors.utilization.holdings import Holding
-from jobbus_plugins.processors.utilization.tally import GpuTally, highest, increase, total
+from jobbus_plugins.processors.utilization.tally import GpuTally, higher, increase, plus, total
 
 _UNUSED = Gpu(uuid="", processes=())
 
 
-class HeldGpu(Struct, frozen=True):
+class HeldGpu(Struct, frozen=True, gc=False):
     gpu: Gpu
     part: float | None
     """How much of the GPU's work is this job's: 1 unless another job has processes on it."""
     memory_bytes: int | None
+    utilization: float | None
     count: int = 1
     """More than one only for those that were granted as a count, and never used."""
-
-    @property
-    def utilization(self) -> float | None:
-        gpu = self.gpu
-        if not gpu.up or self.part is None:
-            return None
-        if gpu.utilization is None:  # MIG may have no figure, but with no process it does nothing
-            return 0.0 if gpu.processes == () or not self.part else None
-        return gpu.utilization * self.part
 
 
 def held_gpus(
@@ -39,23 +31,21 @@ def held_gpus(
     idle_below: float,
 ) -> list[HeldGpu]:
     """`in_use` are those that it has processes on."""
-    if holding.gpus is None:
+    if (grant := holding.gpus) is None:
         return [_held(holding, gpu) for gpu in in_use]
-    uuids = {uuid for grant in holding.gpus for uuid in grant.uuids}
-    indexes = {index for grant in holding.gpus for index in grant.indexes}
+    uuids, indexes = grant.uuids, grant.indexes
     named = [gpu for gpu in gpus if gpu.uuid in uuids or gpu.scheduler_index in indexes]
 
     # The rest were granted as a count, or by an id that the node does not know.
-    room = max(0, sum(grant.count for grant in holding.gpus) - len(named))
-    if not room:
+    room = grant.count - len(named)
+    if room <= 0:
         return [_held(holding, gpu) for gpu in named]
     left = [it for it in gpus if it.uuid in used_before and not it.processes]
     found = [gpu for gpu in [*in_use, *left] if gpu not in named][:room]
     held = [_held(holding, gpu) for gpu in [*named, *found]]
-    counted = sum(grant.count for grant in holding.gpus if not (grant.uuids or grant.indexes))
-    unused = min(counted, room - len(found))
+    unused = min(grant.unnamed, room - len(found))
     if unused and gpus and all(_is_accounted_for(gpu, idle_below) for gpu in gpus):
-        held.append(HeldGpu(_UNUSED, 1.0, None, unused))
+        held.append(HeldGpu(_UNUSED, 1.0, None, 0.0, unused))
     return held
 
 
@@ -73,19 +63,36 @@ def _is_accounted_for(gpu: Gpu, idle_below: float) -> bool:
 
 
 def _held(holding: Holding, gpu: Gpu) -> HeldGpu:
-    own = own_processes(holding, gpu)
-    others = [it for it in gpu.processes or () if it.owner and it.owner not in holding.owners]
-    memory = total(*(process.memory_bytes for process in own))
-    if not others:
-        return HeldGpu(gpu, 1.0, gpu.memory_used_bytes if memory is None else int(memory))
-    if not all(process.owner for process in gpu.processes or ()):
-        return HeldGpu(gpu, None, None)
-    if not own:
-        return HeldGpu(gpu, 0.0, 0)
-    mine, theirs = (total(*(it.utilization for it in each)) for each in (own, others))
-    both = total(mine, theirs)
-    part = (mine or 0.0) / both if both else None if gpu.utilization != 0 else 0.0
-    return HeldGpu(gpu, part, None if memory is None else int(memory))
+    memory, is_shared = None, False
+    for process in gpu.processes or ():
+        if process.owner not in holding.owners:
+            is_shared |= process.owner is not None
+        elif process.memory_bytes is not None:
+            memory = (memory or 0) + process.memory_bytes
+    if is_shared:
+        part, memory = _share(holding, gpu, memory)
+    else:
+        part, memory = 1.0, gpu.memory_used_bytes if memory is None else memory
+    if not gpu.up or part is None:
+        utilization = None
+    elif gpu.utilization is None:  # MIG may have no figure, but with no process it does nothing
+        utilization = 0.0 if gpu.processes == () or not part else None
+    else:
+        utilization = gpu.utilization * part
+    return HeldGpu(gpu, part, memory, utilization)
+
+
+def _share(holding: Holding, gpu: Gpu, memory: int | None) -> tuple[float | None, int | None]:
+    """Return the job's part of the work, and its memory, on a GPU that another job is on."""
+    processes = gpu.processes or ()
+    if not all(process.owner for process in processes):
+        return None, None
+    if not (own := own_processes(holding, gpu)):
+        return 0.0, 0
+    mine, everyones = (total(*(it.utilization for it in each)) for each in (own, processes))
+    if everyones:
+        return (mine or 0.0) / everyones, memory
+    return 0.0 if gpu.utilization == 0 else None, memory
 
 
 def after_absence(tally: GpuTally) -> GpuTally:
@@ -100,10 +107,9 @@ def advance(before: GpuTally | None, held: HeldGpu, clock: float, idle_below: fl
     gpu, utilization, part = held.gpu, held.utilization, held.part or 0.0
     now = gpu.observed_seconds, gpu.busy_seconds, gpu.energy_joules
     previous = before or GpuTally(clock, now)
-    observed, busy, energy = (
-        None if old is None else increase(old, new)
-        for old, new in zip(previous.last, now, strict=True)
-    )
+    was_observed, was_busy, had_drawn = previous.last
+    observed = None if was_observed is None else increase(was_observed, gpu.observed_seconds)
+    busy = None if was_busy is None else increase(was_busy, gpu.busy_seconds)
     if utilization is None:
         observed = busy = 0.0
     elif observed is None or busy is None:
@@ -113,14 +119,14 @@ def advance(before: GpuTally | None, held: HeldGpu, clock: float, idle_below: fl
         busy *= part  # the GPU's own counters also cover the snapshots that did not reach us
     is_busy = (utilization or 0.0) >= idle_below or busy >= idle_below * observed > 0
     # What a GPU draws while another job is on it cannot be divided between the two.
-    energy = energy if part == 1 else None
+    energy = None if had_drawn is None or part != 1 else increase(had_drawn, gpu.energy_joules)
     return GpuTally(
         clock,
         now,
         0.0 if is_busy else previous.idle_seconds + observed,
         previous.observed_seconds + observed * held.count,
         previous.busy_seconds + busy,
-        total(previous.energy_joules, energy),
-        highest(previous.peak_memory_bytes, held.memory_bytes),
+        plus(previous.energy_joules, energy),
+        higher(previous.peak_memory_bytes, held.memory_bytes),
         previous.was_busy or is_busy,
     )

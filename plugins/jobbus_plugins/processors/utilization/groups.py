@@ -9,8 +9,9 @@ from jobbus_plugins.processors.utilization.tally import (
     CPU_SECONDS,
     Counts,
     GroupTally,
-    highest,
+    higher,
     increase,
+    plus,
 )
 
 _REMEMBERED_ABSENT_GROUPS = 8
@@ -57,8 +58,10 @@ def advance(
         earlier = earlier if instance == group.instance else _UNKNOWN
         counts: Counts = _counts_of(group)
         gained = _added(gained, tuple(map(increase, earlier, counts)))
-        kept = [old if new is None else new for old, new in zip(earlier, counts, strict=True)]
-        last[group.path] = group.instance, tuple(kept)
+        if None in counts:
+            pairs = zip(earlier, counts, strict=True)
+            counts = tuple([old if new is None else new for old, new in pairs])
+        last[group.path] = group.instance, counts
 
     elapsed = max(0.0, clock - previous.clock)
     cpu, cpus = gained[CPU_SECONDS], held_cpus(holding, groups)
@@ -76,8 +79,8 @@ def advance(
         previous.sampled_seconds + (elapsed if elapsed <= snapshot.ttl else 0.0),
         previous.sampled_cpu_seconds + (rate or 0.0) * efficiency_seconds,
         previous.sampled_held_cpu_seconds + (cpus or 0.0) * efficiency_seconds,
-        highest(previous.peak_memory_bytes, without_cache),
-        highest(previous.peak_memory_with_cache_bytes, summed(groups, "memory_peak_bytes")),
+        higher(previous.peak_memory_bytes, without_cache),
+        higher(previous.peak_memory_with_cache_bytes, summed(groups, "memory_peak_bytes")),
         held_memory(holding, groups) or previous.held_memory_bytes,
         previous.cpu_clock if cpu is None else clock,
     )
@@ -85,7 +88,4 @@ def advance(
 
 def _added(counts: Counts, more: Counts) -> Counts:
     """Add up those that are known, column by column."""
-    if counts is _UNKNOWN:
-        return more
-    pairs = zip(counts, more, strict=True)
-    return tuple([a if b is None else b if a is None else a + b for a, b in pairs])
+    return more if counts is _UNKNOWN else tuple(map(plus, counts, more))

@@ -5,12 +5,22 @@ from collections.abc import Container, Iterable
 
 from msgspec import Struct
 
-from jobbus.model import Envelope, GpuGrant, Job, NodeNames, Owner, Placement, Queue, Row
+from jobbus.model import Envelope, Job, NodeNames, Owner, Placement, Queue, Row
 
 JobKey = Row
 """Cluster, scheduler and job id."""
 NodeKey = tuple[str, str]
 """Cluster, and the name that the node's daemon reports under."""
+
+
+class Grant(Struct, frozen=True):
+    """All of a job's `GpuGrant`s on one node."""
+
+    count: int
+    uuids: tuple[str, ...]
+    indexes: tuple[int, ...]
+    unnamed: int
+    """How many were granted as a mere count."""
 
 
 class Holding(Struct, frozen=True):
@@ -22,7 +32,7 @@ class Holding(Struct, frozen=True):
     """None for a job that only its cgroup or its processes reveal."""
     cpus: float | None = None
     memory_bytes: float | None = None
-    gpus: tuple[GpuGrant, ...] | None = None
+    gpus: Grant | None = None
     """None if nobody says which it was given, so that its processes must tell."""
     nodes: int = 1
     """How many the whole job has."""
@@ -55,7 +65,7 @@ def holdings_by_node(
                 job,
                 _amount((each.cpus for each in placements), job.cpus, part),
                 _amount((each.memory_bytes for each in placements), job.memory_bytes, part),
-                _grants(placements) if granted else None,
+                _grant(placements) if granted else None,
                 len(by_node),
             )
             holdings[node].append(holding)
@@ -67,5 +77,14 @@ def _amount(shares: Iterable[float | None], whole: float | None, part: float) ->
     return sum(filter(None, shares)) or (whole * part if whole else None)
 
 
-def _grants(placements: list[Placement]) -> tuple[GpuGrant, ...]:
-    return tuple(grant for placement in placements for grant in placement.gpus)
+def _grant(placements: list[Placement]) -> Grant:
+    whole = Grant(0, (), (), 0)
+    for placement in placements:
+        for grant in placement.gpus:
+            whole = Grant(
+                whole.count + grant.count,
+                whole.uuids + grant.uuids,
+                whole.indexes + grant.indexes,
+                whole.unnamed + (0 if grant.uuids or grant.indexes else grant.count),
+            )
+    return whole

@@ -25,7 +25,6 @@ from jobbus_plugins.processors.utilization.holdings import JobKey, NodeKey, hold
 from jobbus_plugins.processors.utilization.ledger import Ledger
 from jobbus_plugins.processors.utilization.readings import NodeView, Reading
 from jobbus_plugins.processors.utilization.settings import UtilizationSettings
-from jobbus_plugins.processors.utilization.tally import Tally
 from jobbus_plugins.processors.utilization.whole_queues import WholeQueues
 
 
@@ -114,21 +113,12 @@ class Join:
             node.readings[holding.key] = self._readings[holding.key][node.name] = reading
             if reading.tally.groups or reading.tally.gpus:
                 self._ledger.put(holding, node.name, reading.tally)
-                self._count_gpu_seconds(reading, before)
+                if reading.gpus and holding.job:
+                    self._accounts.note_use(holding.key, *reading.gpu_seconds)
             if kill := facts.oom_kill(holding, node.name, before, reading.tally):
                 yield kill
         yield from tables.node_tables(node, node.stray_processes(whole_queues, now))
         yield from self._summarise_unlisted(node, whole_queues, now)
-
-    def _count_gpu_seconds(self, reading: Reading, before: Tally | None) -> None:
-        job = reading.holding.job
-        if reading.gpus and job and before and before.attempt == job.attempt:
-            new, old = reading.tally.gpus.values(), before.gpus.values()
-            observed = sum(it.observed_seconds for it in new) - sum(
-                it.observed_seconds for it in old
-            )
-            busy = sum(it.busy_seconds for it in new) - sum(it.busy_seconds for it in old)
-            self._accounts.note_use(reading.holding.key, observed, busy)
 
     def _job_tables(self, jobs: Iterable[JobKey]) -> Iterator[Table]:
         for key in sorted(jobs):

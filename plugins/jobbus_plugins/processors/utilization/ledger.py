@@ -25,7 +25,8 @@ class Ledger:
 
     def put(self, holding: Holding, node: str, tally: Tally) -> None:
         self._tallies[*holding.key, node] = tally
-        self._index(holding.key, node)
+        if node not in self._nodes_of[holding.key]:
+            self._index(holding.key, node)
         if job := holding.job:
             granted = Granted(holding.nodes, job.cpus, job.memory_bytes, job.gpus, job.time_limit)
             self._granted[holding.key] = granted

@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from msgspec import Struct
+
 from jobbus.model import Envelope, Gpu, GpuUsage, GroupUsage, NodeUsage, Owner
 from jobbus_plugins.processors.utilization import gpus, groups
 from jobbus_plugins.processors.utilization.gpus import HeldGpu
@@ -15,8 +17,7 @@ _EMPTY_SECONDS = 300
 """A job's cgroup can be empty for a while between its steps."""
 
 
-@dataclass(frozen=True, slots=True)
-class Reading:
+class Reading(Struct, frozen=True):
     """One job on one node, now."""
 
     holding: Holding
@@ -27,6 +28,8 @@ class Reading:
     """Its processes on GPUs that it does not hold, by UUID."""
     idle_seconds: dict[str, float | None]
     """For each GPU whose utilization is known. None if it is not idle."""
+    gpu_seconds: tuple[float, float]
+    """Observed, and busy, since the reading before."""
 
 
 @dataclass
@@ -104,39 +107,40 @@ class NodeView:
         job = holding.job
         if not before or (job and job.attempt != before.attempt):
             before = Tally(job.attempt if job else 0, now, now)
-        owners = sorted(holding.owners)
-        sources = [self._groups[it] for it in owners if it in self._groups]
-        its_groups = [group for _, found in sources for group in found]
-        group_tally = before.groups
-        if sources:
-            group_tally = groups.advance(group_tally, holding, its_groups, sources[0][0])
-
+        its_groups: list[GroupUsage] = []
         in_use: dict[str, Gpu] = {}
-        for owner in owners:
+        source = None
+        for owner in sorted(holding.owners):
+            if found := self._groups.get(owner):
+                source = source or found[0]
+                its_groups += found[1]
             in_use |= self._on_gpus.get(owner, {})
-        cards = self.gpus if holding.gpus else ()
+        group_tally = before.groups
+        if source:
+            group_tally = groups.advance(group_tally, holding, its_groups, source)
+
+        cards = self.gpus if holding.gpus and holding.gpus.count else ()
         held = gpus.held_gpus(holding, cards, [*in_use.values()], before.gpus, settings.idle_below)
         gpu_tallies = dict(before.gpus)
         started = job.start_time if job and job.start_time else before.first_seen
         idle: dict[str, float | None] = {}
         clock = self.gpu_usage.event.clock if self.gpu_usage else before.gpu_clock
+        observed = busy = 0.0
         for each in held:
-            uuid = each.gpu.uuid
+            in_use.pop(uuid := each.gpu.uuid, None)
             earlier = gpu_tallies.get(uuid)
             if earlier and earlier.clock != before.gpu_clock:
                 earlier = gpus.after_absence(earlier)
-            gpu_tallies[uuid] = gpus.advance(earlier, each, clock, settings.idle_below)
+            later = gpu_tallies[uuid] = gpus.advance(earlier, each, clock, settings.idle_below)
+            if earlier:
+                observed += later.observed_seconds - earlier.observed_seconds
+                busy += later.busy_seconds - earlier.busy_seconds
             if each.utilization is not None:
                 is_idle = each.utilization < settings.idle_below and now >= started + settings.grace
-                idle[uuid] = gpu_tallies[uuid].idle_seconds if is_idle else None
-        uuids = {each.gpu.uuid for each in held}
-        strays = {
-            uuid: len(gpus.own_processes(holding, gpu))
-            for uuid, gpu in in_use.items()
-            if uuid not in uuids
-        }
+                idle[uuid] = later.idle_seconds if is_idle else None
+        strays = {uuid: len(gpus.own_processes(holding, gpu)) for uuid, gpu in in_use.items()}
         tally = Tally(before.attempt, before.first_seen, now, group_tally, gpu_tallies, clock)
-        return Reading(holding, tally, its_groups, held, strays, idle)
+        return Reading(holding, tally, its_groups, held, strays, idle, (observed, busy))
 
     def stray_processes(self, whole_queues: Mapping[str, float], now: float) -> Counter[str]:
         """Count by UUID. `whole_queues` says how long each may take to list a new job."""

@@ -1,9 +1,13 @@
 """Readings as tables: of a job on one node, and of a job over all of its nodes."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection
+from operator import attrgetter
 
-from jobbus.model import JOB_LABELS, NODE_LABELS, Family, Origin, Row, Table
+from msgspec import Struct
+
+from jobbus.model import JOB_LABELS, NODE_LABELS, Family, GroupUsage, Origin, Row, Table
+from jobbus_plugins.processors.columns import tabulate_columns
 from jobbus_plugins.processors.utilization.groups import held_cpus, held_memory, summed
 from jobbus_plugins.processors.utilization.readings import NodeView, Reading
 from jobbus_plugins.processors.utilization.tally import COUNTERS
@@ -74,68 +78,91 @@ JOB_FAMILIES = (
     _family("observed_nodes_ratio", "The share of its nodes that these figures come from."),
 )
 
-FAMILIES = (
-    *(*_COUNTERS, *_MEMORY.values(), *JOB_FAMILIES),
-    *(GPU_INFO, GPU_IDLE, GPU_MEMORY, JOB_STRAYS, STRAYS),
-)
+_OF_GROUPS = (*_COUNTERS, *_MEMORY.values())
+_memory_of_one: Callable[[GroupUsage], tuple[int | None, ...]] = attrgetter(*_MEMORY)
+
+FAMILIES = (*_OF_GROUPS, *JOB_FAMILIES, GPU_INFO, GPU_IDLE, GPU_MEMORY, JOB_STRAYS, STRAYS)
 
 JobFigures = tuple[float | None, ...]
 """In the order of `JOB_FAMILIES`."""
 
 
-def node_tables(node: NodeView, strays: Counter[str]) -> Iterator[Table]:
-    origin = Origin(node.cluster, f"on {node.name}")
-    readings = [((*key, node.name), reading) for key, reading in node.readings.items()]
-    counted = [
-        (row, it.tally.groups.totals) for row, it in readings if it.groups and it.tally.groups
+def node_tables(node: NodeView, strays: Counter[str]) -> list[Table]:
+    rows: list[Row] = []
+    figures: list[tuple[float | None, ...]] = []
+    known: list[Row] = []
+    memory: dict[Row, int | None] = {}
+    idle: dict[Row, float] = {}
+    astray: dict[Row, int] = {}
+    for key, reading in node.readings.items():
+        row = (*key, node.name)
+        if reading.groups and reading.tally.groups:
+            rows.append(row)
+            figures.append(reading.tally.groups.totals + _memory_of(reading.groups))
+        for each in reading.gpus:
+            on_gpu = (*row, uuid := each.gpu.uuid)
+            memory[on_gpu] = each.memory_bytes
+            if uuid:
+                known.append(on_gpu)
+            if uuid in reading.idle_seconds:
+                idle[on_gpu] = reading.idle_seconds[uuid] or 0.0
+        for uuid, count in reading.strays.items():
+            astray[*row, uuid] = count
+    origin, here = Origin(node.cluster, f"on {node.name}"), (node.cluster, node.name)
+    listing = {
+        (*here, it.uuid): strays.get(it.uuid, 0) for it in node.gpus if it.processes is not None
+    }
+    return [
+        *tabulate_columns(_OF_GROUPS, rows, figures, origin),
+        Table(GPU_INFO, origin, known, [1] * len(known)),
+        GPU_MEMORY.table(memory, origin),
+        GPU_IDLE.table(idle, origin),
+        JOB_STRAYS.table(astray, origin),
+        STRAYS.table(listing, origin),
     ]
-    rows: list[Row] = [row for row, _ in counted]
-    for column, family in enumerate(_COUNTERS):
-        yield family.column(rows, [totals[column] for _, totals in counted], origin)
-    rows = [row for row, _ in readings]
-    for field, family in _MEMORY.items():
-        yield family.column(rows, [summed(it.groups, field) for _, it in readings], origin)
 
-    held = [((*row, each.gpu.uuid), each) for row, it in readings for each in it.gpus]
-    yield GPU_INFO.table([(row, 1) for row, each in held if each.gpu.uuid], origin)
-    yield GPU_MEMORY.table([(row, each.memory_bytes) for row, each in held], origin)
-    idle = {(*row, uuid): s or 0.0 for row, it in readings for uuid, s in it.idle_seconds.items()}
-    yield GPU_IDLE.table(idle, origin)
-    astray = {(*row, uuid): count for row, it in readings for uuid, count in it.strays.items()}
-    yield JOB_STRAYS.table(astray, origin)
-    listing = [gpu.uuid for gpu in node.gpus if gpu.processes is not None]
-    yield STRAYS.table({(node.cluster, node.name, uuid): strays[uuid] for uuid in listing}, origin)
+
+def _memory_of(groups: list[GroupUsage]) -> tuple[float | None, ...]:
+    if len(groups) == 1:
+        return _memory_of_one(groups[0])
+    return tuple(summed(groups, field) for field in _MEMORY)
 
 
 def job_figures(readings: Collection[Reading]) -> JobFigures:
-    cpu = [
-        (it.tally.groups.cpu_rate, held_cpus(it.holding, it.groups))
-        for it in readings
-        if it.groups and it.tally.groups
-    ]
-    memory = [
-        (summed(it.groups, "memory_working_set_bytes"), held_memory(it.holding, it.groups))
-        for it in readings
-    ]
-    held = [(each, it.idle_seconds) for it in readings for each in it.gpus]
-    seen = [(each, idle[each.gpu.uuid]) for each, idle in held if each.gpu.uuid in idle]
-    observed = sum(bool(it.groups or it.idle_seconds) for it in readings)
-    holding = next(iter(readings)).holding
+    cpu, memory, gpu, power = _Ratio(), _Ratio(), _Ratio(), _Ratio()
+    idle_gpus = observed = 0
+    for reading in readings:
+        holding, groups, idle = reading.holding, reading.groups, reading.idle_seconds
+        observed += bool(groups or idle)
+        if groups and reading.tally.groups:
+            cpu.add(reading.tally.groups.cpu_rate, held_cpus(holding, groups))
+            memory.add(summed(groups, "memory_working_set_bytes"), held_memory(holding, groups))
+        for each in reading.gpus:
+            if each.gpu.uuid in idle:
+                gpu.add(each.utilization, each.count)
+                idle_gpus += 0 if idle[each.gpu.uuid] is None else each.count
+            if each.part == 1:
+                power.add(each.gpu.power_watts, each.gpu.power_limit_watts)
     return (
-        _ratio(cpu),
-        _ratio(memory),
-        _ratio([(each.utilization, each.count) for each, _ in seen]),
-        sum(each.count for each, idle in seen if idle is not None) if seen else None,
-        _ratio([(it.gpu.power_watts, it.gpu.power_limit_watts) for it, _ in held if it.part == 1]),
+        cpu.value(),
+        memory.value(),
+        gpu.value(),
+        idle_gpus if gpu.held else None,
+        power.value(),
         observed / holding.nodes if holding.job and observed else None,
     )
 
 
-def _ratio(pairs: Sequence[tuple[float | None, float | None]]) -> float | None:
-    """Divide used by held, over the pairs in which both are known."""
-    all_used = all_held = 0.0
-    for used, held in pairs:
+class _Ratio(Struct, gc=False):
+    """Used over held, of the pairs in which both are known."""
+
+    used: float = 0.0
+    held: float = 0.0
+
+    def add(self, used: float | None, held: float | None) -> None:
         if used is not None and held:
-            all_used += used
-            all_held += held
-    return all_used / all_held if all_held else None
+            self.used += used
+            self.held += held
+
+    def value(self) -> float | None:
+        return self.used / self.held if self.held else None

@@ -89,5 +89,14 @@ def total(*figures: float | None) -> float | None:
     return sum(known) if known else None
 
 
+def plus(first: float | None, second: float | None) -> float | None:
+    """Like `total` for two, and several times faster."""
+    return first if second is None else second if first is None else first + second
+
+
+def higher(first: int | None, second: int | None) -> int | None:
+    return first if second is None or (first is not None and first > second) else second
+
+
 def highest(*figures: int | None) -> int | None:
     return max((figure for figure in figures if figure is not None), default=None)
