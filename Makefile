@@ -28,7 +28,7 @@ lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	PYTHONPATH=plugins/jobbus-gflow/src $(BIN)/lint-imports
 	$(BIN)/python scripts/reference.py --check
 
 docs: $(VENV)/.installed

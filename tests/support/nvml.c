@@ -70,6 +70,7 @@ static int narrow(Device device, const char *key, u32 *out) {
 /* The driver and its devices */
 
 int nvmlInitWithFlags(u32 flags) { u32 count; return narrow(DRIVER, "count", &count); }
+int nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
 int nvmlShutdown(void) { return SUCCESS; }
 const char *nvmlErrorString(int code) { return "an error of the stand-in"; }
 int nvmlDeviceGetCount_v2(u32 *count) { return narrow(DRIVER, "count", count); }
