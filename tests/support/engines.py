@@ -8,6 +8,7 @@ from jobbus.bus.journal import Journal
 from jobbus.config import load_config
 from jobbus.exposition import Page
 from jobbus.runtime.engine import Engine
+from jobbus.runtime.hiding import Hider
 from jobbus.runtime.monitor import Monitor
 from tests.support.rig import registry_with
 from tests.support.samples import Samples
@@ -27,8 +28,9 @@ class Host:
         self.monitor = Monitor("lab", node or name)
         self.journal = Journal(str(folder / f"{name}.sqlite"), 10_000, print, durable=False)
         parts = (self.journal, self.codec, self.stamper, self.monitor)
+        hider = Hider(loaded.daemon, keep_key=False) if loaded.daemon.hide else None
         try:
-            self.engine = Engine(loaded, loaded.of_role("sink"), *parts, linked=True)
+            self.engine = Engine(loaded, loaded.of_role("sink"), *parts, linked=True, hider=hider)
         except BaseException:
             self.journal.close()
             raise

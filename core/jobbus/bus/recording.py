@@ -34,6 +34,8 @@ class Opening(Struct, tag="opening", kw_only=True):
     """How many ticks that daemon had run. Where files do not follow on, this leaves a gap."""
     processors: dict[str, Any]
     """That section of its configuration."""
+    hide: tuple[str, ...] = ()
+    """Likewise."""
 
 
 class Checkpoint(Struct, tag="checkpoint", kw_only=True):

@@ -69,6 +69,8 @@ def replay(
             raise PluginError(f"the recording starts at {datetime.fromtimestamp(first.time):%FT%T}")
         if not path:
             config = config_from_section(reels[-1].opening.processors, str(recording), registry)
+        if shown := [it.path for it in reels if set(config.daemon.hide) - set(it.opening.hide)]:
+            raise BadConfiguration(f"{path} has `hide`, but {shown[0]} holds the real names")
         player = Replay(config, registry, _sinks(config) if send else [])
         stop_on_signals(player.stop)
         collect_garbage_rarely()

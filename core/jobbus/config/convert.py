@@ -62,7 +62,7 @@ def _convert(item: Item, annotation: Any) -> Any:
         if item.value is None and NoneType in arguments:
             return None
         choices = [each for each in arguments if each is not NoneType]
-        fitting = [each for each in choices if isinstance(item.value, _shape(each))]
+        fitting = [each for each in choices if _fits(item, each)]
         return _convert(item, (fitting or choices)[0])
     if _is_struct(bare):
         return convert_struct(item, bare)
@@ -77,6 +77,12 @@ def _convert(item: Item, annotation: Any) -> Any:
         return _scalar(item.value, annotation)
     except (ValueError, RuntimeError) as error:  # RuntimeError: `~user` names nobody
         raise item.error(str(error)) from None
+
+
+def _fits(item: Item, annotation: Any) -> bool:
+    if get_origin(_bare(annotation)) is Literal:
+        return any(item.value == str(choice) for choice in get_args(_bare(annotation)))
+    return isinstance(item.value, _shape(annotation))
 
 
 def _elements(item: Item) -> list[Item]:

@@ -14,7 +14,7 @@ from jobbus.config.convert import convert_struct, entries, suggest
 from jobbus.config.document import Item, read_document
 from jobbus.link.settings import BusSettings
 from jobbus.model import Role
-from jobbus.plugin import CollectorSettings, Processor, Settings, doc
+from jobbus.plugin import CollectorSettings, NameKind, Processor, Settings, doc
 from jobbus.plugin.base import Plugin
 from jobbus.plugin.discovery import Registry
 
@@ -43,6 +43,21 @@ class DaemonSettings(Settings, frozen=True, kw_only=True):
         int, Meta(ge=1), doc("How many facts the journal keeps for sinks that are behind.")
     ] = 200_000
     bus: Annotated[BusSettings, doc("The [link to other hosts](deployment.md).")] = BusSettings()
+    hide: Annotated[
+        tuple[NameKind, ...], doc("[Replace these with pseudonyms](security.md#hiding-names).")
+    ] = ()
+    hide_key_file: Annotated[
+        Path | None, doc("The secret that they are made with. Default: one made in `state_dir`.")
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.hide_key_file and not self.hide:
+            raise ValueError("`hide_key_file` hides nothing without `hide: [job_names, users]`")
+        if self.hide and self.bus.connect and not self.hide_key_file:
+            raise ValueError(
+                "an agent with `hide` needs the `hide_key_file` that its hubs and their other "
+                "agents have. Or set `hide` on the hubs alone"
+            )
 
     @property
     def state_path(self) -> Path:
@@ -99,6 +114,7 @@ def _config_of(document: Item, registry: Registry) -> Config:
     ]
     usable = [(item, each) for item, each in listed if isinstance(each, Entry)]
     _refuse_rival_collectors(usable, daemon.cluster)
+    _refuse_needs_for_hidden_names(usable, daemon.hide)
     return Config(
         daemon,
         _with_standard_processors([entry for _, entry in usable], registry),
@@ -153,6 +169,17 @@ def _refuse_rival_collectors(listed: list[tuple[Item, Entry]], default_cluster: 
                         f"`{first}` already collects {claim} for the cluster `{cluster}`; "
                         "give one of them a `cluster` of its own"
                     )
+
+
+def _refuse_needs_for_hidden_names(
+    listed: list[tuple[Item, Entry]], hidden: tuple[NameKind, ...]
+) -> None:
+    for item, entry in listed:
+        for setting, kind in entry.settings.names_needed().items():
+            if kind in hidden:
+                raise item.error(
+                    f"`{setting}` needs real names, but `hide` has `{kind}`: do without one of them"
+                )
 
 
 def _with_standard_processors(listed: list[Entry], registry: Registry) -> tuple[Entry, ...]:

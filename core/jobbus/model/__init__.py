@@ -21,6 +21,7 @@ from jobbus.model.indexes import (
     subtract_indexes,
 )
 from jobbus.model.jobs import (
+    GENERIC_JOB_NAMES,
     ArrayTasks,
     GpuGrant,
     Job,
@@ -86,6 +87,7 @@ from jobbus.model.usage import (
 
 __all__ = [
     "ALLOCATION_STATES",
+    "GENERIC_JOB_NAMES",
     "JOB_LABELS",
     "LATENCY_BUCKETS",
     "MAX_MESSAGE_LENGTH",

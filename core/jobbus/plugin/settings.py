@@ -3,13 +3,16 @@
 import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from msgspec import Meta, Struct
 
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION_PART = re.compile(r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d) ?")
 _LONGEST_DURATION = 365 * 86400
+
+NameKind = Literal["job_names", "users"]
+"""What the top-level `hide` can replace with pseudonyms."""
 
 
 def doc(description: str) -> Meta:
@@ -74,6 +77,10 @@ class Settings(Struct, frozen=True, kw_only=True):
     def name_patterns(self) -> tuple[str, ...]:
         """Return its patterns of families or event types, so that a misspelt one is reported."""
         return ()
+
+    def names_needed(self) -> dict[str, NameKind]:
+        """Name its settings that `hide` would defeat. Collectors always see real names."""
+        return {}
 
 
 class CollectorSettings(Settings, frozen=True, kw_only=True):

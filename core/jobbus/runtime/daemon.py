@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 from msgspec.structs import asdict
 
@@ -25,6 +26,9 @@ from jobbus.runtime.engine import WAKE_UP, Engine
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.state_dir import open_journal
 from jobbus.runtime.systemd import Notifier
+
+if TYPE_CHECKING:
+    from jobbus.runtime.hiding import Hider
 
 log = logging.getLogger("jobbus.pipeline")
 
@@ -50,6 +54,7 @@ class Daemon:
         self._stamper = Stamper(config.daemon.node)
         self._monitor = Monitor(config.daemon.cluster, config.daemon.node)
         self._log_readers: dict[str, LogReader] = {}
+        self._hider: Hider | None = None
         self._stopping = threading.Event()
         self._reload_due = threading.Event()
 
@@ -62,8 +67,11 @@ class Daemon:
     def run(self, load_again: Callable[[], Config] | None = None) -> None:
         """Serve until stopped. Raise PluginError if there is no way to start."""
         settings, notifier = self._config.daemon, Notifier()
+        hiding = self._start_hiding(keep_key=True)
         with (
-            open_journal(settings.state_path, settings.max_facts, self._on_overflow) as journal,
+            open_journal(
+                settings.state_path, settings.max_facts, self._on_overflow, hiding
+            ) as journal,
             self._running(journal, self._config.of_role("sink"), linked=True) as engine,
             closing(Crew(self._collector)) as crew,
         ):
@@ -129,10 +137,22 @@ class Daemon:
         return [self._codec.decode(frame).event for _, frame in stored]
 
     def latest(self, kind: type[SnapshotT]) -> list[Envelope[SnapshotT]]:
-        return self._engine.pipeline.snapshots.latest(kind)
+        """Return them as they were published, whatever `hide` says."""
+        store = self._hider.originals if self._hider else self._engine.pipeline.snapshots
+        return store.latest(kind)
+
+    def _start_hiding(self, keep_key: bool) -> str:
+        """Return a word that differs for each key and choice of names, or none."""
+        if not self._config.daemon.hide:
+            return ""
+        from jobbus.runtime import hiding  # a daemon that hides nothing is spared the memory
+
+        self._hider = hiding.Hider(self._config.daemon, keep_key)
+        return self._hider.fingerprint
 
     @contextmanager
     def _in_memory(self, sinks: list[Entry]) -> Iterator[Engine]:
+        self._start_hiding(keep_key=False)
         journal = Journal(":memory:", self._config.daemon.max_facts, self._on_overflow)
         with closing(journal), self._running(journal, sinks, linked=False) as engine:
             yield engine
@@ -140,7 +160,7 @@ class Daemon:
     def _running(self, journal: Journal, sinks: list[Entry], linked: bool) -> closing[Engine]:
         self._report_unloadable()
         parts = (journal, self._codec, self._stamper, self._monitor)
-        self._engine = Engine(self._config, sinks, *parts, linked)
+        self._engine = Engine(self._config, sinks, *parts, linked, self._hider)
         return closing(self._engine)
 
     def _report_unloadable(self) -> None:

@@ -21,6 +21,7 @@ from jobbus.runtime.recorder import Recorder
 from jobbus.runtime.sinking import SinkRunner
 
 if TYPE_CHECKING:
+    from jobbus.runtime.hiding import Hider
     from jobbus.runtime.linking import Links
 
 log = logging.getLogger("jobbus.pipeline")
@@ -41,8 +42,10 @@ class Engine:
         stamper: Stamper,
         monitor: Monitor,
         linked: bool,
+        hider: "Hider | None" = None,
     ) -> None:
         self.journal = journal
+        self._hider = hider
         self._config = config
         self._codec = codec
         self._stamper = stamper
@@ -61,7 +64,9 @@ class Engine:
                 self._links = linking.Links(config, self._reactor, *parts, self.accept)
             pipeline = Pipeline(config.of_role("processor"), *parts, self._on_an_agent)
             self.pipeline = stack.enter_context(closing(pipeline))
-            self._recorder = Recorder(pipeline, *parts, config.processors_section)
+            self._recorder = Recorder(
+                pipeline, *parts, config.processors_section, config.daemon.hide
+            )
             self.sinks = stack.enter_context(closing(Fanout(self.bus, journal, codec, monitor)))
             for entry in sinks:
                 self._add_sink(entry)
@@ -123,6 +128,8 @@ class Engine:
 
     def accept(self, envelope: Envelope[Any]) -> None:
         uptime = time.monotonic()
+        if self._hider:
+            envelope = self._hider.hide(envelope, uptime)
         if self.pipeline.accept(envelope, uptime):
             self._recorder.note(envelope, uptime)
             if self._links and not envelope.relayed:
@@ -135,6 +142,8 @@ class Engine:
         self.accept_waiting()
         self._publish(health)
         now, uptime = time.time(), time.monotonic()
+        if self._hider:
+            self._hider.originals.take_changes(uptime)
         output = self.pipeline.tick(now, uptime)
         self._recorder.after_tick(now, uptime)
         if self._links:

@@ -24,7 +24,9 @@ class Recorder:
         stamper: Stamper,
         monitor: Monitor,
         processors: dict[str, Any],
+        hidden: tuple[str, ...],
     ) -> None:
+        self._hidden = hidden
         self._pipeline = pipeline
         self._journal = journal
         self._codec = codec
@@ -75,6 +77,7 @@ class Recorder:
             boot_id=self._boot_id,
             tick=self._ticks,
             processors=self._processors,
+            hide=self._hidden,
         )
         live = self._pipeline.snapshots.with_arrival()
         snapshots = [(arrival, Raw(self._codec.encode(envelope))) for arrival, envelope in live]

@@ -18,15 +18,17 @@ JOURNAL_FILE = "journal.sqlite"
 
 @contextmanager
 def open_journal(
-    folder: Path, max_facts: int, on_overflow: Callable[[int], None]
+    folder: Path, max_facts: int, on_overflow: Callable[[int], None], hiding: str = ""
 ) -> Iterator[Journal]:
+    """Each way of hiding names has a journal of its own, since the state is full of names."""
+    name = f"journal-{hiding}.sqlite" if hiding else JOURNAL_FILE
     with ExitStack() as stack:
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             lock = stack.enter_context((folder / "lock").open("w"))
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             _warn_if_networked(folder)
-            journal = _open_or_set_aside(folder / JOURNAL_FILE, max_facts, on_overflow)
+            journal = _open_or_set_aside(folder / name, max_facts, on_overflow)
         except BlockingIOError:
             raise JournalError(
                 f"another jobbus is using {folder}: stop it, or choose another `state_dir`"

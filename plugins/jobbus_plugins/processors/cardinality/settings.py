@@ -7,7 +7,7 @@ from typing import Annotated
 from msgspec import Meta, field
 
 from jobbus.model import Family, Job
-from jobbus.plugin import ProcessorSettings, Settings, doc, matches_any
+from jobbus.plugin import NameKind, ProcessorSettings, Settings, doc, matches_any
 
 _Count = Annotated[int, Meta(ge=0)]
 
@@ -63,6 +63,14 @@ class CardinalitySettings(ProcessorSettings, frozen=True, kw_only=True):
 
     def name_patterns(self) -> tuple[str, ...]:
         return tuple(self.overrides)
+
+    def names_needed(self) -> dict[str, NameKind]:
+        needed: dict[str, NameKind] = {}
+        if self.jobs and self.jobs.users:
+            needed["jobs.users"] = "users"
+        if self.jobs and self.jobs.names:
+            needed["jobs.names"] = "job_names"
+        return needed
 
     def rule_for(self, family: Family) -> Rule:
         fitting = [

@@ -2,12 +2,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from jobbus.plugin import Duration, ProcessorSettings, doc
-
-_GENERIC_NAMES = (
-    *("wrap", "sbatch", "srun", "salloc", "interactive", "bash", "sh", "zsh", "python*"),
-    *("job", "job.sh", "run", "run.sh", "script.sh", "submit*", "test", "*jupyter*", "sys/*"),
-)
+from jobbus.model import GENERIC_JOB_NAMES
+from jobbus.plugin import Duration, NameKind, ProcessorSettings, doc
 
 
 class ProgressSettings(ProcessorSettings, frozen=True, kw_only=True):
@@ -20,4 +16,11 @@ class ProgressSettings(ProcessorSettings, frozen=True, kw_only=True):
     ] = ()
     generic_names: Annotated[
         tuple[str, ...], doc("Patterns of job names that say nothing of how long a job takes.")
-    ] = _GENERIC_NAMES
+    ] = GENERIC_JOB_NAMES
+
+    def names_needed(self) -> dict[str, NameKind]:
+        changed = {
+            "resumable": self.resumable,
+            "generic_names": self.generic_names != GENERIC_JOB_NAMES,
+        }
+        return {setting: "job_names" for setting in changed if changed[setting]}

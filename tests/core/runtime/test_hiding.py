@@ -1,0 +1,205 @@
+import gzip
+import os
+import re
+import threading
+from collections import Counter
+from contextlib import contextmanager
+
+import msgspec
+import pytest
+
+from jobbus.bus.codec import Stamper
+from jobbus.config import ConfigError, DaemonSettings, load_config
+from jobbus.model import (
+    Family,
+    ForeignFact,
+    GroupUsage,
+    JobEnded,
+    JobMeters,
+    Meter,
+    Metrics,
+    NodeUsage,
+    Owner,
+    Progress,
+    job_fact_fields,
+)
+from jobbus.plugin import PluginError, Url
+from jobbus.runtime.daemon import Daemon
+from jobbus.runtime.hiding import Hider
+from jobbus_plugins.collectors.nomad import NomadCollector
+from tests.plugins.collectors.nomad.fake import FakeNomad
+from tests.support.daemon import read_json_lines, run_jobbus
+from tests.support.engines import Network
+from tests.support.fake_slurm import FakeSlurm
+from tests.support.jobs import job, queue
+from tests.support.rig import registry_with
+from tests.support.waiting import eventually
+
+BOTH = ("job_names", "users")
+NAMES = re.compile(r"alice|bob|carol|(?<!cons)train|multinode|sweep|encode|clip7|example|needs-gpu")
+
+
+@pytest.fixture
+def make_mask(tmp_path):
+    def make(hide=BOTH, folder="state"):
+        hider = Hider(DaemonSettings(state_dir=tmp_path / folder, hide=hide), keep_key=True)
+        envelope = Stamper("n1").stamp(queue(), "lab", "test", 9)
+        return lambda event: hider.hide(msgspec.structs.replace(envelope, event=event), 0).event
+
+    return make
+
+
+def ending(record):
+    fields = job_fact_fields("lab", "nomad", record, "job_ended")
+    return JobEnded(**fields, time=1, outcome="completed")
+
+
+def meter(name, **fields):
+    return Meter(name=name, source="report", done=1, total=4, time=0, **fields)
+
+
+@contextmanager
+def running(folder, text):
+    (folder / "c.yaml").write_text(f"state_dir: {folder}/state\n{text}")
+    registry = registry_with()
+    daemon = Daemon(load_config(folder / "c.yaml", registry), registry)
+    (thread := threading.Thread(target=daemon.run)).start()
+    try:
+        yield
+    finally:
+        daemon.stop()
+        thread.join()
+
+
+def test_every_series_stays_with_its_value_and_loses_its_names(
+    make_rig, make_mask, http_stub, open_plugin
+):
+    nomad = open_plugin(NomadCollector, address=Url(http_stub(FakeNomad()).url)).collect_all()
+    seats = Family("seats", "", ("user", "job_name"))
+    meters = (meter("job", whole=True, message="alice's"), meter("train/a"), meter("train/b"))
+    cgroup = GroupUsage(owner=Owner("slurm", "1"), path="alice/train", cpu_seconds=3)
+    events = [
+        *nomad,
+        queue(job(1, work_dir="/home/alice"), job(2, user="bob", output_paths=("sweep.out",))),
+        Progress((JobMeters(scheduler="slurm", job_id="1", meters=meters),)),
+        NodeUsage(clock=1, groups=(cgroup,)),
+        Metrics((seats.table({("alice", "bash"): 1, ("alice", "sh"): 2}),)),
+    ]
+    masked = list(map(make_mask(), events))
+    config = "processors: {compat: {profiles: [nomad, slurm_exporter]}, lifecycle: {by: user}}"
+    plain, hidden = (make_rig(config).tick(*each) for each in (events, masked))
+    assert len(set(NAMES.findall(plain.text))) > 5
+    assert not NAMES.findall(hidden.text + msgspec.json.encode(masked).decode())
+    assert Counter((it.name, it.value) for it in hidden.all) == Counter(
+        (it.name, it.value) for it in plain.all
+    )
+    assert hidden.value("jobbus_job_progress_ratio", job_id="1") == 0.25
+    assert hidden.by("periodic_id", "nomad_nomad_job_summary_complete") == plain.by(
+        "periodic_id", "nomad_nomad_job_summary_complete"
+    )
+
+
+def test_each_kind_is_hidden_alone(make_mask):
+    given = queue(job("ml/train", uid=7))
+    (no_user,), (no_name,) = (make_mask((kind,))(given).jobs for kind in reversed(BOTH))
+    assert (no_user.id, no_user.name, no_user.uid) == ("ml/train", "train", None)
+    assert re.fullmatch("user-[0-9a-f]{12}", no_user.user)
+    assert (no_name.id, no_name.user, no_name.uid) == (f"ml/{no_name.name}", "alice", 7)
+    assert re.fullmatch("job-[0-9a-f]{12}", no_name.name)
+
+
+def test_a_fact_is_the_same_whether_it_was_made_before_hiding_or_after(make_mask):
+    mask, record = make_mask(), job("ml/train/dispatch-clip7-1-ab")
+    (hidden,) = mask(queue(record)).jobs
+    assert mask(ending(record)) == ending(hidden) == mask(ending(hidden))
+    fields = msgspec.structs.asdict(ending(record))
+    foreign = mask(ForeignFact(id=fields["id"], cluster="lab", time=1, fields=fields))
+    assert (foreign.id, foreign.fields["user"]) == (ending(hidden).id, hidden.user)
+
+
+def test_pseudonyms_last_as_long_as_the_key(make_mask, tmp_path):
+    first, again, elsewhere = (make_mask(folder=it)(queue(job(1))) for it in "aab")
+    assert first == again != elsewhere
+    assert (tmp_path / "a" / "hide.key").stat().st_mode & 0o777 == 0o600
+    (tmp_path / "a" / "hide.key").write_text("short")
+    with pytest.raises(PluginError, match="too short"):
+        make_mask(folder="a")
+
+
+@pytest.mark.parametrize(("name", "remaining"), [("train", True), ("wrap", False)])
+def test_history_is_learnt_under_a_pseudonym_unless_the_name_is_generic(
+    rig, make_mask, name, remaining
+):
+    mask = make_mask()
+    rig.tick(queue())
+    earlier = [job(it, "completed", name=name, start_time=rig.now - 900) for it in (1, 2)]
+    rig.tick(mask(queue(*earlier)))
+    page = rig.tick(mask(queue(job(3, name=name), job(4, name=name, user="bob"))))
+    assert page.by("job_id", "jobbus_job_remaining_seconds").keys() == (
+        {"3"} if remaining else set()
+    )
+
+
+def test_a_hub_hides_what_its_agents_send(tmp_path, cleanup, caplog):
+    network = Network(tmp_path, cleanup, caplog)
+    hub = network.hub(rest="hide: [job_names, users]")
+    poller = network.agent("poller", hub)
+    poller.publish(queue(job("ml/train")), source="nomad")
+    poller.publish(ending(job("ml/sweep")))
+    network.until(lambda: hub.facts() and hub.page().select("jobbus_job_info"))
+    assert not NAMES.findall(f"{hub.page().text}{hub.journal.facts_after(0, -1)}")
+
+
+def test_logs_are_followed_and_nothing_saved_before_hiding_gets_out(tmp_path):
+    slurm, output = FakeSlurm(tmp_path), tmp_path / "train.out"
+    output.write_text("#jobbus progress=3/4 message=carol\n")
+    record = {
+        "job_id": 1,
+        "job_state": "RUNNING",
+        "submit_time": 5,
+        "start_time": 6,
+        "name": "train",
+        "user_name": "alice",
+        "user_id": os.getuid(),
+        "standard_output": str(output),
+        "partition": "gpu",
+        "batch_flag": True,
+    }
+    slurm.script("squeue", f"echo '{msgspec.json.encode({'jobs': [record]}).decode()}'")
+
+    def run(name, hide):
+        lines = tmp_path / f"{name}.jsonl"
+        with running(
+            tmp_path,
+            f"hide: {hide}\n"
+            f"collectors: {{slurm: {{bin_dir: {slurm.folder}, collect: [jobs, fairshare]}},"
+            " logs: {users: alice, interval: 100ms, ttl: 1m}}\n"
+            f"sinks: {{json: {{path: {lines}, snapshots: true}},"
+            f" record: {{path: {tmp_path}/{name}}}}}",
+        ):
+            eventually(lambda: any('"done":3' in it for it in lines.read_text().splitlines()))
+        assert {"queue", "fair_share"} <= {it["type"] for it in read_json_lines(lines)}
+        (reel,) = (tmp_path / name).iterdir()
+        recorded = gzip.decompress(reel.read_bytes().partition(b"\n")[2])
+        return set(NAMES.findall(lines.read_text() + recorded.decode("latin-1")))
+
+    assert run("plain", "[]") == {"alice", "bob", "carol", "train"}
+    assert not run("hidden", "[job_names, users]")
+    refused = run_jobbus("replay", "plain", "-c", "c.yaml", cwd=tmp_path)
+    assert (refused.returncode, refused.stdout) == (2, "")
+    assert "holds the real names" in refused.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("hide: users\nprocessors: {cardinality: {jobs: {users: a*}}}", "`jobs.users` needs real"),
+        ("hide: job_names\nprocessors: {progress: {resumable: a*}}", "`resumable` needs real"),
+        ("hide: users\nbus: {connect: 'tcp://127.0.0.1:1'}", "needs the `hide_key_file`"),
+        ("hide_key_file: k", "hides nothing"),
+    ],
+)
+def test_what_hiding_would_defeat_is_refused(tmp_path, text, problem):
+    (tmp_path / "c.yaml").write_text(text)
+    with pytest.raises(ConfigError, match=problem):
+        load_config(tmp_path / "c.yaml", registry_with())
