@@ -167,6 +167,6 @@ def test_a_queue_of_several_pages_outlasts_an_outage(gflow):
 
 def test_it_is_found_with_no_configuration(gflow):
     gflow.submit("bob", "--gpus", "4", "true")
-    daemon = gflow.sandbox.start(*gflow.env, "jobbus", "run", user="monitor")
+    daemon = gflow.sandbox.start(*gflow.env, "jobbus", "run", user="alice")
     daemon.wait_for(lambda page: page.by("state", "jobbus_jobs") == {"pending": 1})
     assert "using the gflow collector" in daemon.log
