@@ -15,7 +15,7 @@ def plugins() -> None:
         for role in SECTIONS.values()
         for name, each in registry.of_role(role).items()
     ]
-    rows += [("broken", name, "", failure) for name, failure in registry.failures.items()]
+    rows += [("broken", it.name, it.distribution, it.reason) for it in registry.broken]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         click.echo("  ".join(map(str.ljust, row, widths)).rstrip())

@@ -10,7 +10,7 @@ from importlib.metadata import EntryPoint
 import pluggy
 
 from jobbus import model
-from jobbus.model import Event, Role
+from jobbus.model import Event, Fact, Role, Snapshot
 from jobbus.plugin import hooks
 from jobbus.plugin.base import Collector, Plugin, Processor, Sink
 from jobbus.plugin.errors import PluginError
@@ -26,6 +26,15 @@ class Installed:
     distribution: str
 
 
+@dataclass(frozen=True)
+class Broken:
+    """An entry point that could not be used."""
+
+    name: str
+    distribution: str
+    reason: str
+
+
 def _model_events() -> dict[str, type[Event]]:
     exported = [getattr(model, name) for name in model.__all__]
     classes = [each for each in exported if inspect.isclass(each) and issubclass(each, Event)]
@@ -36,19 +45,29 @@ def _model_events() -> dict[str, type[Event]]:
 class Registry:
     plugins: dict[tuple[Role, str], Installed] = field(default_factory=dict)
     events: dict[str, type[Event]] = field(default_factory=_model_events)
-    failures: dict[str, str] = field(default_factory=dict)
-    """Why an entry point could not be used, by its name."""
+    broken: list[Broken] = field(default_factory=list)
     deferred: dict[str, EntryPoint] = field(default_factory=dict)
     """Built-in collectors and sinks that have not been imported, since nothing has named them."""
 
+    @property
+    def failures(self) -> dict[str, str]:
+        """The reasons by name, which several distributions may share."""
+        return {
+            each.name: "; ".join(it.reason for it in self.broken if it.name == each.name)
+            for each in self.broken
+        }
+
     def load(self, entry: EntryPoint, timeout: float = _IMPORT_TIMEOUT) -> None:
-        """One that raises or hangs costs only itself."""
+        """One that raises or hangs costs only itself, and adds nothing."""
         worker = Worker(f"import {entry.name}")
+        before = dict(self.plugins), dict(self.events), dict(self.deferred)
         try:
             for add in worker.call(partial(_load, entry, self), timeout):
                 add()
         except Exception as error:
-            self.failures[entry.name] = f"{entry.value}: {describe(error)}"
+            self.plugins, self.events, self.deferred = before
+            reason = " ".join(f"{entry.value}: {describe(error)}".split())
+            self.broken.append(Broken(entry.name, _owner(entry), reason))
         finally:
             worker.close()
 
@@ -63,13 +82,9 @@ class Registry:
         return {name: each for (its_role, name), each in self.plugins.items() if its_role == role}
 
     def add_plugin(self, name: str, plugin: type[Plugin], distribution: str = "") -> None:
-        if not issubclass(plugin, Collector | Processor | Sink):
-            raise TypeError(f"{plugin.__name__} is not a Collector, a Processor or a Sink")
-        if inspect.isabstract(plugin):
-            raise TypeError(f"{plugin.__name__} lacks {', '.join(plugin.__abstractmethods__)}()")
-        base = next(each for each in (Collector, Processor, Sink) if issubclass(plugin, each))
-        if not issubclass(plugin.settings_type(), base.settings_type()):
-            raise TypeError(f"{plugin.__name__}'s settings must extend {base.__name__}Settings")
+        if not (isinstance(name, str) and inspect.isclass(plugin)):
+            raise TypeError("`register` takes a name and a class")
+        _check_class(plugin)
         if entry := self.deferred.pop(name, None):
             self.load(entry)
         if taken := self.plugins.get((plugin.role, name)):
@@ -77,8 +92,24 @@ class Registry:
         self.plugins[plugin.role, name] = Installed(name, plugin, distribution)
 
     def add_event(self, event: type[Event]) -> None:
+        if not (inspect.isclass(event) and issubclass(event, Snapshot | Fact)):
+            raise TypeError(f"{event!r} is not a subclass of Snapshot or Fact")
+        if not isinstance(getattr(event, "kind", None), str):
+            raise TypeError(f'{event.__name__} needs a line `kind = "..."`, with no annotation')
         if self.events.setdefault(event.kind, event) is not event:
             raise ValueError(f"there is already an event type named {event.kind!r}")
+
+
+def _check_class(plugin: type[Plugin]) -> None:
+    if not issubclass(plugin, Collector | Processor | Sink):
+        raise TypeError(f"{plugin.__name__} is not a Collector, a Processor or a Sink")
+    if inspect.isabstract(plugin):
+        raise TypeError(f"{plugin.__name__} lacks {', '.join(plugin.__abstractmethods__)}()")
+    base = next(each for each in (Collector, Processor, Sink) if issubclass(plugin, each))
+    if not issubclass(plugin.settings_type(), base.settings_type()):
+        raise TypeError(f"{plugin.__name__}'s settings must extend {base.__name__}Settings")
+    if issubclass(plugin, Processor) and plugin.always_on:
+        plugin.settings_type()()  # every configuration will need these defaults
 
 
 def discover(
@@ -90,8 +121,7 @@ def discover(
     if entry_points is None:
         entry_points = importlib.metadata.entry_points(group=hooks.PROJECT)
     registry = Registry()
-    # Built-ins go first, and so keep their names in a clash.
-    for entry in sorted(entry_points, key=lambda each: (_owner(each) != hooks.PROJECT, each.name)):
+    for entry in sorted(entry_points, key=_precedence):
         if defer and _owner(entry) == hooks.PROJECT and ".processors." not in entry.module:
             registry.deferred[entry.name] = entry
         else:
@@ -125,5 +155,10 @@ def _load(entry: EntryPoint, registry: Registry) -> list[Callable[[], None]]:
     return additions
 
 
+def _precedence(entry: EntryPoint) -> tuple[bool, str, str]:
+    """The first keeps its name in a clash: a built-in, or else the same one on every machine."""
+    return _owner(entry) != hooks.PROJECT, entry.name, _owner(entry)
+
+
 def _owner(entry: EntryPoint) -> str:
-    return entry.dist.name if entry.dist else entry.module
+    return (entry.dist and entry.dist.name) or entry.value
