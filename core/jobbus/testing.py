@@ -63,13 +63,16 @@ def check_collector(
     settings: str = "",
     *,
     polls: int = 2,
+    given: Iterable[Snapshot] = (),
     events: Iterable[type[Event]] = (),
 ) -> Checked:
     """Each poll succeeds in time, and what it yields survives the bus and renders.
 
+    `given` are other collectors' snapshots, for one that reads `context.latest`.
     `events` are its own types, if its distribution is not installed.
     """
     with closing(_Bench(collector, settings, events)) as bench, closing(LocalBus()) as bus:
+        bench.tick(bench.stamp(given))
         parts = (bench.codec, Stamper(_NODE), bench.monitor, bench.pipeline.snapshots.latest)
         with closing(CollectorRunner(bench.entry, bus.publisher(), *parts, {})) as runner:
             for _ in range(polls):
