@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, chain, compress
+from itertools import accumulate, chain, compress, filterfalse
 
 import msgspec
 
@@ -86,11 +86,16 @@ class _Block:
             self.parts.pop(table.origin, None)
             return
         old = self.parts.get(table.origin)
-        if old and old.table.family == table.family and old.table.rows == table.rows:
+        if not (old and old.table.family == table.family):
+            series = _series(table.family, table.rows, max_label_length)
+        elif old.table.rows == table.rows:
             series = old.series
         else:
-            series = _series(table.family, table.rows, max_label_length)
-            self._series_changed = True
+            known = dict(zip(old.table.rows, old.series, strict=True))
+            new = list(filterfalse(known.__contains__, table.rows))
+            known.update(zip(new, _series(table.family, new, max_label_length), strict=True))
+            series = list(map(known.__getitem__, table.rows))
+        self._series_changed |= not (old and series is old.series)
         self.parts[table.origin] = _Part(table, series, _lines(table.family, series, table.values))
 
     def render(self) -> None:
@@ -126,6 +131,8 @@ def _without_repeats(parts: Sequence[_Part]) -> list[bytes]:
 
 
 def _series(family: Family, rows: Sequence[Row], max_label_length: int) -> list[bytes]:
+    if not rows:
+        return []
     columns = []
     for name, column in sorted(zip(family.labels, zip(*rows, strict=True), strict=True)):
         cells = {value: _label(name, value, max_label_length) for value in set(column)}

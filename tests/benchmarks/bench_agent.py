@@ -1,7 +1,6 @@
 """What an agent costs on a node with real cgroups, and 8 GPUs behind the stand-in for NVML."""
 
 import compileall
-import ctypes
 import os
 import subprocess
 import sys
@@ -12,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+from tests.benchmarks.meters import cpu_seconds, megabytes
 from tests.live.cgroups import Cgroups
 from tests.support.daemon import JOBBUS, RunningDaemon, fetch
 from tests.support.nvml import GIB, StandIn
@@ -68,18 +68,6 @@ class Node:
         assert len(page.by("job_id", "jobbus_job_cpu_utilization_ratio")) == self.jobs
         assert len(page.select("jobbus_job_gpu_info")) == page.total("jobbus_gpu_up") == GPUS
         return len(page.all)
-
-
-def cpu_seconds(process):
-    """Read its CPU clock, which counts ended threads too, and is finer than /proc's ticks."""
-    clock = ctypes.c_int()
-    assert ctypes.CDLL(None).clock_getcpuclockid(process.pid, ctypes.byref(clock)) == 0
-    return time.clock_gettime(clock.value)
-
-
-def megabytes(process, field):
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    return int(status.partition(f"{field}:")[2].split()[0]) * 1024 / 1e6
 
 
 def scrape_for(nodes, scrapes):

@@ -25,7 +25,7 @@ from jobbus.plugin.discovery import Registry
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.snapshots import SnapshotStore
 from tests.benchmarks import cluster
-from tests.benchmarks.bench_agent import cpu_seconds, megabytes
+from tests.benchmarks.meters import cpu_seconds, megabytes
 from tests.support.daemon import JOBBUS, RunningDaemon, fetch
 from tests.support.waiting import eventually
 

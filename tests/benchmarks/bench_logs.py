@@ -13,7 +13,7 @@ from jobbus.bus.codec import Stamper
 from jobbus.model import Progress, Queue
 from jobbus_plugins.collectors.logs import LogsCollector
 from jobbus_plugins.collectors.slurm import SlurmCollector
-from tests.benchmarks.bench_agent import cpu_seconds, megabytes
+from tests.benchmarks.meters import cpu_seconds, megabytes
 from tests.support.daemon import JOBBUS, RunningDaemon, fetch
 from tests.support.fake_slurm import FakeSlurm
 from tests.support.rig import PluginBench

@@ -15,11 +15,11 @@ JOBBUS = [sys.executable, "-m", "jobbus"]
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def fetch(url, headers=None, data=None, method=None):
+def fetch(url, headers=None, data=None, method=None, timeout=20):
     """Return the status, headers and body of the answer."""
     request = urllib.request.Request(url, data, headers or {}, method=method)
     try:
-        response = _direct.open(request, timeout=20)
+        response = _direct.open(request, timeout=timeout)
     except urllib.error.HTTPError as error:
         response = error
     with response:

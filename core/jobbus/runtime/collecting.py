@@ -8,8 +8,9 @@ from typing import Any, cast
 
 from jobbus.bus.codec import Codec, Stamper, Withdrawal
 from jobbus.bus.local import Sender
+from jobbus.bus.shelf import Shelf, as_decoded
 from jobbus.config import Entry
-from jobbus.model import Envelope, Event, Snapshot, Standby
+from jobbus.model import Envelope, Event, Job, Queue, Snapshot, Standby
 from jobbus.plugin import Collector, CollectorContext, CollectorSettings, Deadline, LogReader
 from jobbus.plugin.context import ReadLatest
 from jobbus.runtime.guard import Guard
@@ -35,6 +36,7 @@ class CollectorRunner:
         monitor: Monitor,
         latest: ReadLatest,
         log_readers: dict[str, LogReader],
+        shelf: Shelf | None = None,
     ) -> None:
         self._collector = cast(type[Collector], entry.plugin)
         self._settings = settings = cast(CollectorSettings, entry.settings)
@@ -43,6 +45,8 @@ class CollectorRunner:
         self._stamper = stamper
         self._monitor = monitor
         self._log_readers = log_readers
+        self._shelf = shelf
+        self._checked_jobs: tuple[Job, ...] = ()
         self._stopping = threading.Event()
         self._ttl = settings.snapshot_ttl
         common = monitor.context("collector", entry.name, settings.cluster)
@@ -82,7 +86,7 @@ class CollectorRunner:
             self._context.deadline = Deadline(self._settings.timeout, self._stopping)
             for event in collector.collect():
                 envelope = self._stamp(event)
-                frames.append(self._codec.encode(envelope))
+                frames.append(self._frame(envelope))
                 if isinstance(event, Snapshot):
                     keys.add(envelope.key)
                 if isinstance(event, Standby):
@@ -103,7 +107,13 @@ class CollectorRunner:
             self._monitor.report("collector", self._context, failure, time.monotonic() - started)
 
     def _publish(self, event: Event) -> None:
-        self._send([self._codec.encode(self._stamp(event))])
+        self._send([self._frame(self._stamp(event))])
+
+    def _frame(self, envelope: Envelope[Any]) -> bytes:
+        if self._shelf and type(envelope.event) is Queue:
+            self._checked_jobs = jobs = as_decoded(envelope.event.jobs, self._checked_jobs)
+            envelope = self._shelf.leave(envelope, jobs)
+        return self._codec.encode(envelope)
 
     def _stamp(self, event: Event, key: str = "") -> Envelope[Any]:
         return self._stamper.stamp(event, self._context.cluster, self._context.name, self._ttl, key)

@@ -204,6 +204,7 @@ class Daemon:
             monitor=self._monitor,
             latest=self.latest,
             log_readers=self._log_readers,
+            shelf=self._engine.shelf,
         )
 
     def _receive_until(self, end: float) -> None:

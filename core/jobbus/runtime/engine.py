@@ -11,6 +11,7 @@ from jobbus.bus.codec import Codec, Stamper, Withdrawal
 from jobbus.bus.journal import Journal
 from jobbus.bus.local import LocalBus, Message
 from jobbus.bus.reactor import Reactor
+from jobbus.bus.shelf import Shelf
 from jobbus.config import Config, Entry
 from jobbus.model import Envelope, Health, Snapshot
 from jobbus.plugin import CollectorSettings, PluginError
@@ -45,6 +46,7 @@ class Engine:
         hider: "Hider | None" = None,
     ) -> None:
         self.journal = journal
+        self.shelf = Shelf()
         self._hider = hider
         self._config = config
         self._codec = codec
@@ -169,7 +171,8 @@ class Engine:
     def _accept_message(self, message: Message) -> None:
         for frame in message if message != WAKE_UP else ():
             try:
-                self.accept(self._codec.decode(frame))
+                if envelope := self.shelf.take(self._codec.decode(frame)):
+                    self.accept(envelope)
             except (ValueError, PluginError) as error:
                 log.error("dropped an event: %s", error)
                 self._monitor.dropped("pipeline", "malformed")

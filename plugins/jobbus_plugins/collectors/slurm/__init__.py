@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from jobbus.model import Capacity, Event, FairShare, Queue
 from jobbus.plugin import CallTimer, Collector, PluginError, Register, hookimpl
 from jobbus_plugins.collectors.slurm.commands import Commands
-from jobbus_plugins.collectors.slurm.jobs import read_jobs
+from jobbus_plugins.collectors.slurm.jobs import JobReader
 from jobbus_plugins.collectors.slurm.nodes import read_nodes
 from jobbus_plugins.collectors.slurm.output import OutputFiles
 from jobbus_plugins.collectors.slurm.rest import Rest
@@ -37,6 +37,7 @@ class SlurmCollector(Collector):
             if settings.url
             else Commands(self.context, settings.bin_dir, settings.env)
         )
+        self._reader = JobReader()
         self._timer = CallTimer(SCHEDULER)
         self._partitions: set[str] = set()
         self._restricted = False
@@ -97,7 +98,7 @@ class SlurmCollector(Collector):
             unreadable.extend(ids or [""])
 
         with self._timer.timing("jobs"):
-            jobs = self._source.jobs(lambda reply: read_jobs(reply, on_malformed))
+            jobs = self._source.jobs(lambda reply: self._reader.read(reply, on_malformed))
         if unreadable and not jobs:
             raise PluginError("no job record could be read; is this a release that jobbus knows?")
         for job in jobs:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Iterable
 from sys import intern
 
+import msgspec
+
 from jobbus.model import ArrayTasks, Job, JobState, Outcome, Placement
 from jobbus_plugins.collectors.slurm.output import output_patterns
 from jobbus_plugins.collectors.slurm.reply import ReplyReader
@@ -15,6 +17,7 @@ from jobbus_plugins.collectors.slurm.schema import (
     NodeCpus,
     NodeMemory,
     NodeShare,
+    Number,
     number,
     words,
 )
@@ -55,23 +58,37 @@ _UNLIMITED_MINUTES = 365 * 24 * 60
 _HIGHEST_SIGNAL = 64
 _JOB_ID = re.compile(r'"(?:array_)?job_id"\s*:(?:\s*\{[^{}]*"number"\s*:)?\s*"?([1-9]\d*)')
 
+OnMalformedJob = Callable[[list[str], Exception], None]
+"""Gets the raw ids, of job and array, in a record that cannot be read."""
 
-def read_jobs(
-    blocks: Iterable[bytes], on_malformed: Callable[[list[str], Exception], None]
-) -> list[Job]:
-    """Decode a reply. `on_malformed` gets the raw ids, of job and array, in each bad record."""
 
-    def salvage_id(record: str, error: Exception) -> None:
-        on_malformed(_JOB_ID.findall(record), error)
+class JobReader:
+    """Turns replies into jobs. A record that is as it was in the last reply keeps its `Job`."""
 
-    jobs = []
-    for record in ReplyReader("jobs", JobRecord, salvage_id).read(blocks):
-        try:
-            jobs.append(_job(record))
-        except ValueError as error:
-            ids = [record.job_id, number(record.array_job_id)]
-            on_malformed([str(each) for each in ids if each], error)
-    return jobs
+    def __init__(self) -> None:
+        self._last: dict[int, Job] = {}
+
+    def read(self, blocks: Iterable[bytes], on_malformed: OnMalformedJob) -> list[Job]:
+        def salvage_id(record: str, error: Exception) -> None:
+            on_malformed(_JOB_ID.findall(record), error)
+
+        jobs, last, current = [], self._last, {}
+        for record in ReplyReader("jobs", JobRecord, salvage_id).read(blocks):
+            fingerprint = hash(msgspec.msgpack.encode(record))
+            if job := last.get(fingerprint) or job_of(record, on_malformed):
+                current[fingerprint] = job
+                jobs.append(job)
+        self._last = current
+        return jobs
+
+
+def job_of(record: JobRecord, on_malformed: OnMalformedJob) -> Job | None:
+    try:
+        return _job(record)
+    except ValueError as error:
+        ids = [record.job_id, number(record.array_job_id)]
+        on_malformed([str(each) for each in ids if each], error)
+        return None
 
 
 def _job(record: JobRecord) -> Job:
@@ -99,14 +116,14 @@ def _job(record: JobRecord) -> Job:
         reason=_reason(record.state_reason) if state == "pending" else "",
         attempt=number(record.restart_cnt) or 0,
         array=array,
-        submit_time=number(record.submit_time) or None,
-        start_time=(number(record.start_time) or None) if has_run else None,
-        end_time=(number(record.end_time) or None) if state == "ended" else None,
+        submit_time=_real(record.submit_time),
+        start_time=_real(record.start_time) if has_run else None,
+        end_time=_real(record.end_time) if state == "ended" else None,
         time_limit=minutes * 60.0 if minutes and minutes != _UNLIMITED_MINUTES else None,
         outcome=_OUTCOMES[flags[0]] if state == "ended" else None,
         exit_code=exit_code,
         signal=signal,
-        cpus=cpus or number(record.cpus),
+        cpus=_real(cpus or record.cpus),
         gpus=gpus or _requested_gpus(record),
         memory_bytes=memory_bytes or _summed_memory(placements),
         placements=placements,
@@ -119,6 +136,11 @@ def _job(record: JobRecord) -> Job:
         native_state=intern("+".join(flags)),
         native_nodes=record.nodes or "",
     )
+
+
+def _real(value: Number) -> float | None:
+    """As the model has it, with None for zero."""
+    return float(whole) if (whole := number(value)) else None
 
 
 def _state(flags: list[str]) -> JobState:
@@ -159,7 +181,7 @@ def _placements(record: JobRecord) -> tuple[Placement, ...]:
         Placement(
             node=intern(host),
             keys=keys,
-            cpus=number(share.cpus.count if isinstance(share.cpus, NodeCpus) else share.cpus),
+            cpus=_real(share.cpus.count if isinstance(share.cpus, NodeCpus) else share.cpus),
             memory_bytes=_share_memory(share),
             gpus=tuple(grant for grant in parse_gpus(its_gres) if grant.count),
         )

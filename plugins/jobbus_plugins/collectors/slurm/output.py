@@ -18,7 +18,7 @@ def output_patterns(record: JobRecord) -> tuple[str, ...]:
     if not record.batch_flag or number(record.het_job_offset):
         return ()
     output, error = record.standard_output or "", record.standard_error or ""
-    if record.priority_by_partition and record.stdout_expanded is None:
+    if record.priority_by_partition is not None and record.stdout_expanded is None:
         # 24.11 has filled in all but a step's symbols, so any other % is part of the name.
         output, error = (_escaped(each, record) for each in (output, error))
     default = "slurm-%A_%a.out" if number(record.array_job_id) else "slurm-%j.out"

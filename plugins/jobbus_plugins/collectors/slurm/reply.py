@@ -13,7 +13,7 @@ RecordT = TypeVar("RecordT")
 ResultT = TypeVar("ResultT")
 Reader = Callable[[Iterable[bytes]], ResultT]
 
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 1 << 18
 MAX_RECORD_BYTES = 256 << 20
 _MAX_HEAD_BYTES = 1 << 20
 
@@ -54,7 +54,7 @@ class ReplyReader(Generic[RecordT]):
             first_key = _FIRST_KEY.match(buffer)
             cut = buffer.rfind(first_key[1], max(searched, first_key.end())) if first_key else -1
             if cut > 0:
-                records, rest = self._decode_chunk(bytes(buffer[:cut]))
+                records, rest = self._decode_chunk(buffer, cut)
                 yield from records
                 buffer[:cut] = rest
             elif len(buffer) > MAX_RECORD_BYTES:
@@ -73,11 +73,15 @@ class ReplyReader(Generic[RecordT]):
         decode_reply(bytes(buffer))
         raise PluginError(f"the reply has no `{self._list_name}` list")
 
-    def _decode_chunk(self, chunk: bytes) -> tuple[list[RecordT], bytes]:
+    def _decode_chunk(self, buffer: bytearray, cut: int) -> tuple[list[RecordT], bytes]:
+        """Decode the start of the buffer, with a single copy."""
+        comma = buffer.rfind(b",", 0, cut)
+        end = cut if buffer[comma + 1 : cut].strip() else comma
+        listed = b"".join([b"[", memoryview(buffer)[:end], b"]"])
         try:
-            return self._many.decode(_text(b"[%s]" % chunk.rstrip().removesuffix(b","))), b""
+            return self._many.decode(listed if listed.isascii() else _text(listed)), b""
         except (msgspec.DecodeError, RecursionError):
-            return self._take_apart(chunk)
+            return self._take_apart(bytes(buffer[:cut]))
 
     def _decode_end(self, head: bytes, tail: bytes) -> list[RecordT]:
         try:

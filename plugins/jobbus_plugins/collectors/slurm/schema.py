@@ -86,6 +86,10 @@ class _StepId(Struct, gc=False):
     sluid: Text = None
 
 
+class _Unread(Struct, gc=False):
+    pass
+
+
 class JobRecord(Struct, gc=False):
     job_id: int
     job_state: str | list[str]
@@ -101,7 +105,7 @@ class JobRecord(Struct, gc=False):
     batch_flag: bool | None = None
     standard_output: Text = None
     standard_error: Text = None
-    priority_by_partition: Raw = Raw()
+    priority_by_partition: list[_Unread] | _Unread | None = None
     """Only dates the record: it is there from 24.11, as `stdout_expanded` is from 25.05."""
     stdout_expanded: Text = None
     restart_cnt: Number = None

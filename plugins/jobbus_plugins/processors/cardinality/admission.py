@@ -21,7 +21,7 @@ class JobAdmission:
         self._details: dict[tuple[str, ...], dict[str, Job]] = {}
         self._mentions: Counter[JobKey] = Counter()
         self._unsettled = False
-        self._last_jobs_of: dict[Origin, set[JobKey]] = {}
+        self._last_jobs_of: dict[Origin, tuple[list[Row], set[JobKey]]] = {}
         self.jobs_in: dict[TableKey, set[JobKey]] = {}
         self.admitted: dict[JobKey, bool] = {}
         """With whether each holds GPUs."""
@@ -29,7 +29,7 @@ class JobAdmission:
         """Those that qualify, but for which there is no room."""
 
     def see_queue(self, snapshot: Envelope[Queue]) -> None:
-        active = {job.id: job for job in snapshot.event.jobs if job.active}
+        active = {job.id: job for job in snapshot.event.active_jobs()}
         self._details[snapshot.cluster, snapshot.event.scheduler] = active
         self._unsettled = True
 
@@ -38,12 +38,14 @@ class JobAdmission:
 
     def see_table(self, table: Table) -> None:
         before = self.jobs_in.pop(key := table.key, set())
-        now = {row[:3] for row in table.rows}
         # An origin's tables mostly have the same jobs, and can share one set.
-        if (last := self._last_jobs_of.pop(table.origin, None)) == now:
+        last_rows, last = self._last_jobs_of.pop(table.origin, ([], set()))
+        now = last if table.rows is last_rows else {row[:3] for row in table.rows}
+        if now is not last and now == last:
             now = last
         if now:
-            self.jobs_in[key] = self._last_jobs_of[table.origin] = now
+            self.jobs_in[key] = now
+            self._last_jobs_of[table.origin] = table.rows, now
         if now != before:
             self._unsettled = True
             self._mentions.update(now - before)
@@ -61,18 +63,27 @@ class JobAdmission:
         if not self._unsettled:
             return set()
         self._unsettled = False
-        ranks = {key: rank for key in self._mentions if (rank := self._rank(key))}
-        crowded = len(ranks) > self._max_jobs
-        chosen = nsmallest(self._max_jobs, ranks, key=ranks.__getitem__) if crowded else ranks
-        admitted = {key: not ranks[key][0] for key in chosen}
-        refused = ranks.keys() - admitted
+        if not self._filter and len(self._mentions) <= self._max_jobs:
+            had_gpus, refused = self.admitted.get, set()
+            admitted = {key: had_gpus(key) or self._has_gpus(key) for key in self._mentions}
+        else:
+            ranks = {key: rank for key in self._mentions if (rank := self._rank(key))}
+            chosen = nsmallest(self._max_jobs, ranks, key=ranks.__getitem__)
+            admitted = {key: not ranks[key][0] for key in chosen}
+            refused = ranks.keys() - admitted
         changed = (admitted.keys() ^ self.admitted.keys()) | (refused ^ self.refused)
         self.admitted, self.refused = admitted, refused
         return changed
 
+    def _job(self, key: JobKey) -> Job | None:
+        return self._details.get(key[:2], {}).get(key[2])
+
+    def _has_gpus(self, key: JobKey) -> bool:
+        return bool((job := self._job(key)) and job.gpus)
+
     def _rank(self, key: JobKey) -> tuple[bool, bool, float, JobKey] | None:
         """GPU jobs first, then those with a slot, then the oldest. None does not qualify."""
-        job = self._details.get(key[:2], {}).get(key[2])
+        job = self._job(key)
         newcomer = key not in self.admitted
         if job is None:  # only a node reports it, or its scheduler is silent
             if newcomer and self._filter:

@@ -25,12 +25,19 @@ class Lifecycle(Processor):
     beside_collectors = True
     settings: LifecycleSettings
 
+    def open(self) -> None:
+        self._last: dict[str, Queue] = {}
+
     def process(self, tick: Tick) -> Iterator[Table | Fact]:
         counters = Counters(tick.state, self.settings.by)
         facts: list[JobFact] = []
+        for snapshot in tick.gone(Queue):
+            self._last.pop(snapshot.key, None)
         for snapshot in tick.changed(Queue):
             if not snapshot.relayed:  # its poller sees every queue, and sends the facts
-                facts += tick.unseen(Tracker(snapshot, tick.state).advance())
+                tracker = Tracker(snapshot, tick.state, self._last.get(snapshot.key))
+                facts += tick.unseen(tracker.advance())
+                self._last[snapshot.key] = snapshot.event
             for queue in snapshot.event.queues:
                 counters.include_queue(snapshot.cluster, snapshot.event.scheduler, queue)
         counters.count([*tick.facts(JobFact), *facts])

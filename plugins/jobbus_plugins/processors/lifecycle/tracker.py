@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import filterfalse
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -33,9 +34,9 @@ class _KnownArray(Struct, frozen=True, array_like=True):
 
 
 class Tracker:
-    """Handles one snapshot of one queue."""
+    """Handles one snapshot of one queue. The very objects of the `last` one's jobs are no news."""
 
-    def __init__(self, snapshot: Envelope[Queue], state: State) -> None:
+    def __init__(self, snapshot: Envelope[Queue], state: State, last: Queue | None) -> None:
         self._key = snapshot.key
         self._queue = snapshot.event
         self._make = FactMaker(snapshot.cluster, snapshot.event.scheduler, snapshot.time)
@@ -43,6 +44,7 @@ class Tracker:
         self._jobs = state.mapping(f"jobs {snapshot.key}", Known)
         self._arrays = state.mapping(f"arrays {snapshot.key}", _KnownArray)
         self._first_poll = self._terms.get(snapshot.key) != snapshot.event.term
+        self._seen = set(map(id, last.jobs)) if last and not self._first_poll else set()
         self._unreadable = frozenset(snapshot.event.unreadable)
         self._task_ids = TaskNamer().ids
 
@@ -56,17 +58,18 @@ class Tracker:
         groups: defaultdict[str, list[Job]] = defaultdict(list)
         split_off: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
         for job in self._queue.jobs:
-            if job.array and job.array.grouped:
-                groups[job.array.id].append(job)
-                continue
             if job.array:
+                if job.array.grouped:
+                    groups[job.array.id].append(job)
+                    continue
                 split_off[job.array.id] += job.array.indexes
             listed.add(job.id)
-            known = self._jobs.get(job.id)
-            if known is None or not _is_unchanged(known, job):
-                facts += self._advance_job(job, known)
-        for job_id, known in [each for each in self._jobs.items() if each[0] not in listed]:
-            if not self._may_be_unreadable(known.native_id):
+            if id(job) not in self._seen:
+                known = self._jobs.get(job.id)
+                if known is None or not _is_unchanged(known, job):
+                    facts += self._advance_job(job, known)
+        for job_id in list(filterfalse(listed.__contains__, self._jobs)):
+            if not self._may_be_unreadable((known := self._jobs[job_id]).native_id):
                 del self._jobs[job_id]
                 if not known.ended:
                     facts.append(self._make.vanished(job_id, known))

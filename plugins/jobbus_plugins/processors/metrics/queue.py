@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from math import inf
 from operator import attrgetter
 
 from jobbus.model import JOB_LABELS, SCHEDULER_LABELS, Envelope, Family, Job, Queue, Row, Table
 
 _STATES = ("pending", "running", "suspended")
 _QUEUE_LABELS = (*SCHEDULER_LABELS, "queue")
+_kind_of = attrgetter("queue", "state", "reason")
 
 JOBS = Family(
     "jobbus_jobs",
@@ -72,13 +74,18 @@ def _queue_tables(snapshot: Envelope[Queue]) -> Iterator[Table]:
     states: Counter[Row] = Counter()
     reasons: Counter[Row] = Counter()
     oldest: dict[str, float] = {}
+    kinds = Counter(map(_kind_of, queue.jobs))
     for job in queue.jobs:
-        tasks = job.tasks
-        states[job.queue, job.state] += tasks
-        if job.state == "pending" and tasks:
-            reasons[job.queue, job.reason] += tasks
-            if job.submit_time is not None:
-                oldest[job.queue] = min(job.submit_time, oldest.get(job.queue, job.submit_time))
+        if job.array:
+            kinds[_kind_of(job)] += job.tasks - 1
+        since = job.submit_time
+        is_older = since is not None and since < oldest.get(job.queue, inf)
+        if is_older and job.state == "pending" and job.tasks:
+            oldest[job.queue] = since or 0.0
+    for (name, state, reason), tasks in kinds.items():
+        states[name, state] += tasks
+        if state == "pending" and tasks:
+            reasons[name, reason] += tasks
     names = sorted({*queue.queues, *(name for name, _ in states)})
     counts = {(*here, name, state): states[name, state] for name in names for state in _STATES}
     yield JOBS.table(counts, origin)
@@ -89,12 +96,12 @@ def _queue_tables(snapshot: Envelope[Queue]) -> Iterator[Table]:
 
 
 def _job_tables(snapshot: Envelope[Queue]) -> Iterator[Table]:
-    jobs = [job for job in snapshot.event.jobs if job.active]
-    rows = [(snapshot.cluster, snapshot.event.scheduler, job.id) for job in jobs]
-    described = (
-        ((*row, job.name, job.user, job.account, job.queue), 1)
-        for row, job in zip(rows, jobs, strict=True)
-    )
-    yield JOB_INFO.table(described, snapshot.origin)
+    cluster, scheduler, origin = snapshot.cluster, snapshot.event.scheduler, snapshot.origin
+    jobs = snapshot.event.active_jobs()
+    described: list[Row] = [
+        (cluster, scheduler, job.id, job.name, job.user, job.account, job.queue) for job in jobs
+    ]
+    yield Table(JOB_INFO, origin, described, [1] * len(jobs))
+    rows: list[Row] = [(cluster, scheduler, job.id) for job in jobs]
     for family, figure in _JOB_FIGURES.items():
-        yield family.table(zip(rows, map(figure, jobs), strict=True), snapshot.origin)
+        yield family.column(rows, list(map(figure, jobs)), origin)

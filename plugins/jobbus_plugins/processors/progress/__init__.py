@@ -85,11 +85,9 @@ class ProgressProcessor(Processor):
     def _find_those_with_history(self, queue: Envelope[Queue]) -> set[Row]:
         here = (queue.cluster, queue.event.scheduler)
         before = self._with_history.get(queue.origin, set())
-        self._with_history[queue.origin] = {
-            (*here, job.id)
-            for job in queue.event.jobs
-            if job.state == "running" and self._history.covers(*here, job)
-        }
+        running = [job for job in queue.event.jobs if job.state == "running"]
+        covered = self._history.covered(*here, running)
+        self._with_history[queue.origin] = {(*here, job.id) for job in covered}
         return before | self._with_history[queue.origin]
 
     def _look_at(self, key: Row) -> Iterator[Fact]:

@@ -31,10 +31,18 @@ class History:
             for unused in nsmallest(MAX_KINDS // 10, self._runs, key=lambda it: self._runs[it][0]):
                 del self._runs[unused]
 
-    def covers(self, cluster: str, scheduler: str, job: Job) -> bool:
-        return (
-            bool(job.expected_seconds) or self._runs.get(_kind(cluster, scheduler, job)) is not None
-        )
+    def covered(self, cluster: str, scheduler: str, jobs: list[Job]) -> list[Job]:
+        """Keep the jobs of which something is expected."""
+        # Most names have no history, and a name is quicker to look up than a kind.
+        names = {kind[3] for kind, (_, runs) in self._runs.items() if len(runs) >= _MIN_RUNS}
+        return [
+            job
+            for job in jobs
+            if job.expected_seconds
+            or (
+                (job.template or job.name) in names and _kind(cluster, scheduler, job) in self._runs
+            )
+        ]
 
     def expected_seconds(
         self, cluster: str, scheduler: str, job: Job, elapsed: float

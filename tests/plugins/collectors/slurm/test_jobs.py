@@ -6,7 +6,7 @@ import pytest
 
 from jobbus.model import GpuGrant
 from jobbus.plugin import PluginError
-from jobbus_plugins.collectors.slurm.jobs import read_jobs
+from jobbus_plugins.collectors.slurm.jobs import JobReader
 from jobbus_plugins.collectors.slurm.nodes import read_nodes
 
 RECORDINGS = Path(__file__).parents[3] / "data" / "slurm"
@@ -19,13 +19,13 @@ def refuse(*problem):
 
 
 def recorded(release):
-    jobs = read_jobs([(RECORDINGS / release / "jobs.json").read_bytes()], refuse)
+    jobs = JobReader().read([(RECORDINGS / release / "jobs.json").read_bytes()], refuse)
     return {job.id: job for job in jobs}
 
 
 def one_job(**fields):
     record = {"job_id": 7, "job_state": ["RUNNING"], "nodes": "n1"} | fields
-    (job,) = read_jobs([json.dumps({"jobs": [record]}).encode()], refuse)
+    (job,) = JobReader().read([json.dumps({"jobs": [record]}).encode()], refuse)
     return job
 
 
@@ -56,9 +56,9 @@ def test_every_shared_jobs_file_gives_its_expected_totals(shared_data):
             reply = (listing.parent / name).read_bytes()
             if expected["errors"]:
                 with pytest.raises(PluginError, match="is slurmctld running"):
-                    read_jobs([reply], refuse)
+                    JobReader().read([reply], refuse)
                 continue
-            found = totals(read_jobs([reply], refuse))
+            found = totals(JobReader().read([reply], refuse))
             expected["running"] = {key: expected["running"][key] for key in found["running"]}
             assert found == {key: expected[key] for key in found}, listing.parent / name
             releases.add(expected["release"][:5])
