@@ -90,6 +90,7 @@ def _line(envelope: Envelope[Any]) -> bytes:
     foreign = isinstance(event, ForeignFact | ForeignSnapshot)
     fields = event.fields if foreign else msgspec.structs.asdict(event)
     own = {name: value for name, value in fields.items() if value is not None}
+    common["node"] = own.get("node", envelope.node)  # where it happened, not the hub that saw it
     text = msgspec.json.encode(common | own | common).decode()
     # JSON allows these raw in a string, but some readers would split the line at them.
     return _OTHER_LINE_ENDS.sub(lambda match: f"\\u{ord(match[0]):04x}", text).encode() + b"\n"

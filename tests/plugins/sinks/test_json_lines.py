@@ -3,7 +3,7 @@ import json
 import pytest
 
 from jobbus.bus.codec import Stamper
-from jobbus.model import JobEnded
+from jobbus.model import JobEnded, JobOomKill
 from jobbus.plugin import Batch
 from jobbus_plugins.sinks.json_lines import JsonSink
 from tests.support.daemon import read_json_lines
@@ -55,3 +55,13 @@ def test_a_torn_line_does_not_spoil_the_next(sink, path):
 def test_standard_output_is_the_default(open_plugin, capfd):
     open_plugin(JsonSink).plugin.write(ending("1"))
     assert json.loads(capfd.readouterr().out)["outcome"] == "oom"
+
+
+def test_a_fact_about_a_node_names_that_node_and_not_the_hub(sink, path):
+    who = {"scheduler": "slurm", "user": "alice", "account": "ml", "queue": "gpu", "attempt": 0}
+    kill = JobOomKill(
+        id="2", cluster="lab", time=60, job_id="2", job_name="", node="gpu01", kills=1, **who
+    )
+    sink.write(ending("1"))
+    sink.write(Batch(facts=[Stamper("hub").stamp(kill, "lab", "utilization")]))
+    assert [line["node"] for line in read_json_lines(path)] == ["n1", "gpu01"]
