@@ -37,8 +37,8 @@ mkdir -m 1777 dev/shm
 ln -s /proc/self/fd dev/fd
 echo "127.0.0.1 localhost ctl" >etc/hosts
 : >etc/resolv.conf
-exec chroot . /bin/sh -c 'echo ready; while :; do sleep 3600 & wait; done'
 """
+_IDLE = "exec chroot . /bin/sh -c 'echo ready; while :; do sleep 3600 & wait; done'"
 _ENVIRONMENT = ["PATH=/usr/local/bin:/usr/sbin:/usr/bin", "LANG=C.UTF-8", "HOME=/lab"]
 
 
@@ -46,9 +46,10 @@ class Sandbox:
     """`folder` is /lab inside. Every other change is discarded, and every process ends with it.
 
     It sees no cgroups, but for a new, empty subtree in each of the v1 `controllers`.
+    `init` is the script that enters the root, prints `ready` and stays as process 1.
     """
 
-    def __init__(self, suite, parent, controllers=()):
+    def __init__(self, suite, parent, controllers=(), init=_IDLE):
         assert (LAYERS / suite).exists(), "run `make test-live`, which builds the roots"
         self.folder, scratch = parent / "lab", parent / "scratch"
         scratch.mkdir()
@@ -62,7 +63,7 @@ class Sandbox:
             cgroup.mkdir()
         paths |= {"CGROUPS": " ".join(map(str, self.cgroups))}
         self._outer = subprocess.Popen(
-            ["unshare", "--mount", "--uts", "--pid", "--kill-child", "sh", "-c", _BOOT],
+            ["unshare", "--mount", "--uts", "--pid", "--kill-child", "sh", "-c", _BOOT + init],
             env=os.environ | {name: str(path) for name, path in paths.items()},
             stdout=subprocess.PIPE,
         )
