@@ -2,7 +2,6 @@
 
 import base64
 import json
-import re
 import signal
 import sys
 import time
@@ -10,6 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from ruamel.yaml import YAML
 
 from jobbus.model import Progress, Queue
 from jobbus.plugin import Deadline, Duration, LogUnreadableError, Secret
@@ -19,8 +19,8 @@ from tests.support.daemon import read_json_lines
 from tests.support.waiting import eventually
 from tests.support.workflows import ARGO, container, pod, stamp, status, step, workflow
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "argo.md").read_text()
-ROLE = re.search(r"apiVersion: rbac.*?(?=```)", MANUAL, re.DOTALL)[0]
+RBAC = Path(__file__).parents[2] / "configs" / "kubernetes" / "rbac.yaml"
+ROLES = "/apis/rbac.authorization.k8s.io/v1/namespaces/ml/roles"
 BINDINGS = "/apis/rbac.authorization.k8s.io/v1/namespaces/ml/rolebindings"
 ML = WORKFLOWS.format("ml")
 CONFIG = """
@@ -41,12 +41,13 @@ sinks:
 
 @pytest.fixture
 def start_kube(tmp_path, cleanup, monkeypatch):
-    """`monitor` has the role that the manual gives, and no more."""
+    """`monitor` has the rules of the shipped roles in `ml`, and no more."""
     monkeypatch.delenv("KUBECONFIG", raising=False)
 
     def start(*flags, **options):
         kube = cleanup.enter_context(closing(Kube(tmp_path / "kube"))).start(*flags, **options)
-        kube.apply(ROLE)
+        rules = [rule for it in YAML(typ="safe").load_all(RBAC) for rule in it.get("rules", ())]
+        kube.call("POST", ROLES, {"metadata": {"name": "jobbus"}, "rules": rules})
         bind(kube)
         return kube
 
