@@ -1,0 +1,93 @@
+"""The `web` sink."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from importlib.resources import files
+from pathlib import PurePath
+
+from jobbus.plugin import Register, hookimpl
+from jobbus.views import BoardSink
+from jobbus_plugins.http_server import HttpServer, Request, RequestError, Response, Route
+from jobbus_plugins.sinks.web.api import Api
+from jobbus_plugins.sinks.web.settings import WebSettings
+
+_View = Callable[[Request, str], Response]
+"""It is also given the user whose jobs alone may be shown, if there is one."""
+
+_CONTENT_TYPES = {
+    ".html": "text/html; charset=utf-8",
+    ".css": "text/css; charset=utf-8",
+    ".js": "text/javascript; charset=utf-8",
+    ".svg": "image/svg+xml",
+}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'self'; "
+        "require-trusted-types-for 'script'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+
+
+class WebSink(BoardSink):
+    """Serves a live page of jobs, events and health, and the JSON API behind it."""
+
+    listens = True
+    settings: WebSettings
+
+    @classmethod
+    def detect(cls) -> str:
+        return "on loopback"
+
+    def open(self) -> None:
+        api, settings = Api(self.board), self.settings
+        views: dict[str, _View] = {
+            "/api/v1/jobs": api.jobs,
+            "/api/v1/jobs/{id...}": api.job,
+            "/api/v1/events": api.events,
+            "/api/v1/health": api.health,
+        }
+        routes = {f"GET {path}": self._guarded(it) for path, it in (_page() | views).items()}
+        self._server = HttpServer(
+            settings.listen, routes, self.context, tls=settings.tls, auth=settings.auth
+        )
+        self.context.log.info("the page is at %s/", self.url)
+
+    @property
+    def url(self) -> str:
+        return self._server.url
+
+    def close(self) -> None:
+        self._server.close()
+
+    def _guarded(self, view: _View) -> Route:
+        def route(request: Request) -> Response:
+            try:
+                response = view(request, self.settings.only_user(request))
+            except RequestError as error:
+                error.response.headers.update(_HEADERS)
+                raise
+            return replace(response, headers=_HEADERS)
+
+        return route
+
+
+def _page() -> dict[str, _View]:
+    def fixed(response: Response) -> _View:
+        return lambda request, user: response
+
+    return {
+        f"/{file.name}".removesuffix("index.html"): fixed(
+            Response([file.read_bytes()], content_type=content_type)
+        )
+        for file in files(__name__).joinpath("page").iterdir()
+        if (content_type := _CONTENT_TYPES.get(PurePath(file.name).suffix))
+    }
+
+
+@hookimpl
+def register_plugins(register: Register) -> None:
+    register("web", WebSink)

@@ -1,0 +1,145 @@
+// One job in full.
+
+import { h } from "./dom.js";
+import * as format from "./format.js";
+import * as parts from "./parts.js";
+import { plots } from "./plots.js";
+
+const MOST_ROWS = 256;
+const SOURCES = {
+  report: "by its own report",
+  bar: "by a bar that it prints",
+  steps: "by its finished steps",
+  history: "estimated from earlier runs",
+  scheduler: "estimated by its scheduler",
+};
+
+export const tab = "jobs";
+export const title = (query) => `Job ${query.get("id")}`;
+
+export function request(query) {
+  const where = new URLSearchParams(query);
+  where.delete("id");
+  return `jobs/${(query.get("id") ?? "").split("/").map(encodeURIComponent).join("/")}?${where}`;
+}
+
+export function render(detail) {
+  const { job, now, meters, nodes, gpus } = detail;
+  return [
+    h("div.heading", h("h1", h("bdi", job.name || job.id)), parts.state(job), h("span.chips", parts.flags(job))),
+    about(job, now),
+    closing(detail),
+    parts.isActive(job) && outlook(job, now),
+    detail.log_problem !== "" && parts.card(null,
+      parts.nothing(`Its output cannot be followed: ${format.words(detail.log_problem)}.`)),
+    plots(detail.trend, now),
+    listing("Meters", METER_COLUMNS, meters),
+    listing("Nodes", NODE_COLUMNS, nodes),
+    listing("GPUs", GPU_COLUMNS, gpus),
+  ];
+}
+
+function about(job, now) {
+  const held = format.joined(format.count(job.nodes, "node"), format.count(job.cpus, "CPU"),
+    format.size(job.memory_bytes), format.count(job.gpus || null, "GPU"));
+  const facts = {
+    Id: job.id,
+    Array: job.array && h("a", { href: parts.jobLink(job, job.array) }, job.array),
+    Tasks: format.number(job.tasks),
+    User: job.user,
+    Account: job.account,
+    Queue: job.queue,
+    Cluster: `${job.cluster} (${job.scheduler})`,
+    [job.state === "pending" ? "Requests" : "Resources"]: held,
+    "Time limit": format.duration(job.time_limit),
+    Submitted: format.moment(job.submit_time, now),
+    "Waits for": job.reason,
+    Started: format.moment(job.start_time, now),
+    Ended: format.moment(job.end_time, now),
+    Requeued: format.count(job.attempt, "time"),
+    "Exit code": job.exit_code?.toString(),
+  };
+  return h("dl.about", definitions(Object.entries(facts)));
+}
+
+function definitions(pairs) {
+  return pairs.filter(([, text]) => text).map(([label, text]) => h("div", h("dt", label), h("dd", text)));
+}
+
+function closing({ summary_lines: lines, advice }) {
+  return lines.length + advice.length > 0 && h("div.pair",
+    lines.length > 0 && parts.card("What it used", h("dl.lines", definitions(lines))),
+    advice.length > 0 && parts.card("Next time",
+      advice.map((line) => h("p.advice", `${line[0].toUpperCase()}${line.slice(1)}.`))),
+  );
+}
+
+function outlook(job, now) {
+  const stalled = parts.has(job, "stalled");
+  const progress = job.progress != null && parts.card("Progress",
+    h("p.figure", h("b", format.progress(job.progress)), h("span.faint",
+      format.joined(format.rate(job.rate), SOURCES[job.progress_source],
+        stalled && `still for ${format.duration(job.silent_seconds)}`))),
+    parts.bar(job.progress, stalled ? "bad" : "busy"));
+  const time = job.start_time != null && parts.card("Time", timeline(job, now));
+  return (progress || time) && h("div.pair", progress, time);
+}
+
+/** The run so far, what is left of it, and a mark where its limit falls. */
+function timeline(job, now) {
+  const ran = parts.runSeconds(job, now);
+  const left = job.remaining_seconds;
+  // Time in suspension moves the limit, which only the slack knows of.
+  const limit = job.slack_seconds == null ? job.time_limit : ran + left + job.slack_seconds;
+  const span = Math.max(ran + (left ?? 0), limit ?? 0, 1);
+  const share = (seconds) => `${((100 * seconds) / span).toFixed(1)}%`;
+  const words = left == null
+    ? [h("b", format.duration(ran)), h("span.faint", limit ? `of its limit of ${format.duration(limit)}` : "so far")]
+    : [h("b", `${format.duration(left)} left`),
+      h("span.faint", `finishes at ${format.moment(now + left, now)}`, job.slack_seconds != null && " · ", parts.slack(job))];
+  return [
+    h("p.figure", words),
+    limit != null && h(`span.bar.${parts.has(job, "will_be_cut_off") ? "bad" : "busy"}`, { "aria-hidden": "true" },
+      h("span", { style: `width: ${share(ran)}` }),
+      h("span.ahead", { style: `width: ${share(ran + (left ?? 0))}` }),
+      h("span.limit", { style: `width: ${share(limit)}` }, h("small", "limit"))),
+  ];
+}
+
+function listing(heading, columns, rows) {
+  const cut = rows.length > MOST_ROWS ? `: the first ${MOST_ROWS} of ${format.number(rows.length)}` : "";
+  return rows.length > 0 && parts.card(heading + cut, parts.table(columns, rows.slice(0, MOST_ROWS)));
+}
+
+function share(used, whole, spell, tone = "use") {
+  if (used == null) return null;
+  return whole ? parts.gauge(used / whole, `${spell(used)} of ${spell(whole)}`, tone) : spell(used);
+}
+
+const METER_COLUMNS = [
+  ["Name", (meter) => meter.name],
+  ["Count", (meter) => share(meter.done, meter.total, format.number, "busy")],
+  ["Rate", (meter) => format.rate(meter.rate)],
+  ["Source", (meter) => meter.source],
+  ["Message", (meter) => meter.message, "prose"],
+];
+
+const NODE_COLUMNS = [
+  ["Node", (node) => node.name],
+  ["CPUs", (node) => format.number(node.cpus)],
+  ["CPU time", (node) => format.duration(node.cpu_seconds)],
+  ["Memory", (node) =>
+    share(node.memory_working_set_bytes, node.memory_limit_bytes ?? node.memory_bytes, format.size)],
+  ["Not reclaimable", (node) => format.size(node.memory_unreclaimable_bytes)],
+  ["Out-of-memory kills", (node) => format.number(node.oom_kills)],
+];
+
+const GPU_COLUMNS = [
+  ["Node", (gpu) => gpu.node],
+  ["GPU", (gpu) => h("span", { title: gpu.uuid },
+    format.joined(gpu.index?.toString(), gpu.name) || gpu.uuid || "granted, and never used")],
+  ["Use", (gpu) => parts.gauge(gpu.utilization, format.percent(gpu.utilization), "use")],
+  ["Memory", (gpu) => share(gpu.memory_used_bytes, gpu.memory_total_bytes, format.size)],
+  ["Power", (gpu) => (gpu.power_watts == null ? null : `${Math.round(gpu.power_watts)} W`)],
+  ["Idle for", (gpu) => (gpu.idle_seconds ? parts.chip(format.duration(gpu.idle_seconds), "warn") : null)],
+];

@@ -1,0 +1,72 @@
+// What more than one view shows.
+
+import { h } from "./dom.js";
+import * as format from "./format.js";
+
+export const FLAGS = {
+  stalled: ["Stalled", "bad"],
+  will_be_cut_off: ["Will be cut off", "bad"],
+  idle_gpus: ["Idle GPUs", "warn"],
+  near_memory_limit: ["Near memory limit", "warn"],
+  log_unreadable: ["Log unreadable", "plain"],
+};
+const STATE_TONES = { running: "busy", suspended: "warn", completed: "good" };
+const FAILURES = ["failed", "timeout", "oom", "node_failed"];
+
+export const isActive = (job) => job.state === "running" || job.state === "suspended";
+export const has = (job, flag) => job.flags?.includes(flag);
+export const isGuess = (job) => ["history", "scheduler"].includes(job.progress_source);
+export const chip = (text, tone) => h(`span.chip.${tone}`, text);
+export const outcomeTone = (word) => STATE_TONES[word] ?? (FAILURES.includes(word) ? "bad" : "plain");
+
+export function jobLink({ cluster, scheduler }, id) {
+  return `#/job?${new URLSearchParams({ id, cluster, scheduler })}`;
+}
+
+export function state(job) {
+  const word = job.state === "ended" && job.outcome !== "unknown" ? job.outcome ?? "ended" : job.state;
+  return h(`span.state.${outcomeTone(word)}`, word === "oom" ? "out of memory" : format.words(word));
+}
+
+export function flags(job) {
+  return (job.flags ?? []).map((flag) => {
+    const [label, tone] = FLAGS[flag];
+    return chip(flag === "idle_gpus" ? format.count(job.idle_gpus, "idle GPU") : label, tone);
+  });
+}
+
+/** Its figure always stands beside it, so it is hidden from screen readers. */
+export function bar(ratio, tone = "busy") {
+  const width = `width: ${(100 * Math.min(1, Math.max(0, ratio))).toFixed(1)}%`;
+  return h(`span.bar.${tone}`, { "aria-hidden": "true" }, h("span", { style: width }));
+}
+
+export function gauge(ratio, text, tone) {
+  return ratio == null ? text : h("span.gauge", bar(ratio, tone), h("span", text));
+}
+
+export function runSeconds(job, now) {
+  const end = isActive(job) ? now : job.end_time;
+  return job.start_time == null || end == null ? null : end - job.start_time;
+}
+
+export function slack(job) {
+  if (job.slack_seconds == null) return null;
+  const amount = format.duration(Math.abs(job.slack_seconds));
+  if (job.slack_seconds >= 0) return `${amount} to spare`;
+  return h(has(job, "will_be_cut_off") ? "span.ink.bad" : "span", `${amount} past its limit`);
+}
+
+/** A column is its heading, a function from a row to its cell, and perhaps a class. */
+export function table(columns, rows) {
+  const shown = columns.filter(([, cell]) => rows.some((row) => cell(row) != null));
+  const tag = (name, kind) => (kind ? `${name}.${kind}` : name);
+  return h("div.scroll", h("table",
+    h("thead", h("tr", shown.map(([heading, , kind]) => h(tag("th", kind), heading)))),
+    h("tbody", rows.map((row) => h("tr", { "data-key": row.key },
+      shown.map(([, cell, kind]) => h(tag("td", kind), cell(row)))))),
+  ));
+}
+
+export const card = (heading, ...content) => h("section.card", heading && h("h2", heading), content);
+export const nothing = (...content) => h("p.nothing", content);
