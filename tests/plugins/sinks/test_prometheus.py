@@ -1,3 +1,5 @@
+import gzip
+import random
 import socket
 import zlib
 
@@ -6,6 +8,7 @@ import pytest
 from jobbus.model import Family, Origin
 from jobbus.plugin import Address, Batch
 from jobbus_plugins.sinks.prometheus import PrometheusSink
+from jobbus_plugins.sinks.prometheus.body import Body
 from tests.support.daemon import fetch
 from tests.support.samples import Samples
 
@@ -63,3 +66,16 @@ def test_a_silent_client_holds_up_no_other(sink):
     with socket.create_connection((sink.address.host, sink.address.port)) as silent:
         silent.sendall(b"GET /metr")
         assert sink.get("/metrics")[0] == 200
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_gzip_has_the_right_checksum_for_blocks_of_any_size(seed):
+    chance, body, texts = random.Random(seed), None, {}
+    for _ in range(6):
+        texts[chance.choice("abcd")] = chance.randbytes(
+            chance.randrange(1 << chance.choice([8, 19]))
+        )
+        body = Body(texts, body)
+        assert gzip.decompress(b"".join(body.gzipped(b"end"))) == b"".join(
+            [*texts.values(), b"end"]
+        )
