@@ -20,7 +20,8 @@ class FakeSlurm:
 
     def script(self, program, text):
         draft = self.folder / "draft"
-        draft.write_text(f"#!/bin/sh\n{text}\n")
+        version = '[ "$1" != --version ] || exec echo slurm 23.11.0'
+        draft.write_text(f"#!/bin/sh\n{version}\n{text}\n")
         draft.chmod(0o755)
         draft.rename(self.folder / program)
 

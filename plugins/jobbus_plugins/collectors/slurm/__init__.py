@@ -4,6 +4,7 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterator
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -11,6 +12,7 @@ from jobbus.model import Capacity, Event, FairShare, Queue
 from jobbus.plugin import CallTimer, Collector, PluginError, Register, hookimpl
 from jobbus_plugins.collectors.slurm.commands import Commands
 from jobbus_plugins.collectors.slurm.jobs import JobReader
+from jobbus_plugins.collectors.slurm.listing import TextReader
 from jobbus_plugins.collectors.slurm.nodes import read_nodes
 from jobbus_plugins.collectors.slurm.output import OutputFiles
 from jobbus_plugins.collectors.slurm.rest import Rest
@@ -98,7 +100,11 @@ class SlurmCollector(Collector):
             unreadable.extend(ids or [""])
 
         with self._timer.timing("jobs"):
-            jobs = self._source.jobs(lambda reply: self._reader.read(reply, on_malformed))
+            if listing := self._listing:
+                jobs, not_found = listing.read(on_malformed)
+            else:
+                jobs = self._source.jobs(lambda reply: self._reader.read(reply, on_malformed))
+                not_found = []
         if unreadable and not jobs:
             raise PluginError("no job record could be read; is this a release that jobbus knows?")
         for job in jobs:
@@ -112,9 +118,18 @@ class SlurmCollector(Collector):
         return Queue(
             scheduler=SCHEDULER,
             jobs=tuple(jobs),
-            unreadable=tuple(dict.fromkeys(unreadable)),
+            unreadable=tuple(dict.fromkeys([*unreadable, *not_found])),
             restricted=self._check_visibility(),
         )
+
+    @cached_property
+    def _listing(self) -> TextReader | None:
+        source, form = self._source, self.settings.format
+        if isinstance(source, Commands) and (
+            form == "text" or (form == "auto" and source.filters_json())
+        ):
+            return TextReader(source)
+        return None
 
     def _capacity(self) -> Capacity:
         with self._timer.timing("nodes"):

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import TypeVar
@@ -32,8 +33,16 @@ class Commands:
     def close(self) -> None:
         """No process outlives its call."""
 
-    def jobs(self, read: Reader[ResultT]) -> ResultT:
-        return self._stream(read, "squeue", "--json", "--all", "--states=all")
+    def jobs(self, read: Reader[ResultT], states: str = "all", *filters: str) -> ResultT:
+        return self._stream(read, "squeue", "--json", "--all", f"--states={states}", *filters)
+
+    def list_jobs(self, read: Reader[None], env: dict[str, str]) -> None:
+        self._stream(read, "squeue", "--noheader", "--all", "--states=all", env=env)
+
+    def filters_json(self) -> bool:
+        """Whether `squeue --json` can be asked for only some jobs."""
+        release = re.match(r"slurm\S* (\d+)\.(\d+)\.(\d+)", self._text("squeue", "--version"))
+        return bool(release and tuple(map(int, release.groups())) >= (24, 5, 1))
 
     def nodes(self, read: Reader[ResultT]) -> ResultT:
         try:
@@ -65,9 +74,11 @@ class Commands:
         users = self._text("scontrol", "show", "assoc_mgr", "flags=users").split("UserName=")
         return not any(re.match(rf"\S*\({uid}\)", it) and _SEES_ALL_JOBS.search(it) for it in users)
 
-    def _stream(self, read: Reader[ResultT], program: str, *arguments: str) -> ResultT:
-        command = [self._path(program), *arguments]
-        with closing(stream_command(command, self._context.deadline, self._env)) as blocks:
+    def _stream(
+        self, read: Reader[ResultT], program: str, *arguments: str, env: Mapping[str, str] = {}
+    ) -> ResultT:
+        command, env = [self._path(program), *arguments], {**self._env, **env}
+        with closing(stream_command(command, self._context.deadline, env)) as blocks:
             try:
                 return read(blocks)
             except CommandError:

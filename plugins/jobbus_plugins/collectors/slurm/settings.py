@@ -19,7 +19,10 @@ class SlurmSettings(CollectorSettings, frozen=True, kw_only=True):
     collect: Annotated[
         tuple[Part, ...], doc("What to ask for. `scheduler` is sdiag, and `fairshare` sshare.")
     ] = ("jobs", "nodes", "scheduler")
-    format: Annotated[Literal["json"], doc("How the queue is read.")] = "json"
+    format: Annotated[
+        Literal["auto", "text", "json"],
+        doc("How squeue lists the queue. `auto` is `text` from Slurm 24.05.1, and else `json`."),
+    ] = "auto"
     bin_dir: Annotated[Path | None, doc("Where Slurm's commands are. Default: on `PATH`.")] = None
     env: Annotated[
         dict[str, str], doc("Extra variables for the commands, such as `SLURM_CONF`.")
@@ -45,6 +48,8 @@ class SlurmSettings(CollectorSettings, frozen=True, kw_only=True):
         for name in ("bin_dir", "env"):
             if self.url and getattr(self, name):
                 raise ValueError(f"`{name}` is for Slurm's commands, and with `url` none are run")
+        if self.url and self.format == "text":
+            raise ValueError("`format: text` is for squeue, and slurmrestd has only JSON")
         for name in ("token", "token_file", "user", "api_version"):
             if not self.url and getattr(self, name):
                 raise ValueError(f"`{name}` is for slurmrestd, so it needs `url`")
