@@ -1,8 +1,6 @@
 """How many of 100,000 gauges a real StatsD server ends up holding."""
 
-import ctypes
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -10,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 from jobbus.model import NODE_LABELS, Family
+from tests.live.network import private_network
 from tests.live.statsd import Etsy
 from tests.plugins.sinks.statsd.collector import TableCollector
 from tests.support.daemon import JOBBUS, RunningDaemon, run_jobbus
@@ -18,16 +17,9 @@ GAUGES = 100_000
 RUNS = 3
 MEMORY = Family("site_memory_bytes", "", (*NODE_LABELS, "job_id"), scope="node")
 FLUSH_SECONDS = 10  # the server's default
-CLONE_NEWNET = 0x40000000
 
 DAEMON_SECONDS = 12  # past its first refresh, and short of its second
 UNPACED = "max_rate: 1000000000"
-
-
-def enter_private_network():
-    if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNET):
-        sys.exit(f"cannot make a network namespace: {os.strerror(ctypes.get_errno())}")
-    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
 
 
 def once(collector):
@@ -83,8 +75,8 @@ def measure(scheme, settings, send_again):
         return first, loss(server, 2**31), seconds
 
 
+@private_network()
 def main():
-    enter_private_network()
     print(f"{GAUGES:,} gauges to Etsy's StatsD; the least and the most of {RUNS} runs")
     print(f"{'':22}{'lost, new server':>18}{'lost, across a flush':>24}{'seconds':>14}{'load':>8}")
     missed = []
