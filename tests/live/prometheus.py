@@ -10,9 +10,9 @@ _ADDRESS = "127.0.0.1:9090"
 class Prometheus:
     """Debian's Prometheus, scraping one URL every second."""
 
-    def __init__(self, sandbox, url):
+    def __init__(self, sandbox, url, **scrape_options):
         job = {"job_name": "jobbus", "static_configs": [{"targets": [urlsplit(url).netloc]}]}
-        config = {"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}
+        config = {"global": {"scrape_interval": "1s"}, "scrape_configs": [job | scrape_options]}
         (sandbox.folder / "prometheus.yml").write_text(json.dumps(config))
         sandbox.start(
             "prometheus",

@@ -4,17 +4,24 @@ import logging
 import re
 from collections import OrderedDict
 
+from jobbus.plugin.secrets import redact
+
 _REPEAT_SECONDS = 300
 _REMEMBERED_MESSAGES = 1000
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 
-class _OneLineFormatter(logging.Formatter):
+def one_line(text: str) -> str:
     """Messages quote job names and commands' output, which must not forge a line."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+class _OneLineFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return redact(super().format(record))
 
     def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
-        line = super().formatMessage(record)
-        return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], line)
+        return one_line(super().formatMessage(record))
 
 
 class _HoldBackRepeats(logging.Filter):

@@ -1,6 +1,7 @@
 """From the file's text to typed settings, guided by their annotations."""
 
 import difflib
+import re
 from collections.abc import Collection
 from pathlib import Path
 from types import NoneType, UnionType
@@ -9,10 +10,13 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 import msgspec
 
 from jobbus.config.document import Item
+from jobbus.plugin.secrets import REDACTED, Secret
 
 StructT = TypeVar("StructT", bound=msgspec.Struct)
 
 _LARGEST_NUMBER = 10**15
+_LOGIN = re.compile(r"(?<=')[^'@]*:.*@")
+_KEY_ITSELF = re.compile(r"-----BEGIN|jobbus-secret-")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -30,7 +34,8 @@ def entries(item: Item) -> dict[str, Item]:
     if item.value is None:
         return {}
     if not isinstance(item.value, dict):
-        found = "a list" if isinstance(item.value, list) else repr(item.value)
+        # The text is not quoted, since `auth: TOKEN` is a likely mistake.
+        found = "a list" if isinstance(item.value, list) else "a single value"
         raise item.error(f"expected `key: value` pairs, got {found}")
     return item.value
 
@@ -44,7 +49,8 @@ def convert_struct(item: Item, struct: type[StructT], others: Collection[str] = 
             continue
         if key not in fields:
             raise child.error(f"unknown setting; {suggest(key, [*fields, *others])}")
-        if child.value is not None:
+        turned_off = child.says_null and NoneType in get_args(bare_type(fields[key].type))
+        if child.value is not None or turned_off:
             values[fields[key].name] = _convert(child, fields[key].type)
     for key, field in fields.items():
         if field.required and field.name not in values:
@@ -55,16 +61,32 @@ def convert_struct(item: Item, struct: type[StructT], others: Collection[str] = 
         raise item.error(str(error)) from None
 
 
+def without_secrets(plain: Any, typed: Any) -> Any:
+    """Return a section as it was written, but for what became a `Secret` in its settings."""
+    if isinstance(typed, Secret):
+        return REDACTED
+    if isinstance(typed, msgspec.Struct):
+        fields = msgspec.structs.fields(typed)
+        typed = {field.encode_name: getattr(typed, field.name) for field in fields}
+    if isinstance(plain, dict) and isinstance(typed, dict):
+        return {key: without_secrets(value, typed.get(key)) for key, value in plain.items()}
+    if plain and isinstance(typed, tuple | list | set | frozenset):
+        if isinstance(plain, list) and not isinstance(typed, set | frozenset):
+            return list(map(without_secrets, plain, typed))
+        return REDACTED if any(isinstance(each, Secret) for each in typed) else plain
+    return plain
+
+
 def _convert(item: Item, annotation: Any) -> Any:
-    bare = _bare(annotation)
+    bare = bare_type(annotation)
     origin, arguments = get_origin(bare), get_args(bare)
     if origin in (Union, UnionType):
         if item.value is None and NoneType in arguments:
             return None
-        choices = [each for each in arguments if each is not NoneType]
+        choices = [each for each in alternatives(annotation) if each is not NoneType]
         fitting = [each for each in choices if _fits(item, each)]
         return _convert(item, (fitting or choices)[0])
-    if _is_struct(bare):
+    if is_struct(bare):
         return convert_struct(item, bare)
     if origin is dict:
         return {key: _convert(child, arguments[1]) for key, child in entries(item).items()}
@@ -76,12 +98,12 @@ def _convert(item: Item, annotation: Any) -> Any:
     try:
         return _scalar(item.value, annotation)
     except (ValueError, RuntimeError) as error:  # RuntimeError: `~user` names nobody
-        raise item.error(str(error)) from None
+        raise item.error(_LOGIN.sub(f"{REDACTED}@", str(error))) from None
 
 
 def _fits(item: Item, annotation: Any) -> bool:
-    if get_origin(_bare(annotation)) is Literal:
-        return any(item.value == str(choice) for choice in get_args(_bare(annotation)))
+    if get_origin(bare_type(annotation)) is Literal:
+        return any(item.value == str(choice) for choice in get_args(bare_type(annotation)))
     return isinstance(item.value, _shape(annotation))
 
 
@@ -94,7 +116,7 @@ def _elements(item: Item) -> list[Item]:
 
 
 def _scalar(text: str, annotation: Any) -> Any:
-    bare = _bare(annotation)
+    bare = bare_type(annotation)
     if get_origin(bare) is Literal:
         choices = {str(choice): choice for choice in get_args(bare)}
         if text not in choices:
@@ -105,6 +127,8 @@ def _scalar(text: str, annotation: Any) -> Any:
             raise ValueError(f"expected true or false, got {text!r}")
         return _BOOLEANS[text.lower()]
     if bare is Path:
+        if _KEY_ITSELF.search(text):
+            raise ValueError("expected the path of a file, got what it should hold")
         return Path(text).expanduser()
     if hasattr(bare, "parse"):
         return bare.parse(text)
@@ -123,17 +147,24 @@ def _number(text: str, kind: type[float]) -> float:
     return number
 
 
-def _bare(annotation: Any) -> Any:
+def alternatives(union: Any) -> list[Any]:
+    """List its members, each with the bounds that were put on the whole."""
+    notes = get_args(union)[1:] if get_origin(union) is Annotated else ()
+    members = get_args(bare_type(union))
+    return [Annotated[it, *notes] if notes and it is not NoneType else it for it in members]
+
+
+def bare_type(annotation: Any) -> Any:
     return get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
 
 
-def _is_struct(annotation: Any) -> bool:
+def is_struct(annotation: Any) -> bool:
     return isinstance(annotation, type) and issubclass(annotation, msgspec.Struct)
 
 
 def _shape(annotation: Any) -> type:
     """Say how a value of this type is written: as a mapping, a list or plain text."""
-    bare = _bare(annotation)
-    if _is_struct(bare) or get_origin(bare) is dict:
+    bare = bare_type(annotation)
+    if is_struct(bare) or get_origin(bare) is dict:
         return dict
     return list if get_origin(bare) in (tuple, list, set, frozenset) else str

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, field
 
-from jobbus.config.convert import convert_struct, entries, suggest
+from jobbus.config.convert import convert_struct, entries, suggest, without_secrets
 from jobbus.config.document import Item, read_document
 from jobbus.link.settings import BusSettings
 from jobbus.model import Role
@@ -88,7 +88,7 @@ class Config:
     entries: tuple[Entry, ...]
     unloadable: tuple[Unloadable, ...] = ()
     processors_section: dict[str, Any] = dataclasses.field(default_factory=dict)
-    """As it was written, for recordings."""
+    """As it was written but for its secrets, for recordings."""
 
     def of_role(self, role: Role) -> list[Entry]:
         return [entry for entry in self.entries if entry.plugin.role == role]
@@ -119,7 +119,11 @@ def _config_of(document: Item, registry: Registry) -> Config:
         daemon,
         _with_standard_processors([entry for _, entry in usable], registry),
         tuple(each for _, each in listed if isinstance(each, Unloadable)),
-        (document.plain() or {}).get("processors") or {},
+        {
+            entry.name: without_secrets(item.plain(), entry.settings)
+            for item, entry in usable
+            if entry.plugin.role == "processor"
+        },
     )
 
 

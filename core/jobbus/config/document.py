@@ -13,12 +13,15 @@ from ruamel.yaml import YAML, nodes
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 
+from jobbus.plugin.secrets import Secret, redact
+
 MAX_FILE_BYTES = 256 << 10
 MAX_ITEMS = 20_000
 MAX_DEPTH = 30
 
 _VARIABLE = re.compile(r"\$\$\{|\$\{[^}\n]*\}")
 _REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-(.*))?\}")
+_NAME_OF_A_SECRET = re.compile(r"(?i).*(TOKEN|PASSW|SECRET|JWT|API_?KEY)(?!.*(FILE|DIR|PATH)$)")
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _PLACEHOLDER = re.compile("\ue000(\\d+)\ue001")
 
@@ -35,6 +38,8 @@ class Item:
     file: str
     line: int
     path: str = ""
+    says_null: bool = False
+    """It is spelt out, rather than left empty."""
 
     def plain(self) -> Any:
         """Return the value as text, lists and dicts."""
@@ -54,7 +59,7 @@ class Item:
 
     def error(self, problem: str) -> ConfigError:
         setting = f"{self.path}: " if self.path else ""
-        return ConfigError(f"{self.file}:{self.line}: {setting}{problem}")
+        return ConfigError(redact(f"{self.file}:{self.line}: {setting}{problem}"))
 
 
 def read_document(path: Path) -> Item:
@@ -103,7 +108,7 @@ class _Reader:
         if found == "\t":
             problem += "; indent with spaces, not tabs"
         elif "alias" in problem:
-            problem += "; a value that starts with * needs quotes"
+            problem = "not valid YAML: an unknown alias; a value that starts with * needs quotes"
         if (space := text.rfind("\xa0", 0, error.problem_mark.index + 1)) >= 0:
             its_line = text.count("\n", 0, space) + 1
             problem += f"; line {its_line} has a no-break space, which YAML takes for a letter"
@@ -115,6 +120,8 @@ class _Reader:
             raise Item(None, self._file, place.line).error(
                 f"over the limit of {MAX_ITEMS} values or {MAX_DEPTH} levels, aliases included"
             )
+        if not str(node.tag).startswith("tag:yaml.org,2002:"):
+            raise place.error("tags mean nothing here; a value that starts with ! needs quotes")
         value: str | list[Item] | dict[str, Item] | None
         if isinstance(node, nodes.MappingNode):
             value = self._mapping(node, place, depth + 1)
@@ -124,7 +131,7 @@ class _Reader:
                 for index, each in enumerate(node.value)
             ]
         elif str(node.tag).endswith(":null"):
-            value = None
+            return Item(None, place.file, place.line, place.path, says_null=bool(node.value))
         else:
             # An unquoted variable that comes to nothing leaves its setting at the default.
             value = self._fill(node.value, place) or ("" if getattr(node, "style", None) else None)
@@ -144,6 +151,9 @@ class _Reader:
                         raise self._place(key_node, place.path).error("`<<` takes a mapping")
                     merged = each.value | merged
                 continue
+            if ":" in key and value_node.value == "":  # the rest is not quoted: it may be a token
+                start = key.partition(":")[0]
+                raise self._place(key_node, place.path).error(f"put a space after `{start}:`")
             child = self._place(key_node, f"{place.path}.{key}".removeprefix("."))
             if key in own:
                 raise child.error(f"already set on line {own[key].line}")
@@ -173,10 +183,11 @@ def _expand(variable: str, place: Item) -> str:
         return "${"
     match = _REFERENCE.fullmatch(variable)
     if not match or "${" in variable[2:]:
-        raise place.error(f"expected ${{VAR}} or ${{VAR:-default}}, got {variable}")
+        shown = re.sub(r"([-=]).*", r"\1...}", variable)  # a default may be a token
+        raise place.error(f"expected ${{VAR}} or ${{VAR:-default}}, got {shown}")
     name, default = match.groups()
-    if default is not None:
-        return os.environ.get(name) or default
-    if name not in os.environ:
+    if default is None and name not in os.environ:
         raise place.error(f"the environment has no {name}; set it, or write ${{{name}:-default}}")
-    return os.environ[name]
+    value = os.environ.get(name) or default or ""
+    # Known as one from now on, it is not shown even if it was put in the wrong setting.
+    return str(Secret(value)) if _NAME_OF_A_SECRET.match(name) else value

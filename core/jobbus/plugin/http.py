@@ -16,6 +16,7 @@ import msgspec
 
 from jobbus.plugin.context import Deadline
 from jobbus.plugin.errors import PluginError
+from jobbus.plugin.latency import CALL_LOG
 from jobbus.plugin.settings import Settings, doc
 
 if TYPE_CHECKING:
@@ -35,11 +36,13 @@ class Url(str):
     @classmethod
     def parse(cls, text: str) -> Self:
         parts = urlsplit(text)
-        if "@" in parts.netloc:
+        if "@" in text and parts.scheme != "unix":
             raise ValueError("a URL must not hold a user or a password; use the token settings")
+        if "?" in text or "#" in text:
+            raise ValueError("a URL must not hold a `?` or a `#`; a token has settings of its own")
         on_socket = parts.scheme == "unix" and parts.path and not parts.netloc
         on_host = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        if not (on_socket or on_host) or parts.query or parts.fragment:
+        if not (on_socket or on_host):
             raise ValueError(
                 f"expected http://host:port, https://... or unix:///path, got {text!r}"
             )
@@ -159,6 +162,7 @@ class HttpClient:
     ) -> Iterator[Reply]:
         """Raise HttpError for a status other than 2xx, and PluginError for any other failure."""
         shown = f"{method} {self.url}{' ' if self.url.startswith('unix:') else ''}{path}"
+        CALL_LOG.debug("%s %s", method, path)
         with _explained(shown, deadline):
             response = self._pool.urlopen(
                 method,

@@ -1,10 +1,14 @@
 """Timing a collector's calls to its scheduler."""
 
+import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from jobbus.model import LATENCY_BUCKETS, Distribution, SchedulerLatency
+
+CALL_LOG = logging.getLogger("jobbus.calls")
+"""Each command and HTTP request, at debug level. `jobbus check --connect` counts them."""
 
 
 class CallTimer:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from jobbus.plugin.errors import PluginError
+from jobbus.plugin.secrets import redact
 
 ResultT = TypeVar("ResultT")
 
@@ -70,4 +71,4 @@ def _settle(function: Callable[[], Any], reply: _Reply) -> None:
 def describe(error: BaseException) -> str:
     """Put an exception into one line for an operator."""
     foreseen = isinstance(error, PluginError | OSError) and str(error)
-    return foreseen or f"{type(error).__name__}: {error}"
+    return redact(foreseen or f"{type(error).__name__}: {error}")

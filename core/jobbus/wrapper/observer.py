@@ -17,6 +17,7 @@ from jobbus.config import Config, ConfigError, Entry, bare_config, load_config
 from jobbus.model import CommandExit, CommandView, JobSummary, WrappedCommand
 from jobbus.plugin import CollectorSettings, Duration, PluginError
 from jobbus.plugin.discovery import Registry, discover
+from jobbus.plugin.secrets import redact
 from jobbus.plugin.worker import describe
 from jobbus.runtime.daemon import Daemon
 from jobbus.wrapper import processes
@@ -39,7 +40,7 @@ class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if len(self.first) < _MAX_WARNINGS:
             source = record.name.removeprefix("jobbus").lstrip(".").replace(".", " ")
-            text = f"{source}: {record.getMessage()}".removeprefix(": ")[:500]
+            text = redact(f"{source}: {record.getMessage()}").removeprefix(": ")[:500]
             self.first.setdefault(source or text, text.encode(errors="replace").decode())
 
 

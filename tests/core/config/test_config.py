@@ -54,6 +54,8 @@ def test_exactly_the_listed_collectors_run_beside_the_standard_processors(load):
         ("\nmax_facts: many", "2: max_facts: expected a whole number, got 'many'"),
         ("max_facts: 0", "1: max_facts: Expected `int` >= 1"),
         ("sinks: {prometheus: {listen: ':9780'}}", "name the host"),
+        ("sinks: {statsd: {prefix: 'a|b'}}", "prefix: Expected `str` matching regex"),
+        ("sinks: {statsd: {max_rate: 1}}", "max_rate: Expected `int` >= 100"),
         ("cluster: a\ncluster: b", "2: cluster: already set on line 1"),
         ("sinks:\n\tjson:", "indent with spaces"),
         ("%YAML 1.3\n---\ncluster: a", "not valid YAML"),
@@ -113,6 +115,14 @@ def test_text_keeps_its_spelling(load, name):
 def test_a_file_saved_on_windows_reads_the_same(load):
     clean = "cluster: é\nsinks:\n  json:\n    path: out.jsonl\n"
     assert load(clean.replace("\n", "\r\n").encode("utf-8-sig")) == load(clean)
+
+
+@pytest.mark.parametrize(
+    ("written", "socket"), [("null", None), ("~", None), ("", Path("/run/jobbus/reports.sock"))]
+)
+def test_null_turns_off_what_an_empty_value_leaves_on(load, written, socket):
+    config = load(f"collectors: {{reports: {{listen: 1, token: t, socket: {written} }}}}")
+    assert settings(config, "reports").socket == socket
 
 
 def test_anchors_and_merges_share_settings(load):

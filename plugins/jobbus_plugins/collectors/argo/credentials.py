@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import threading
 import time
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from typing import Protocol
 
 import msgspec
 
-from jobbus.plugin import Deadline, PluginError, read_token, run_command
+from jobbus.plugin import CommandError, Deadline, PluginError, read_token, run_command
 from jobbus_plugins.collectors.argo.schema import Record, seconds
 
 _RENEW_EARLY_SECONDS = 10
@@ -97,7 +98,12 @@ class CommandLogin:
         spec = {"interactive": False} | ({"cluster": self.cluster} if self.cluster else {})
         request = {"apiVersion": self.api_version, "kind": "ExecCredential", "spec": spec}
         environment = {**os.environ, **self.variables, "KUBERNETES_EXEC_INFO": json.dumps(request)}
-        output = run_command(self.command, deadline, environment)
+        try:
+            output = run_command(self.command, deadline, environment)
+        except CommandError as error:  # its arguments may hold a client's secret
+            raise PluginError(
+                str(error).replace(shlex.join(self.command), self.command[0])
+            ) from None
         try:
             issued = msgspec.json.decode(output, type=_ExecCredential).status
         except msgspec.DecodeError as error:

@@ -41,16 +41,19 @@ class ReportsCollector(Collector):
         self._board = Board(settings, self.context, self._callers)
         self._rates = RequestRates(settings.max_requests_per_second)
         self._servers = ExitStack()
+        served = []
         try:
             if settings.listen:
                 read_site_token(settings)
                 path = "/v1/progress/{scheduler}/{job_id...}"
-                self._serve(settings.listen, path, self._from_network)
+                served.append(self._serve(settings.listen, path, self._from_network))
             if settings.socket:
-                self._serve(settings.socket, "/v1/progress", self._from_socket)
+                served.append(self._serve(settings.socket, "/v1/progress", self._from_socket))
         except PluginError:
             self.close()
             raise
+        for server in served:
+            self.context.log.info("taking reports on %s", server.address)
 
     def close(self) -> None:
         self._servers.close()
@@ -62,14 +65,14 @@ class ReportsCollector(Collector):
             self._board.listing = Listing(queues)
         yield Progress(self._board.living())
 
-    def _serve(self, address: Address | Path, path: str, route: Route) -> None:
+    def _serve(self, address: Address | Path, path: str, route: Route) -> HttpServer:
         routes = {f"POST {path}": route}
         tls = self.settings.tls if isinstance(address, Address) else None
         server = HttpServer(
             address, routes, self.context, LIMITS, tls=tls, routes_authenticate=True
         )
         self._servers.callback(server.close)
-        self.context.log.info("taking reports on %s", server.address)
+        return server
 
     def _from_socket(self, request: Request) -> Response:
         peer = request.client

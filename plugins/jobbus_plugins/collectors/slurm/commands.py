@@ -9,7 +9,14 @@ from pathlib import Path
 from typing import TypeVar
 
 from jobbus.model import FairShare, SchedulerStats
-from jobbus.plugin import CollectorContext, CommandError, PluginError, run_command, stream_command
+from jobbus.plugin import (
+    CollectorContext,
+    CommandError,
+    PluginError,
+    Secret,
+    run_command,
+    stream_command,
+)
 from jobbus_plugins.collectors.slurm.reply import Reader
 from jobbus_plugins.collectors.slurm.shares import SSHARE_COLUMNS, OnMalformed, parse_sshare
 from jobbus_plugins.collectors.slurm.statistics import parse_sdiag
@@ -29,6 +36,8 @@ class Commands:
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(_FILTER_VARIABLES)}
         # Without SLURM_BITSTR_LEN, a long list of array tasks is cut short.
         self._env = inherited | {"SLURM_BITSTR_LEN": "0", "SLURM_JSON": "compact"} | env
+        if "SLURM_JWT" in self._env:
+            self._env["SLURM_JWT"] = Secret(self._env["SLURM_JWT"])
 
     def close(self) -> None:
         """No process outlives its call."""

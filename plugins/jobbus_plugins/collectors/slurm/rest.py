@@ -17,6 +17,7 @@ from jobbus.plugin import (
     HttpError,
     PluginError,
     Reply,
+    Secret,
     Url,
     read_token,
 )
@@ -135,7 +136,8 @@ class Rest:
 
     def _token(self) -> str:
         given = self._settings.token or os.environ.get(_VARIABLE)
-        return (read_token(given, self._settings.token_file) or "").removeprefix(f"{_VARIABLE}=")
+        token = read_token(given, self._settings.token_file) or ""
+        return Secret(token.removeprefix(f"{_VARIABLE}="))
 
 
 def _explain(error: HttpError, url: Url, path: str, token: str) -> PluginError:
