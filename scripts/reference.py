@@ -1,9 +1,10 @@
-"""Write the metric and settings references from the built-in plugins' declarations.
+"""Write the reference pages and the JSON Schema from the built-in plugins' declarations.
 
-With --check, fail if the pages on disk differ.
+With --check, fail if the files on disk differ.
 """
 
 import inspect
+import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,12 +14,13 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 import msgspec
 
 from jobbus.config import SECTIONS, DaemonSettings
+from jobbus.config.schema import config_schema
 from jobbus.model import Family
 from jobbus.plugin import CollectorSettings, ProcessorSettings, Settings, SinkSettings
 from jobbus.plugin.discovery import Installed, discover
 from jobbus.runtime.self_metrics import SelfMetrics
 
-DOCS = Path(__file__).resolve().parents[1] / "docs"
+CHECKOUT = Path(__file__).resolve().parents[1]
 NOTICE = "<!-- Generated from the source by `make docs`. -->"
 COMMON_SETTINGS: dict[str, type[Settings]] = {
     "collector": CollectorSettings,
@@ -121,12 +123,16 @@ def main() -> None:
     if registry.failures:
         sys.exit(f"some plugins failed to load: {registry.failures}")
     plugins = [each for each in registry.plugins.values() if each.distribution == "jobbus"]
-    for name, page in [("metrics.md", metrics_page), ("settings.md", settings_page)]:
-        text = "\n".join(page(plugins)) + "\n"
+    files = {
+        "docs/metrics.md": "\n".join(metrics_page(plugins)),
+        "docs/settings.md": "\n".join(settings_page(plugins)),
+        "configs/jobbus.schema.json": json.dumps(config_schema(plugins), indent=2),
+    }
+    for name, text in files.items():
         if "--check" not in sys.argv:
-            (DOCS / name).write_text(text, encoding="utf-8")
-        elif (DOCS / name).read_text(encoding="utf-8") != text:
-            sys.exit(f"docs/{name} is out of date: run `make docs`")
+            (CHECKOUT / name).write_text(f"{text}\n", encoding="utf-8")
+        elif (CHECKOUT / name).read_text(encoding="utf-8") != f"{text}\n":
+            sys.exit(f"{name} is out of date: run `make docs`")
 
 
 if __name__ == "__main__":

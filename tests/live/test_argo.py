@@ -15,7 +15,7 @@ from jobbus.model import Progress, Queue
 from jobbus.plugin import Deadline, Duration, LogUnreadableError, Secret
 from jobbus_plugins.collectors.argo import ArgoCollector, kubeconfig
 from tests.live.kube import PODS, WORKFLOWS, Kube
-from tests.support.daemon import read_json_lines
+from tests.support.daemon import read_json_lines, run_jobbus
 from tests.support.waiting import eventually
 from tests.support.workflows import ARGO, container, pod, stamp, status, step, workflow
 
@@ -311,6 +311,11 @@ def test_two_daemons_take_turns_and_count_each_ending_once(start_kube, start_dae
     first.wait_for(lambda page: not page.select("jobbus_jobs"))
 
     lease = "/apis/coordination.k8s.io/v1/namespaces/ml/leases/jobbus"
+    holder = kube.call("GET", lease)["spec"]["holderIdentity"]
+    said = run_jobbus("check", "-c", "first.yaml", "--connect", cwd=tmp_path).stdout
+    assert f"{holder} holds the Lease" in said
+    assert "1 job: 1 ended" in said
+    assert kube.call("GET", lease)["spec"]["holderIdentity"] == holder
     assert second.stop() == 0
     assert not kube.call("GET", lease)["spec"].get("holderIdentity", "").startswith("second")
     first.wait_for(running(0))

@@ -1,6 +1,7 @@
 """What a plugin is written against."""
 
 from jobbus.plugin.base import Batch, Collector, Processor, Sink
+from jobbus.plugin.checks import check_listening, check_writable
 from jobbus.plugin.commands import CommandError, run_command, stream_command
 from jobbus.plugin.context import CollectorContext, Context, Deadline
 from jobbus.plugin.errors import PluginError
@@ -67,6 +68,8 @@ __all__ = [
     "Tick",
     "Url",
     "Worker",
+    "check_listening",
+    "check_writable",
     "doc",
     "hookimpl",
     "list_mounts",

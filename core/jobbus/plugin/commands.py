@@ -10,6 +10,7 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 
 from jobbus.plugin.context import Deadline
 from jobbus.plugin.errors import PluginError
+from jobbus.plugin.latency import CALL_LOG
 
 _READ_BYTES = 1 << 16
 _KEPT_STDERR_BYTES = 2000
@@ -29,6 +30,7 @@ def stream_command(
     If the deadline passes or the generator is closed early, its whole process group is killed.
     """
     shown = shlex.join(command)
+    CALL_LOG.debug("%s", command[0])  # its arguments may be secret
     try:
         process = subprocess.Popen(
             command,

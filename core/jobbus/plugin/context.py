@@ -43,6 +43,10 @@ class Context:
     """Repeats of a message are held back, so a plugin may warn at every poll."""
     dropped: CountDrop
     """Count something that was left out, in `jobbus_events_dropped_total`."""
+    checking: bool = False
+    """This is `jobbus check --connect`, beside a daemon perhaps: try things, and change none."""
+    found: Callable[[str], None] = lambda text: None
+    """Add a line to what that says of the plugin. Its warnings are shown too."""
 
 
 @dataclass(kw_only=True)

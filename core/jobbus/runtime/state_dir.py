@@ -27,7 +27,7 @@ def open_journal(
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             lock = stack.enter_context((folder / "lock").open("w"))
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            _warn_if_networked(folder)
+            warn_if_networked(folder, log)
             journal = _open_or_set_aside(folder / name, max_facts, on_overflow)
         except BlockingIOError:
             raise JournalError(
@@ -38,7 +38,7 @@ def open_journal(
         yield stack.enter_context(closing(journal))
 
 
-def _warn_if_networked(folder: Path) -> None:
+def warn_if_networked(folder: Path, log: logging.Logger) -> None:
     mount = mount_holding(folder.resolve())
     if mount and mount.networked:
         log.warning(

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from jobbus.plugin import Address, Context, PluginError
+from jobbus.plugin import Address, Context, PluginError, check_listening
 from jobbus_plugins.http_server.auth import Auth, Credentials
 from jobbus_plugins.http_server.handler import Handler
 from jobbus_plugins.http_server.messages import Peer, RequestError, Route
@@ -43,7 +43,8 @@ class HttpServer(socketserver.ThreadingTCPServer):
     """Serves from its creation until `close`, over TCP or on a Unix socket that anyone may use.
 
     A route's key is like `GET /jobs/{scheduler}/{id...}`, where `id` may hold slashes.
-    `tls` and `auth` guard every path but /healthz and /readyz.
+    `tls` and `auth` guard every path but /healthz and /readyz. For `jobbus check --connect`, it
+    loads their files and tries the address, but does not serve.
     """
 
     allow_reuse_address = True
@@ -69,11 +70,16 @@ class HttpServer(socketserver.ThreadingTCPServer):
         self._routes = [(*_compile(name), route) for name, route in routes.items()]
         self._clients: dict[socket.socket, int | str] = {}
         self.address = address
+        takes_secrets = bool(auth) or routes_authenticate
+        if context.checking:
+            check_listening(address, context)
+            self._warn_if_exposed(tls, takes_secrets)
+            return
         try:
             self._listen()
         except OSError as error:
             raise PluginError(f"cannot listen on {address}: {error.strerror or error}") from None
-        self._warn_if_exposed(tls, takes_secrets=bool(auth) or routes_authenticate)
+        self._warn_if_exposed(tls, takes_secrets)
         threading.Thread(
             target=self.serve_forever, args=[_SHUTDOWN_CHECK_SECONDS], daemon=True
         ).start()
@@ -92,10 +98,7 @@ class HttpServer(socketserver.ThreadingTCPServer):
 
     def _warn_if_exposed(self, tls: ServerTls | None, takes_secrets: bool) -> None:
         address, log = self.address, self.context.log
-        if (
-            isinstance(address, Path)
-            or ipaddress.ip_address(self.socket.getsockname()[0]).is_loopback
-        ):
+        if isinstance(address, Path) or _is_loopback(address):
             return
         if not (takes_secrets or (tls and tls.client_ca_file)):
             log.warning("%s is open to anyone who can reach it: set `auth`", address)
@@ -109,6 +112,8 @@ class HttpServer(socketserver.ThreadingTCPServer):
         return f"{'https' if self.tls else 'http'}://{self.address}"
 
     def close(self) -> None:
+        if self.context.checking:
+            return
         with suppress(OSError):
             if isinstance(self.address, Path):
                 self.address.unlink()
@@ -167,6 +172,11 @@ class HttpServer(socketserver.ThreadingTCPServer):
         client_left = isinstance(sys.exception(), OSError)
         level = logging.DEBUG if client_left else logging.ERROR
         self.context.log.log(level, "a request failed", exc_info=True)
+
+
+def _is_loopback(address: Address) -> bool:
+    found = socket.getaddrinfo(address.host, address.port)
+    return all(ipaddress.ip_address(each[4][0]).is_loopback for each in found)
 
 
 def _compile(name: str) -> tuple[str, re.Pattern[str]]:

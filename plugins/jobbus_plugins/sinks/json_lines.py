@@ -11,7 +11,16 @@ from typing import Annotated, Any
 import msgspec
 
 from jobbus.model import Envelope, Event, Fact, ForeignFact, ForeignSnapshot, Snapshot
-from jobbus.plugin import Batch, PluginError, Register, Sink, SinkSettings, doc, hookimpl
+from jobbus.plugin import (
+    Batch,
+    PluginError,
+    Register,
+    Sink,
+    SinkSettings,
+    check_writable,
+    doc,
+    hookimpl,
+)
 
 _STANDARD_OUTPUT = Path("-")
 _OTHER_LINE_ENDS = re.compile("[\x85\u2028\u2029]")
@@ -32,7 +41,11 @@ class JsonSink(Sink):
         return (Fact, Snapshot) if settings.snapshots else (Fact,)
 
     def open(self) -> None:
-        self._emit(b"")
+        if not self.context.checking:
+            self._emit(b"")
+        elif self.settings.path != _STANDARD_OUTPUT:
+            check_writable(self.settings.path)
+            self.context.found(f"can write to {self.settings.path}")
 
     def write(self, batch: Batch) -> None:
         lines = []

@@ -19,6 +19,7 @@ from jobbus.plugin import (
     Register,
     Sink,
     SinkSettings,
+    check_writable,
     doc,
     hookimpl,
 )
@@ -50,10 +51,7 @@ class RecordSink(Sink):
         return (Passage,)
 
     def open(self) -> None:
-        try:
-            self.settings.path.mkdir(mode=0o750, parents=True, exist_ok=True)
-        except OSError as error:
-            raise PluginError(f"cannot make {self.settings.path}: {error.strerror}") from None
+        self._make_folder()
         self._max_bytes = self.settings.max_mib << 20
         self._file: BinaryIO | None = None
         self._encoder = RecordingEncoder()
@@ -77,6 +75,16 @@ class RecordSink(Sink):
             self.context.request_opening()
         if self._failure:
             raise PluginError(self._failure)
+
+    def _make_folder(self) -> None:
+        if self.context.checking:
+            check_writable(self.settings.path, makes_folders=True)
+            self.context.found(f"can write to {self.settings.path}")
+            return
+        try:
+            self.settings.path.mkdir(mode=0o750, parents=True, exist_ok=True)
+        except OSError as error:
+            raise PluginError(f"cannot make {self.settings.path}: {error.strerror}") from None
 
     def _append(self, passage: Passage) -> None:
         if passage.opens:

@@ -13,7 +13,14 @@ from jobbus_plugins.collectors.argo.runs import Runs
 from jobbus_plugins.collectors.argo.server import ArgoServer, server_endpoint
 from jobbus_plugins.collectors.argo.settings import ArgoSettings
 from jobbus_plugins.collectors.argo.snapshots import SCHEDULER, log_streams, snapshots
-from jobbus_plugins.collectors.argo.watch import PODS, WORKFLOWS, Resource, Store, Watch
+from jobbus_plugins.collectors.argo.watch import (
+    PODS,
+    WORKFLOWS,
+    Resource,
+    Store,
+    Watch,
+    watch_seconds,
+)
 
 
 class _Turn:
@@ -41,6 +48,12 @@ class _Turn:
             else watches(WORKFLOWS, self._runs)
         )
         self._pod_watches = watches(PODS, self._pods) if settings.watches_pods else []
+        if count := len(self._pod_watches) + (not settings.server) * len(settings.scopes):
+            seconds = watch_seconds(settings)
+            context.found(
+                f"{count * 60 / seconds:.3g} calls a minute for watches: {count}, "
+                f"each renewed every {seconds}s"
+            )
 
     def close(self) -> None:
         for source in self._workflow_sources:
@@ -112,6 +125,10 @@ class ArgoCollector(Collector):
 
     def _term(self) -> str | None:
         if not self._lease:
+            return ""
+        if self.context.checking:
+            holder = self._lease.holder(self.context.deadline) or "nobody"
+            self.context.found(f"{holder} holds the Lease; holding it takes one more call a poll")
             return ""
         with self._timer.timing("lease"):
             return self._lease.hold(self.context.deadline)

@@ -73,6 +73,15 @@ class Lease:
             raise
         return f"{self._held.metadata.get('uid')}/{self._held.spec.lease_transitions}"
 
+    def holder(self, deadline: Deadline) -> str:
+        """Only look."""
+        try:
+            return self._call("GET", deadline).spec.holder_identity
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return ""
+
     def _is_available(self, spec: _Spec) -> bool:
         if spec != self._seen[0]:
             self._seen = spec, time.monotonic()

@@ -55,6 +55,10 @@ class _Status(Record, frozen=True):
     message: str = ""
 
 
+def watch_seconds(settings: ArgoSettings) -> int:
+    return min(max(math.ceil(settings.interval), _SHORTEST_WATCH), _LONGEST_WATCH)
+
+
 class Watch:
     """Feeds a store from a thread of its own.
 
@@ -123,8 +127,7 @@ class Watch:
                 self._version = self._list()
         elif self._problem:
             self._watch(_CATCH_UP_SECONDS, current=False)
-        seconds = min(max(math.ceil(self._settings.interval), _SHORTEST_WATCH), _LONGEST_WATCH)
-        self._watch(seconds, current=True)
+        self._watch(watch_seconds(self._settings), current=True)
 
     def _list(self) -> str:
         path, keys, token = self._resource.path(self._namespace), set[str](), ""

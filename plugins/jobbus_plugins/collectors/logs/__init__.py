@@ -57,6 +57,8 @@ class LogsCollector(Collector):
         followed = [each for run in runs for each in run.followed.values()]
         self._read_all(followed)
         self._count_problems(followed)
+        if self.context.checking:
+            self._say_what_is_readable(runs)
         reports = (self._bounded(run.report()) for run in runs)
         yield Progress(tuple(it for it in reports if it.meters or it.problem or it.resumable))
 
@@ -133,6 +135,14 @@ class LogsCollector(Collector):
             self.context.log.warning(
                 "cannot follow job %s (%s): %s", each.run.job.id, kind, each.detail
             )
+
+    def _say_what_is_readable(self, runs: list[Run]) -> None:
+        readable = sum(not any(it.problem for it in run.followed.values()) for run in runs)
+        running = sum(job.active for queue in self._queues() for job in queue.event.jobs)
+        self.context.found(
+            f"running jobs: {running:,}; chosen, and with output: {len(runs):,}; "
+            f"readable: {readable:,}"
+        )
 
     def _bounded(self, report: JobMeters) -> JobMeters:
         if len(report.meters) <= MAX_METERS:

@@ -57,12 +57,12 @@ class Lanes(Generic[TaskT]):
 
     def run(self, work: dict[str, deque[TaskT]], deadline: Deadline) -> None:
         """Perform each lane's tasks in order, for as long as there is time."""
-        started = []
+        started, name = [], threading.current_thread().name  # their calls count as this one's
         for lane, tasks in work.items():
             threads = [thread for thread in self._overdue.get(lane, ()) if thread.is_alive()]
             width = 1 if lane == LOCAL else THREADS_PER_SERVER
             new = [
-                threading.Thread(target=self._serve, args=[tasks], name=f"logs {lane}", daemon=True)
+                threading.Thread(target=self._serve, args=[tasks], name=name, daemon=True)
                 for _ in range(min(width - len(threads), len(tasks)))
             ]
             self._overdue[lane] = threads + new

@@ -48,6 +48,7 @@ class NvmlCollector(Collector):
 
     def collect(self) -> Iterator[GpuUsage]:
         if self._is_paused():
+            self.context.found(f"paused while {self.settings.pause_file} exists")
             self._end_child()
             return
         reported, clock = self._read(), time.monotonic()
@@ -82,6 +83,7 @@ class NvmlCollector(Collector):
         if isinstance(answer, Unavailable):
             if answer.ordinary and answer != self._unavailable:
                 self.context.log.info("no GPUs (%s); will keep looking", answer.reason)
+            self.context.found(f"no GPUs: {answer.reason}")
             self._unavailable = answer
             self._back_off()
             return []

@@ -35,6 +35,20 @@ class StatsdSink(Sink):
         self._next_packet = 0.0
         self._stalled_seconds = 0.0
         self.context.log.info("sending to %s", self.settings.address)
+        if self.context.checking:
+            self._try_to_connect()
+
+    def _try_to_connect(self) -> None:
+        address = self.settings.address
+        try:
+            self._link.connect()
+        except OSError as error:
+            raise PluginError(f"cannot connect to {address}: {error.strerror or error}") from None
+        self.context.found(
+            f"{address} has a route; over UDP, only sending would show whether it listens"
+            if address.scheme == "udp"
+            else f"connected to {address}"
+        )
 
     def close(self) -> None:
         self._link.close()

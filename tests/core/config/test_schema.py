@@ -1,0 +1,110 @@
+import json
+from pathlib import Path
+
+import pytest
+from jsonschema import Draft7Validator
+from ruamel.yaml import YAML
+
+from jobbus.config import ConfigError, load_config
+from tests.support import third_party
+from tests.support.daemon import run_jobbus
+from tests.support.rig import registry_with
+from tests.test_docs import configurations
+
+SCHEMA = json.loads((Path(__file__).parents[3] / "configs" / "jobbus.schema.json").read_text())
+ACME = """
+from typing import Annotated
+from jobbus.plugin import Sink, SinkSettings, doc, hookimpl
+
+class AcmeSettings(SinkSettings, frozen=True, kw_only=True):
+    room: Annotated[str, doc("Where to post.")]
+    tries: int = 3
+
+class Acme(Sink):
+    settings: AcmeSettings
+    def write(self, batch): ...
+
+@hookimpl
+def register_plugins(register):
+    register("acme", Acme)
+"""
+
+
+def fits(text, schema=SCHEMA):
+    return Draft7Validator(schema).is_valid(YAML(typ="safe").load(text))
+
+
+@pytest.fixture
+def loads(tmp_path, monkeypatch):
+    monkeypatch.setenv("EMPTY", "")
+
+    def loads(text):
+        (tmp_path / "c.yaml").write_text(text)
+        try:
+            return bool(load_config(tmp_path / "c.yaml", registry_with()))
+        except ConfigError:
+            return False
+
+    return loads
+
+
+@pytest.mark.parametrize("text", list(configurations()))
+def test_every_sample_fits(text):
+    Draft7Validator(SCHEMA).validate(YAML(typ="safe").load(text))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "collectors:\nsinks:\nbus:\nhide:",
+        "collectors: {host: , slurm: {interval: , tls: , collect: jobs}}",
+        "collectors: {beta: {type: slurm, env: {A: 1}}, host: {type: nomad, page_size: '5'}}",
+        "collectors: {beta: {type: '${KIND:-host}'}, argo: {pods: yes, interval: 2.5}}",
+        "collectors: {logs: {users: alice}, mine: {type: logs, users: self, ttl: 1h 30m}}",
+        "max_facts: ${N:-5}\nhide: ['${WHAT:-users}']\nsinks:\n  prometheus:\n    auth: ${EMPTY}",
+        "sinks: {statsd: {mode: '${M:-both}', refresh: '${S:-5}s', prefix: a.b}}",
+        "sinks: {prometheus: {listen: 9780, include: {names: jobbus_*}}}",
+        "cluster: 007\nbus: {connect: ['tcp://127.0.0.1:1', {address: 'tcp://127.0.0.1:2'}]}",
+    ],
+)
+def test_what_jobbus_takes_fits(loads, text):
+    assert loads(text)
+    assert fits(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "sink: {}",
+        "hide: [user]",
+        "max_facts: 0",
+        "max_facts: many",
+        "collectors: [slurm]",
+        "collectors: {slrum: }",
+        "collectors: {json: }",
+        "collectors: {beta: {type: slrum}}",
+        "collectors: {slurm: {intervall: 3s}}",
+        "collectors: {slurm: {interval: 3 seconds}}",
+        "collectors: {beta: {type: slurm, namespaces: [a]}}",
+        "collectors: {slurm: {type: host, collect: [jobs]}}",
+        "collectors: {argo: {pods: maybe}}",
+        "processors: {cardinality: {overrides: {a: {max_serie: 1}}}}",
+        "sinks: {statsd: {prefix: 'a|b'}}",
+        "sinks: {prometheus: {listen: 'localhost'}}",
+        "sinks: {prometheus: {tls: {key_file: k}}}",
+    ],
+)
+def test_a_typo_does_not(loads, text):
+    assert not loads(text)
+    assert not fits(text)
+
+
+def test_the_command_covers_the_installed_plugins(tmp_path):
+    result = run_jobbus("check", "--schema", env=third_party.install(tmp_path, acme=ACME))
+    schema = json.loads(result.stdout)
+    Draft7Validator.check_schema(schema)
+    settings = schema["definitions"]["sink.acme"]["properties"]
+    assert (settings["room"]["description"], settings["tries"]["default"]) == ("Where to post.", 3)
+    assert fits("sinks: {acme: {room: a}}", schema)
+    assert not fits("sinks: {acme: }", schema)
