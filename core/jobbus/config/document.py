@@ -107,6 +107,8 @@ class _Reader:
         found = text[error.problem_mark.index : error.problem_mark.index + 1]
         if found == "\t":
             problem += "; indent with spaces, not tabs"
+        elif found == "`":
+            problem += "; take out the lines of ``` that came with the example"
         elif "alias" in problem:
             problem = "not valid YAML: an unknown alias; a value that starts with * needs quotes"
         if (space := text.rfind("\xa0", 0, error.problem_mark.index + 1)) >= 0:

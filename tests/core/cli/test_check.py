@@ -43,9 +43,11 @@ def test_nothing_is_written_or_sent(check, tmp_path, cleanup):
     findings = check(
         "hide: users\ncollectors: {slurm: {bin_dir: bin}, reports: {socket: run/s}}\n"
         "sinks: {prometheus: {listen: '127.0.0.1:0'}, json: {path: out}, record: ,"
+        " web: {listen: 0},"
         f" statsd: {{address: 'udp://127.0.0.1:{statsd.getsockname()[1]}'}}}}"
     )
     assert not [(it.error, it.warnings) for it in findings.values() if it.error or it.warnings]
+    assert any(re.match(r"\d+ jobs: ", line) for line in findings["slurm"].found)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["bin", "c.yaml"]
     with pytest.raises(BlockingIOError):
         statsd.recv(1, socket.MSG_DONTWAIT)

@@ -58,6 +58,7 @@ def test_exactly_the_listed_collectors_run_beside_the_standard_processors(load):
         ("sinks: {statsd: {max_rate: 1}}", "max_rate: Expected `int` >= 100"),
         ("cluster: a\ncluster: b", "2: cluster: already set on line 1"),
         ("sinks:\n\tjson:", "indent with spaces"),
+        ("```yaml\ncluster: a\n```", "take out the lines of ```"),
         ("%YAML 1.3\n---\ncluster: a", "not valid YAML"),
         ('cluster: "\\U99999999"', "not valid YAML"),
         ('cluster: "a\\ud800"', "1: cluster: an escape or a variable"),

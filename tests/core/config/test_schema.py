@@ -11,7 +11,8 @@ from tests.support.daemon import run_jobbus
 from tests.support.rig import registry_with
 from tests.test_docs import configurations
 
-SCHEMA = json.loads((Path(__file__).parents[3] / "configs" / "jobbus.schema.json").read_text())
+CONFIGS = Path(__file__).parents[3] / "configs"
+SCHEMA = json.loads((CONFIGS / "jobbus.schema.json").read_text())
 ACME = """
 from typing import Annotated
 from jobbus.plugin import Sink, SinkSettings, doc, hookimpl
@@ -51,6 +52,14 @@ def loads(tmp_path, monkeypatch):
 @pytest.mark.parametrize("text", list(configurations()))
 def test_every_sample_fits(text):
     Draft7Validator(SCHEMA).validate(YAML(typ="safe").load(text))
+
+
+def test_the_files_within_the_kubernetes_manifests_fit():
+    manifests = (YAML(typ="safe").load_all(it) for it in CONFIGS.glob("kubernetes/*.yaml"))
+    maps = [it for objects in manifests for it in objects if it and it.get("kind") == "ConfigMap"]
+    texts = [text for it in maps for name, text in it["data"].items() if name.endswith(".yaml")]
+    assert texts
+    assert all(map(fits, texts))
 
 
 @pytest.mark.parametrize(

@@ -196,6 +196,7 @@ def test_logs_are_followed_and_nothing_saved_before_hiding_gets_out(tmp_path):
         ("hide: users\nprocessors: {cardinality: {jobs: {users: a*}}}", "`jobs.users` needs real"),
         ("hide: job_names\nprocessors: {progress: {resumable: a*}}", "`resumable` needs real"),
         ("hide: users\nbus: {connect: 'tcp://127.0.0.1:1'}", "needs the `hide_key_file`"),
+        ("hide: users\nsinks: {web: {user_header: X-User}}", "`user_header` needs real"),
         ("hide_key_file: k", "hides nothing"),
     ],
 )

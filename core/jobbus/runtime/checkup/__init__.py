@@ -99,7 +99,10 @@ class Checkup:
         readers: dict[str, LogReader] = {}
         parts = (self._codec, self._stamper, self._examiner, self._store.latest, readers)
         runners = [
-            (entry, CollectorRunner(entry, self._engine.bus.publisher(), *parts))
+            (
+                entry,
+                CollectorRunner(entry, self._engine.bus.publisher(), *parts, self._engine.shelf),
+            )
             for entry in self._config.of_role("collector")
         ]
         for _, runner in runners:

@@ -5,7 +5,7 @@ import re
 from http import HTTPStatus
 from typing import Annotated
 
-from jobbus.plugin import Address, SinkSettings, doc
+from jobbus.plugin import Address, NameKind, SinkSettings, doc
 from jobbus_plugins.http_server import AuthSetting, Request, RequestError, TlsSetting
 
 
@@ -33,6 +33,9 @@ class WebSettings(SinkSettings, frozen=True, kw_only=True):
                 f"anyone who reaches {self.listen} could send `{self.user_header}`: listen on "
                 "127.0.0.1, or set `auth` or `tls.client_ca_file` for the proxy"
             )
+
+    def names_needed(self) -> dict[str, NameKind]:
+        return {"user_header": "users"} if self.user_header else {}
 
     def only_user(self, request: Request) -> str:
         """Name the user whose jobs alone the caller may see. Empty means that it may see all."""
