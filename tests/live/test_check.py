@@ -53,7 +53,7 @@ def test_what_it_says_is_what_slurm_and_the_daemon_say(start_slurm, release):
     assert f"cannot follow job {running[1]}" in said
     assert "no GPUs: " in said
     calls = sandbox.path("/tmp/calls-monitor").read_text().split()
-    last_poll = len(calls) - calls.index("squeue", 1)
+    last_poll = len(calls[calls.index("sdiag") + 1 :])  # each poll ends with it
     assert f"{3 * last_poll} calls a minute: {last_poll} a poll, every 20s" in said
 
     daemon = sandbox.start_jobbus(CONFIG)

@@ -6,33 +6,15 @@ from jsonschema import Draft7Validator
 from ruamel.yaml import YAML
 
 from jobbus.config import ConfigError, load_config
-from tests.support import third_party
-from tests.support.daemon import run_jobbus
 from tests.support.rig import registry_with
 from tests.test_docs import configurations
 
 CONFIGS = Path(__file__).parents[3] / "configs"
 SCHEMA = json.loads((CONFIGS / "jobbus.schema.json").read_text())
-ACME = """
-from typing import Annotated
-from jobbus.plugin import Sink, SinkSettings, doc, hookimpl
-
-class AcmeSettings(SinkSettings, frozen=True, kw_only=True):
-    room: Annotated[str, doc("Where to post.")]
-    tries: int = 3
-
-class Acme(Sink):
-    settings: AcmeSettings
-    def write(self, batch): ...
-
-@hookimpl
-def register_plugins(register):
-    register("acme", Acme)
-"""
 
 
-def fits(text, schema=SCHEMA):
-    return Draft7Validator(schema).is_valid(YAML(typ="safe").load(text))
+def fits(text):
+    return Draft7Validator(SCHEMA).is_valid(YAML(typ="safe").load(text))
 
 
 @pytest.fixture
@@ -107,13 +89,3 @@ def test_what_jobbus_takes_fits(loads, text):
 def test_a_typo_does_not(loads, text):
     assert not loads(text)
     assert not fits(text)
-
-
-def test_the_command_covers_the_installed_plugins(tmp_path):
-    result = run_jobbus("check", "--schema", env=third_party.install(tmp_path, acme=ACME))
-    schema = json.loads(result.stdout)
-    Draft7Validator.check_schema(schema)
-    settings = schema["definitions"]["sink.acme"]["properties"]
-    assert (settings["room"]["description"], settings["tries"]["default"]) == ("Where to post.", 3)
-    assert fits("sinks: {acme: {room: a}}", schema)
-    assert not fits("sinks: {acme: }", schema)

@@ -59,7 +59,7 @@ class Pseudonyms:
         return self.of("user", name) if self.hides_users else name
 
     def job(self, name: str) -> str:
-        if not self.hides_jobs:
+        if not (name and self.hides_jobs):
             return name
         parts = _LAUNCH.split(name)
         parts[::2] = [self.of("job", part) for part in parts[::2]]
