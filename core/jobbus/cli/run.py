@@ -1,5 +1,6 @@
 import resource
 import signal
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from jobbus.plugin import PluginError
 from jobbus.runtime.daemon import Daemon
 
 _OPEN_FILES = 16_384
+_SWITCH_SECONDS = 0.0005
+"""During a poll, a scrape waits this long after each of its system calls. The default is 5 ms."""
 
 
 @click.command()
@@ -29,6 +32,7 @@ def run(path: Path | None) -> None:
     warn_of_likely_mistakes(config, registry)
     _allow_more_open_files()
     collect_garbage_rarely()
+    sys.setswitchinterval(_SWITCH_SECONDS)
     daemon = Daemon(config, registry)
     stop_on_signals(daemon.stop)
     signal.signal(signal.SIGHUP, lambda *_: daemon.request_reload())
