@@ -96,7 +96,14 @@ class Slurm:
     """
 
     def __init__(
-        self, sandbox, release, settings="", accounting=False, more_nodes=(), gres=_GRES_CONF
+        self,
+        sandbox,
+        release,
+        settings="",
+        accounting=False,
+        more_nodes=(),
+        gres=_GRES_CONF,
+        cgroup_conf="",
     ):
         self.sandbox = sandbox
         self.release = release
@@ -113,7 +120,7 @@ class Slurm:
             cgroups += "\nConstrainDevices=yes"
         self._configure("slurm.conf", _SLURM_CONF + settings)
         self._configure("gres.conf", gres)
-        self._configure("cgroup.conf", f"CgroupPlugin={cgroups}")
+        self._configure("cgroup.conf", f"CgroupPlugin={cgroups}\n{cgroup_conf}")
         assert release in self.run("squeue", "--version")
         self.run("install", "-d", "-o", "munge", "/run/munge")
         self.run("munged", user="munge")

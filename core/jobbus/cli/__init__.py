@@ -6,7 +6,10 @@ import click
 
 from jobbus import __version__
 
-_COMMANDS = ("check", "exec", "keygen", "once", "plugins", "replay", "run")
+_COMMANDS = (
+    *("check", "demo", "exec", "job", "keygen", "once"),
+    *("plugins", "replay", "run", "tail", "top"),
+)
 """Each is a module here, with a command of the same name."""
 
 

@@ -1,4 +1,3 @@
-import math
 import sys
 from datetime import datetime
 from pathlib import Path
@@ -9,6 +8,7 @@ from jobbus.cli.shared import (
     BadConfiguration,
     collect_garbage_rarely,
     configure,
+    parse_speed,
     print_page,
     stop_on_signals,
 )
@@ -17,13 +17,6 @@ from jobbus.plugin import Passage, PluginError, Sink, SinkSettings, Span
 from jobbus.runtime.replay import Replay, find_reels, reels_between
 
 _WHEN = "2026-12-25T09:30 (local time unless it has a zone), or +10m from the recording's start"
-
-
-def _speed(text: str) -> float:
-    speed = math.inf if text == "max" else float(text.removesuffix("x"))
-    if not speed > 0:
-        raise ValueError("expected a number above 0, or max")
-    return speed
 
 
 def _moment(text: str | None, first: float, option: str) -> float | None:
@@ -45,7 +38,7 @@ def _moment(text: str | None, first: float, option: str) -> float | None:
     metavar="FILE",
     help="Its processors are used in place of the recorded ones.",
 )
-@click.option("--speed", type=_speed, default="max", metavar="N|max", help="1 is real speed.")
+@click.option("--speed", type=parse_speed, default="max", metavar="N|max", help="1 is real speed.")
 @click.option("--from", "start", metavar="TIME", help=f"{_WHEN}.")
 @click.option("--to", "end", metavar="TIME", help="Likewise.")
 @click.option("--send", is_flag=True, help="Drive the file's sinks, and print nothing.")

@@ -4,6 +4,7 @@ import difflib
 import fnmatch
 import gc
 import logging
+import math
 import signal
 from collections.abc import Callable
 from pathlib import Path
@@ -68,6 +69,13 @@ def warn_of_likely_mistakes(config: Config, registry: Registry) -> None:
                     pattern,
                     *difflib.get_close_matches(pattern, names, n=1, cutoff=0),
                 )
+
+
+def parse_speed(text: str) -> float:
+    speed = math.inf if text == "max" else float(text.removesuffix("x"))
+    if not speed > 0:
+        raise ValueError("expected a number above 0, or max")
+    return speed
 
 
 def print_page(tables: list[Table]) -> None:

@@ -46,7 +46,7 @@ class Round:
 
 
 class Daemon:
-    """One `run`, `run_once` or `stepping` of a configuration. Call `stop` from anywhere."""
+    """One `run`, `run_in_memory`, `run_once` or `stepping`. Call `stop` from anywhere."""
 
     def __init__(self, config: Config, registry: Registry) -> None:
         self._config = config
@@ -97,6 +97,17 @@ class Daemon:
             finally:
                 notifier.stopping()
                 self.stop()
+
+    def run_in_memory(self) -> None:
+        """Poll and tick until stopped, with no state folder and no link to other hosts."""
+        with (
+            self._in_memory(self._config.of_role("sink")) as engine,
+            closing(Crew(self._collector)) as crew,
+        ):
+            crew.start(self._config.of_role("collector"))
+            while not self._stopping.is_set():
+                self._receive_until(time.monotonic() + _TICK_SECONDS / 4)
+                engine.tick()
 
     def run_once(self, send: bool) -> Round:
         sinks = [

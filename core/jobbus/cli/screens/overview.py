@@ -1,0 +1,101 @@
+"""All that `top` shows: a count of the jobs, their table, and notes."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import accumulate, chain
+
+import click
+from rich.console import Console
+from rich.text import Text
+
+from jobbus.cli.screens.table import fitted_table, plain_table
+from jobbus.cli.screens.words import FLAGS, moment, text
+from jobbus.cli.sources.finding import Source
+from jobbus.plugin import PluginError
+from jobbus.views import JobList, JobQuery
+from jobbus.views.summary import printable
+
+_STATES = ("running", "suspended", "pending", "ended")
+_LONGEST_NOTE = 3
+"""In lines."""
+
+
+@dataclass(frozen=True)
+class Overview:
+    listing: JobList
+    notes: tuple[str, ...] = ()
+    problem: str = ""
+    """Why the listing is not the newest."""
+
+
+def look(source: Source, query: JobQuery) -> Overview:
+    listing = source.jobs(query)
+    notes = [*notes_on(listing), *(() if listing.states else _failing_collectors(source))]
+    return Overview(listing, tuple(notes))
+
+
+def notes_on(listing: JobList) -> Iterator[str]:
+    if listing.note:
+        yield listing.note
+    if listing.only_user:
+        yield f"The daemon shows you only the jobs of {listing.only_user}."
+    if not listing.ready:
+        yield "The daemon has only just started, so jobs may be missing."
+
+
+def print_notes(notes: Sequence[str]) -> None:
+    for note in notes:
+        click.echo(printable(note), err=True)
+
+
+def print_once(console: Console, overview: Overview) -> None:
+    listing = overview.listing
+    if console.file.isatty():
+        for line in draw(console, overview):
+            console.print(line, no_wrap=True)
+    else:
+        click.echo("\n".join(plain_table(listing.jobs, listing.now)))
+        print_notes(overview.notes)
+
+
+def draw(console: Console, overview: Overview, height: int | None = None) -> list[Text]:
+    """With a `height`, fill a live screen of that many lines."""
+    listing, width = overview.listing, console.width
+    notes = [text(note, "cyan") for note in overview.notes]
+    if overview.problem:
+        since = moment(listing.now, listing.now)
+        notes.append(text(f"Not updated since {since}: {overview.problem}", "bold red"))
+    title = list(_title(listing, width).wrap(console, width))
+    footer = [line for note in notes for line in note.wrap(console, width)[:_LONGEST_NOTE]]
+    heading, rows = fitted_table(listing.jobs, listing.now, width, console.options.ascii_only)
+    if height is not None:
+        room = height - len(title) - len(footer) - 2
+        rows = rows[: sum(used <= room for used in accumulate(map(len, rows)))]
+    lines = [*title, heading if listing.total else Text("No jobs."), *chain.from_iterable(rows)]
+    hints = [f"{more:,} more"] if (more := listing.total - len(rows)) else []
+    if height is not None:
+        lines += [Text()] * (height - len(lines) - len(footer) - 1)
+        hints.append("q quits")
+    return [*lines, *footer, *([Text("; ".join(hints), "dim")] if hints else [])]
+
+
+def _title(listing: JobList, width: int) -> Text:
+    states = ", ".join(f"{n:,} {name}" for name in _STATES if (n := listing.states.get(name)))
+    flags = Text(", ").join(
+        Text(f"{label}: {n:,}", style)
+        for flag, (label, style) in FLAGS.items()
+        if (n := listing.flags.get(flag))
+    )
+    clock = moment(listing.now, listing.now) if listing.now else ""
+    counts = Text.assemble((clock, "bold"), f"  {states}")
+    between = "  " if len(counts) + 2 + len(flags) <= width else "\n"
+    return Text(between).join(filter(None, [counts, flags]))
+
+
+def _failing_collectors(source: Source) -> Iterator[str]:
+    """An empty table may only mean that the scheduler is not answering."""
+    with suppress(PluginError):
+        failing = [(node, it) for node in source.health().nodes for it in node.plugins if it.error]
+        for node, plugin in [it for it in failing if it[1].role == "collector"][:2]:
+            yield f"The collector {plugin.name} on {node.node} is failing: {plugin.error}"

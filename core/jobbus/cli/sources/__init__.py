@@ -1,0 +1,1 @@
+"""Where `top`, `job` and `tail` get what they show: a daemon, or else the scheduler itself."""

@@ -1,0 +1,87 @@
+"""The client of the `web` sink's JSON API."""
+
+from collections.abc import Mapping
+from http import HTTPStatus
+from pathlib import Path
+from typing import Annotated, TypeVar
+from urllib.parse import quote
+
+from jobbus.plugin import (
+    ClientTls,
+    Deadline,
+    HttpClient,
+    HttpError,
+    Secret,
+    Settings,
+    Url,
+    doc,
+    read_token,
+)
+from jobbus.views import EventPage, HealthView, JobDetail, JobList, JobQuery
+
+ShapeT = TypeVar("ShapeT")
+
+_TIMEOUT_SECONDS = 10.0
+_NO_LIMIT = 10**9
+
+
+class ClientSettings(Settings, frozen=True, kw_only=True):
+    url: Annotated[Url, doc("The daemon's `web` sink.")]
+    token: Annotated[Secret | None, doc("Sent as a bearer token.")] = None
+    token_file: Annotated[Path | None, doc("Holds the token. Read at each call.")] = None
+    tls: Annotated[ClientTls, doc("For an `https` URL.")] = ClientTls()
+
+    def __post_init__(self) -> None:
+        if self.token and self.token_file:
+            raise ValueError("give `token` or `token_file`, not both")
+        if self.tls != ClientTls() and not self.url.lower().startswith("https:"):
+            raise ValueError("`tls` needs a `url` that starts with https://")
+
+
+class Api:
+    """It answers as a `Board` does, and raises PluginError when it cannot."""
+
+    def __init__(self, settings: ClientSettings) -> None:
+        self._settings = settings
+        self._client = HttpClient(settings.url, settings.tls)
+
+    def close(self) -> None:
+        self._client.close()
+
+    def jobs(self, query: JobQuery) -> JobList:
+        fields = {
+            "user": ",".join(query.users),
+            "queue": ",".join(query.queues),
+            "state": ",".join(query.states),
+            "flag": ",".join(query.flags),
+            "cluster": query.cluster,
+            "sort": query.sort,
+            "order": "desc" if query.descending else "",
+            "limit": str(min(_NO_LIMIT if query.limit is None else query.limit, _NO_LIMIT)),
+        }
+        return self._get("jobs", fields, JobList)
+
+    def job(self, job_id: str, cluster: str, scheduler: str) -> JobDetail | None:
+        path = f"jobs/{quote(job_id, safe='', errors='replace')}"
+        try:
+            return self._get(path, {"cluster": cluster, "scheduler": scheduler}, JobDetail)
+        except HttpError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+        return None
+
+    def events(self, after: int) -> EventPage:
+        return self._get("events", {"after": str(after)}, EventPage)
+
+    def health(self) -> HealthView:
+        return self._get("health", {}, HealthView)
+
+    def _get(self, path: str, fields: Mapping[str, str], shape: type[ShapeT]) -> ShapeT:
+        token = read_token(self._settings.token, self._settings.token_file)
+        with self._client.request(
+            f"/api/v1/{path}",
+            Deadline(_TIMEOUT_SECONDS),
+            query={name: value for name, value in fields.items() if value},
+            headers={"Authorization": f"Bearer {token}"} if token else None,
+        ) as reply:
+            return reply.json(shape)

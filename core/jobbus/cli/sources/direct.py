@@ -1,0 +1,113 @@
+"""With no daemon: the user's own jobs, from their scheduler and their logs, in this process."""
+
+import dataclasses
+import logging
+import os
+import pwd
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from msgspec.structs import replace
+
+from jobbus.cli.sources.feed import feeding
+from jobbus.config import Entry, detect_config
+from jobbus.config.convert import convert_struct
+from jobbus.config.document import Item
+from jobbus.plugin import PluginError
+from jobbus.plugin.discovery import Registry, discover
+from jobbus.runtime.daemon import Daemon
+from jobbus.views import AmbiguousJobError, Board, HealthView, JobDetail, JobList, JobQuery
+
+_NOTE = "No daemon: only your own jobs, from the scheduler and their logs."
+_ABOUT_THIS_MACHINE = ("cgroup", "host", "nvml")
+_NO_OWNER = ""
+"""Nomad's jobs have none, so there one's own are those that one's token may read."""
+_SCHEDULER_INTERVAL = "60s"
+_LOGS = {"users": ["self", _NO_OWNER], "interval": "3s", "timeout": "50s", "ttl": "60s"}
+"""Its first poll waits half of `timeout` for a queue, which a busy controller is slow to give."""
+_READY_CHECK_SECONDS = 0.05
+
+
+class Direct:
+    def __init__(self, board: Board) -> None:
+        self._board = board
+        self._own = (_own_name(), str(os.geteuid()), _NO_OWNER)
+
+    def jobs(self, query: JobQuery) -> JobList:
+        if others := [name for name in query.users if name not in self._own]:
+            raise PluginError(f"with no daemon only your own jobs are shown, and not {others[0]}'s")
+        self._check_the_scheduler()
+        return self._board.jobs(replace(query, users=self._own))
+
+    def job(self, job_id: str, cluster: str, scheduler: str) -> JobDetail | None:
+        self._check_the_scheduler()
+        try:
+            detail = self._board.job(job_id, cluster, scheduler)
+        except AmbiguousJobError as error:
+            raise PluginError(str(error)) from None
+        return detail if detail and detail.job.user in self._own else None
+
+    def health(self) -> HealthView:
+        return self._board.health()
+
+    def _check_the_scheduler(self) -> None:
+        """A failed poll is not an empty queue. With two schedulers, one that answers will do."""
+        plugins = [it for node in self.health().nodes for it in node.plugins]
+        schedulers = [it for it in plugins if it.role == "collector" and it.name != "logs"]
+        if schedulers and all(it.error for it in schedulers):
+            raise PluginError("; ".join(f"{it.name}: {it.error}" for it in schedulers))
+
+
+@contextmanager
+def read_directly(why: str) -> Iterator[Direct]:
+    """Poll until the block ends. It begins once there is a first answer."""
+    # What goes wrong shows in the views, and a line of the log would tear the live one.
+    logging.getLogger("jobbus").addHandler(logging.NullHandler())
+    registry, board = discover(), Board(_NOTE)
+    found = detect_config(registry)
+    names = [it.name for it in found.of_role("collector") if it.name not in _ABOUT_THIS_MACHINE]
+    if not names:
+        raise PluginError(
+            f"{why}. Nor is there a scheduler to ask: squeue is not on PATH, and NOMAD_ADDR is "
+            "not set. `jobbus demo` needs neither"
+        )
+    entries = [_collector(registry, name, _gently(name)) for name in names]
+    entries += [_collector(registry, "logs", _LOGS), *found.of_role("processor"), feeding(board)]
+    daemon = Daemon(dataclasses.replace(found, entries=tuple(entries)), registry)
+    thread = threading.Thread(target=daemon.run_in_memory, daemon=True)
+    thread.start()
+    try:
+        direct = Direct(board)
+        while not direct.jobs(JobQuery(limit=0)).ready:
+            if not thread.is_alive():
+                raise PluginError("the polling stopped before its first answer")
+            time.sleep(_READY_CHECK_SECONDS)
+        yield direct
+    finally:
+        daemon.stop()
+        thread.join()
+
+
+def _gently(scheduler: str) -> dict[str, Any]:
+    """Many users may each run this, so it asks seldom, and for as little as it can."""
+    settings: dict[str, Any] = {"interval": _SCHEDULER_INTERVAL}
+    if scheduler in ("slurm", "nomad"):
+        settings["collect"] = ["jobs"]
+    if scheduler == "slurm":
+        settings["env"] = {"SQUEUE_USERS": _own_name()}
+    return settings
+
+
+def _collector(registry: Registry, name: str, settings: dict[str, Any]) -> Entry:
+    plugin = registry.plugins["collector", name].plugin
+    return Entry(name, plugin, convert_struct(Item.of(settings, "", name), plugin.settings_type()))
+
+
+def _own_name() -> str:
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:
+        return str(os.geteuid())
