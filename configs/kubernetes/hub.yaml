@@ -15,6 +15,7 @@ data:
       allow_file: /etc/jobbus/keys/allowed
     sinks:
       prometheus: {listen: "0.0.0.0:9780"}
+      web:
       json: {path: "-"}
 ---
 apiVersion: v1

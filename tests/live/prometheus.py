@@ -8,10 +8,11 @@ _ADDRESS = "127.0.0.1:9090"
 
 
 class Prometheus:
-    """Debian's Prometheus, scraping one URL every second."""
+    """Debian's Prometheus, scraping each URL every second."""
 
-    def __init__(self, sandbox, url, **scrape_options):
-        job = {"job_name": "jobbus", "static_configs": [{"targets": [urlsplit(url).netloc]}]}
+    def __init__(self, sandbox, *urls, **scrape_options):
+        targets = [urlsplit(url).netloc for url in urls]
+        job = {"job_name": "jobbus", "static_configs": [{"targets": targets}]}
         config = {"global": {"scrape_interval": "1s"}, "scrape_configs": [job | scrape_options]}
         (sandbox.folder / "prometheus.yml").write_text(json.dumps(config))
         sandbox.start(
@@ -20,7 +21,7 @@ class Prometheus:
             "--storage.tsdb.path=/var/tmp/prometheus",
             f"--web.listen-address={_ADDRESS}",
         )
-        eventually(lambda: self.query("up") == {(): 1}, 60)
+        eventually(lambda: self.value("sum(up)") == len(urls), 60)
 
     def query(self, expression, *labels):
         """Return the values by the given labels: by their tuple, unless there is just one."""
