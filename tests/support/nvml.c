@@ -151,6 +151,10 @@ int nvmlDeviceGetComputeRunningProcesses_v3(Device d, u32 *count, Process *out) 
     return processes(d, "processes", count, out);
 }
 
+int nvmlDeviceGetComputeRunningProcesses_v2(Device d, u32 *count, Process *out) {
+    return processes(d, "processes_v2", count, out);
+}
+
 int nvmlDeviceGetGraphicsRunningProcesses_v3(Device d, u32 *count, Process *out) {
     return processes(d, "graphics_processes", count, out);
 }

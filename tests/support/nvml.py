@@ -18,6 +18,7 @@ GIB = 1 << 30
 NO_PERMISSION, DRIVER_NOT_LOADED, NO_FUNCTION, LOST, MISMATCH, UNKNOWN = (
     f"!{code}" for code in (4, 9, 13, 15, 18, 999)
 )
+NO_POWER, NO_INTERRUPTS, BLOCKED, NO_GPU = (f"!{code}" for code in (8, 11, 17, 28))
 HANG, CRASH = "!hang", "!crash"
 """Like the errors above, these can be any key's value, or `error`'s to stand for every key."""
 

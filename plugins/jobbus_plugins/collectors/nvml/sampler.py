@@ -18,8 +18,14 @@ import pynvml as nvml
 
 Figures = dict[str, Any]
 
-_NO_DRIVER = {9, 12, 18}  # not loaded, no library, or the two differ during an upgrade
-_DEVICE_DOWN = {1, 9, 15, 16, 999}  # uninitialised, no driver, lost, needs a reset, unknown
+# Return codes go by number, since older bindings lack some of their names.
+_NO_DRIVER = {9, 12, 18, 28}  # not loaded, no library, the two differ during an upgrade, no GPU
+_SICK_CARD = {8, 11, 15, 16}  # lacks power, lacks interrupts, lost, needs a reset
+_DEVICE_DOWN = {1, *_NO_DRIVER, *_SICK_CARD}  # 1 is uninitialised
+_REFUSED = {4, 17}  # by the driver, or by a cgroup
+_UNKNOWN_ERROR = 999
+_SIGNS_OF_LIFE = {"HandleByIndex", "UUID", "Temperature"}
+"""An unknown error from one of these is the card's. Working cards give it for other figures."""
 _THROTTLE_BITS = {"power_cap": 0x4, "hardware": 0x8, "thermal": 0x60, "power_brake": 0x80}
 _GPM_METRICS = {"gpm_utilization": 1, "sm_activity": 2}
 _GPM_SHORTEST_SECONDS = 0.11
@@ -41,9 +47,11 @@ def ask(call: str, *arguments: object) -> Any:
     try:
         return function and function(*arguments)
     except nvml.NVMLError as error:
-        if error.value in _DEVICE_DOWN:
+        if error.value in _DEVICE_DOWN or (
+            error.value == _UNKNOWN_ERROR and call in _SIGNS_OF_LIFE
+        ):
             raise
-        if error.value == nvml.NVML_ERROR_NO_PERMISSION:
+        if error.value in _REFUSED:
             _refused.add(call)
     except UnicodeDecodeError:  # some drivers give garbage for a name
         pass
@@ -70,14 +78,19 @@ class Device:
 
     def list_processes(self) -> dict[int, int | None] | None:
         """Return bytes by PID. Without the compute list, an empty one would prove nothing."""
-        if (compute := ask("ComputeRunningProcesses", self.handle)) is None:
+        if (compute := self._running("Compute")) is None:
             return None
-        others = (ask(f"{it}RunningProcesses", self.handle) for it in ("Graphics", "MPSCompute"))
+        others = map(self._running, ("Graphics", "MPSCompute"))
         memory: dict[int, int | None] = {}
         for process in [*compute, *(process for each in others for process in each or ())]:
             memory[process.pid] = memory.get(process.pid) or process.usedGpuMemory
         self.pids = list(memory)
         return memory
+
+    def _running(self, kind: str) -> Any:
+        """On an old driver, the call without a version raises what is no NVMLError."""
+        call = f"{kind}RunningProcesses"
+        return _either(ask(f"{call}_v3", self.handle), lambda: ask(f"{call}_v2", self.handle))
 
     def processes(self) -> list[Figures] | None:
         if (memory := self.list_processes()) is None:

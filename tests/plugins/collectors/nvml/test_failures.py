@@ -4,7 +4,17 @@ import pytest
 
 from jobbus.model import Gpu, GpuUsage
 from jobbus_plugins.collectors.nvml.child import Child
-from tests.support.nvml import CRASH, DRIVER_NOT_LOADED, HANG, LOST, MISMATCH, UNKNOWN
+from tests.support.nvml import (
+    CRASH,
+    DRIVER_NOT_LOADED,
+    HANG,
+    LOST,
+    MISMATCH,
+    NO_GPU,
+    NO_INTERRUPTS,
+    NO_POWER,
+    UNKNOWN,
+)
 from tests.support.waiting import eventually
 
 
@@ -36,6 +46,17 @@ def test_a_gpu_that_was_lost_from_the_start_is_shown_until_it_is_back(nvml, coll
     ]
     nvml.set(0, error=None)
     assert ups(bench) == {"GPU-0": True, "GPU-1": True}
+
+
+def test_each_error_of_a_sick_card_makes_it_down_whether_or_not_it_was_open(nvml, collector):
+    errors = [NO_POWER, NO_INTERRUPTS, MISMATCH, NO_GPU, UNKNOWN]
+    nvml.install(len(errors) + 1)
+    earlier = collector()
+    earlier.gpus()
+    for index, error in enumerate(errors):
+        nvml.set(index, error=error)
+    for bench in (earlier, collector()):
+        assert list(ups(bench).values()) == [False] * len(errors) + [True]
 
 
 def test_a_card_that_drops_off_the_list_is_down_and_keeps_its_place(nvml, collector, tmp_path):
@@ -100,7 +121,7 @@ def test_a_crash_is_reported_and_the_next_poll_recovers(nvml, collector):
     assert bench.gpus()["GPU-0"].power_watts == 1
 
 
-@pytest.mark.parametrize("error", [DRIVER_NOT_LOADED, MISMATCH, None])
+@pytest.mark.parametrize("error", [DRIVER_NOT_LOADED, MISMATCH, NO_GPU, None])
 def test_a_node_without_gpus_says_so_once_and_backs_off(
     nvml, collector, caplog, monkeypatch, error
 ):

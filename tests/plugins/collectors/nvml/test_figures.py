@@ -5,7 +5,7 @@ import pytest
 from jobbus.model import Gpu, GpuProcess
 from jobbus_plugins.collectors.nvml.child import Device
 from jobbus_plugins.collectors.nvml.inventory import Inventory
-from tests.support.nvml import GIB, NO_FUNCTION, NO_PERMISSION
+from tests.support.nvml import BLOCKED, GIB, NO_FUNCTION, NO_PERMISSION, UNKNOWN
 from tests.support.waiting import eventually
 
 
@@ -24,8 +24,26 @@ def test_the_newer_call_is_preferred_and_the_older_is_the_fallback(nvml, collect
     assert figures == [(50, 0), (35, GIB)]
 
 
-def test_what_is_refused_is_left_out_and_logged_once(nvml, collector, caplog):
-    nvml.set(0, error=NO_PERMISSION)
+def test_a_driver_without_the_newest_process_lists(nvml, collector):
+    lists = dict.fromkeys(["processes", "graphics_processes", "mps_processes"], NO_FUNCTION)
+    nvml.set(0, processes_v2={11: GIB}, **lists)
+    nvml.set(1, **lists)
+    assert [it.processes for it in collector().gpus().values()] == [
+        (GpuProcess(11, None, GIB, None),),
+        None,
+    ]
+
+
+def test_an_unknown_error_costs_only_its_figure_while_the_card_answers(nvml, collector):
+    nvml.set(0, utilization=UNKNOWN, power=UNKNOWN, processes=UNKNOWN, temperature_v=UNKNOWN)
+    gpu = collector().gpus()["GPU-0"]
+    assert (gpu.up, gpu.temperature_celsius, gpu.memory_total_bytes) == (True, 35, 80 * GIB)
+    assert (gpu.utilization, gpu.power_watts, gpu.processes) == (None, None, None)
+
+
+@pytest.mark.parametrize("refusal", [NO_PERMISSION, BLOCKED])
+def test_what_is_refused_is_left_out_and_logged_once(nvml, collector, caplog, refusal):
+    nvml.set(0, error=refusal)
     nvml.set(1, power=NO_PERMISSION)
     bench = collector()
     for _ in range(2):
