@@ -29,8 +29,8 @@ def find_gres_conf() -> Path | None:
     return next((path for path in paths if path.exists()), None)
 
 
-def read_order(path: Path, names: Collection[str]) -> Literal["pci"] | Minors:
-    """Return "pci" for AutoDetect, or else the node's File= devices. Errors are ValueError."""
+def read_order(path: Path, names: Collection[str]) -> Literal["pci", "minor"] | Minors:
+    """Return AutoDetect's order, or else the node's File= devices. Errors are ValueError."""
     everywhere = here = ""
     gpus: list[tuple[str, int | None]] = []
     for entry in _entries(path):
@@ -44,7 +44,10 @@ def read_order(path: Path, names: Collection[str]) -> Literal["pci"] | Minors:
             gpus += [(entry.get("type", "").lower(), minor) for minor in _minors(entry)]
         if len(gpus) > MAX_GPU_INDEX + 1:
             raise ValueError(f"it gives the node more than {MAX_GPU_INDEX + 1} GPUs")
-    if (here or everywhere).lower() not in ("", "off"):
+    detection = (here or everywhere).lower()
+    if detection == "nvidia":  # it finds no NVLinks, which are what Slurm takes PCI order from
+        return tuple(sorted(minor for _, minor in gpus if minor is not None)) or "minor"
+    if detection not in ("", "off"):
         return "pci"
     if len({gpu_type for gpu_type, _ in gpus}) > 1:  # slurmd takes them in slurm.conf's order
         types = _declared_types(path.with_name("slurm.conf"), names)

@@ -16,6 +16,7 @@ Order = Literal["pci", "minor"] | Minors | tuple[str, ...]
 
 _REREAD_SECONDS = 60
 _READ_TIMEOUT = 2.0
+_NAMES = {"pci": "PCI order", "minor": "device minors"}
 _ADVICE = "so jobs' idle GPUs are unknown; set `slurm_order`"
 
 
@@ -52,14 +53,13 @@ class Numbering:
     def _choose(self) -> tuple[Order, str]:
         settings, node = self._settings, self._context.node
         if (chosen := settings.slurm_order) != "auto":
-            named = {"pci": "PCI order", "minor": "device minors"}.get(str(chosen), "the UUIDs")
-            return chosen, f"{named}, as `slurm_order` says"
+            return chosen, f"{_NAMES.get(str(chosen), 'the UUIDs')}, as `slurm_order` says"
         if not (path := settings.gres_conf or find_gres_conf()):
             return "pci", "PCI order, since there is no gres.conf"
         names = {node, node.partition(".")[0], os.environ.get("SLURMD_NODENAME", node)}
         order = read_order(path, names)
-        if order == "pci":
-            return order, f"PCI order, since {path} has AutoDetect"
+        if isinstance(order, str):
+            return order, f"{_NAMES[order]}, since {path} has AutoDetect"
         if not order:
             raise ValueError(f"{path} has neither AutoDetect nor GPU files for node {node}")
         listed = ", ".join("-" if minor is None else str(minor) for minor in order)

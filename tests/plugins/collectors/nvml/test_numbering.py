@@ -13,7 +13,8 @@ FILES = "Name=gpu File=/dev/nvidia[1,0]"
     [
         ("AutoDetect=nvml", "pci"),
         (f"autodetect = NVML\n{FILES}", "pci"),
-        ("NodeName=n[1-9] AutoDetect=nvidia", "pci"),
+        ("NodeName=n[1-9] AutoDetect=nvidia", "minor"),
+        ("AutoDetect=nvidia\nName=gpu File=/dev/nvidia[10,2]", (2, 10)),
         (f"NodeName=n2 AutoDetect=nvml\n{FILES}", (1, 0)),
         (f"NodeName=n1 AutoDetect=off {FILES}\nAutoDetect=nvml", (1, 0)),
         (f"#AutoDetect=nvml\nNodeName=n1.lan \\\r\n  {FILES} # File=/dev/nvidia7", (1, 0)),
@@ -57,6 +58,11 @@ def indexes(nvml, collector):
 def test_the_order_is_a_setting(indexes, caplog, order, expected):
     assert indexes(slurm_order=order) == expected
     assert caplog.text.count("Slurm's GPU indexes follow") == 1
+
+
+def test_detection_without_nvml_goes_by_device_file(indexes, tmp_path):
+    (tmp_path / "gres.conf").write_text("AutoDetect=nvidia")
+    assert indexes(gres_conf=tmp_path / "gres.conf") == [2, 0, 1]
 
 
 def test_gres_conf_is_found_beside_slurm_conf(indexes, tmp_path, monkeypatch):
