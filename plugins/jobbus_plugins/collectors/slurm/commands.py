@@ -24,6 +24,8 @@ from jobbus_plugins.collectors.slurm.statistics import parse_sdiag
 ResultT = TypeVar("ResultT")
 
 _FILTER_VARIABLES = ("SQUEUE_", "SINFO_", "SCONTROL_")
+_THIS_CLUSTER_ONLY = {"SQUEUE_LOCAL": "1", "SINFO_LOCAL": "1"}
+"""Under `fed_display` they would list the whole federation, less any cluster that is down."""
 _SEES_ALL_JOBS = re.compile(r"AdminLevel=(Operator|Administrator)")
 
 
@@ -34,10 +36,17 @@ class Commands:
         self._context = context
         self._bin_dir = bin_dir
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(_FILTER_VARIABLES)}
+        inherited |= _THIS_CLUSTER_ONLY
         # Without SLURM_BITSTR_LEN, a long list of array tasks is cut short.
         self._env = inherited | {"SLURM_BITSTR_LEN": "0", "SLURM_JSON": "compact"} | env
         if "SLURM_JWT" in self._env:
             self._env["SLURM_JWT"] = Secret(self._env["SLURM_JWT"])
+        self._cluster = self._env.get("SLURM_CLUSTERS", "")
+        if "," in self._cluster or self._cluster.lower() == "all":
+            raise PluginError(
+                f"SLURM_CLUSTERS is {self._cluster!r}, but a collector reads one cluster: "
+                "give each a collector of its own, with `env: {SLURM_CLUSTERS: NAME}`"
+            )
 
     def close(self) -> None:
         """No process outlives its call."""
@@ -67,8 +76,11 @@ class Commands:
         return parse_sdiag(self._text("sdiag"))
 
     def shares(self, on_malformed: OnMalformed) -> FairShare:
-        options = ("--all", "--noheader", "--parsable2", f"--format={SSHARE_COLUMNS}")
-        return parse_sshare(self._text("sshare", *options), on_malformed)
+        options = ["--all", "--noheader", "--parsable2", f"--format={SSHARE_COLUMNS}"]
+        if self._cluster:  # sshare alone ignores the variable
+            options.append(f"--clusters={self._cluster}")
+        text = re.sub(r"\ACLUSTER: .*\n", "", self._text("sshare", *options))
+        return parse_sshare(text, on_malformed)
 
     def hides_other_users_jobs(self) -> bool:
         """Whether PrivateData covers jobs, and this user has no role that lifts it."""

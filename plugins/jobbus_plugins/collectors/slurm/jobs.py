@@ -104,7 +104,7 @@ def _job(record: JobRecord) -> Job:
     if has_run and record.gres_detail:
         gpus = sum(map(count_gpus, record.gres_detail))
     exit_code, signal = _exit(record) if has_run and state == "ended" else (None, None)
-    minutes = number(record.time_limit)
+    minutes = None if record.time_limit == "Infinity" else number(record.time_limit)
     uid = number(record.user_id)
     return Job(
         id=job_id,
@@ -145,6 +145,8 @@ def _real(value: Number) -> float | None:
 
 def _state(flags: list[str]) -> JobState:
     state = _STATES.get(flags[0], "unknown") if flags else "unknown"
+    if state == "pending" and "REVOKED" in flags:  # another cluster of the federation runs it
+        return "unknown"
     # Until its nodes have cleaned up, a job that has failed may yet be requeued.
     return "unknown" if state == "ended" and "COMPLETING" in flags else state
 

@@ -10,6 +10,7 @@ from jobbus_plugins.collectors.slurm_notation import MIB, parse_gpus
 
 _TAKES_NO_JOBS = frozenset(
     {"DOWN", "DRAIN", "ERROR", "FAIL", "FUTURE", "INVALID_REG", "MAINTENANCE", "NOT_RESPONDING"}
+    | {"POWER_DOWN", "POWERING_DOWN"}  # but one that is off is woken for a job
 )
 
 

@@ -1,5 +1,7 @@
 """The fields that we read of Slurm's JSON, in every spelling from 21.08 to 26.05."""
 
+from typing import Literal
+
 from msgspec import Raw, Struct
 
 SCHEDULER = "slurm"
@@ -120,7 +122,8 @@ class JobRecord(Struct, gc=False):
     submit_time: Number = None
     start_time: Number = None
     end_time: Number = None
-    time_limit: Number = None
+    time_limit: Number | Literal["Infinity"] = None
+    """The text is for a site whose `DataParserParameters` has `+complex`."""
     exit_code: int | ExitCode | None = None
 
     nodes: Text = None

@@ -113,6 +113,23 @@ def test_filters_in_the_environment_do_not_reach_squeue(slurm, collector, monkey
     assert "SQUEUE_USERS" not in seen
     assert "SLURM_CONF=/other.conf" in seen
     assert "SLURM_BITSTR_LEN=0" in seen
+    assert "SQUEUE_LOCAL=1" in seen
+
+
+@pytest.mark.parametrize("clusters", ["alpha,beta", "all"])
+def test_a_collector_reads_one_cluster(collector, monkeypatch, clusters):
+    monkeypatch.setenv("SLURM_CLUSTERS", clusters)
+    with pytest.raises(PluginError, match="give each a collector of its own"):
+        collector()
+    assert collector(env={"SLURM_CLUSTERS": "alpha"}).collect()[Queue].jobs
+
+
+def test_shares_are_of_the_same_cluster_as_the_jobs(slurm, collector):
+    other = r"printf 'CLUSTER: beta\nelsewhere||||0.5|0.25\n'"
+    slurm.script("sshare", f'case "$*" in *--clusters=beta) {other};; esac')
+    bench = collector(collect=("fairshare",), env={"SLURM_CLUSTERS": "beta"})
+    assert [share.account for share in bench.collect()[FairShare].shares] == ["elsewhere"]
+    assert not bench.drops
 
 
 def test_a_malformed_record_is_counted_and_marked_unreadable(slurm, collector, tmp_path):

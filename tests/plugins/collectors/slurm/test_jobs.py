@@ -171,3 +171,21 @@ def test_a_node_has_a_host_name_only_where_it_differs():
     records = [{"name": "n1", "state": "idle", "hostname": it} for it in ("n1", "box7", None)]
     nodes = read_nodes([json.dumps({"nodes": records}).encode()], refuse)
     assert [node.host for node in nodes] == ["", "box7", ""]
+
+
+@pytest.mark.parametrize("state", ["REVOKED", ["PENDING", "REVOKED"]])
+def test_a_job_that_runs_elsewhere_in_the_federation_neither_waits_nor_starts_here(state):
+    job = one_job(job_state=state, nodes="", start_time=100)
+    assert (job.state, job.start_time) == ("unknown", None)
+
+
+def test_no_time_limit_as_the_complex_parser_spells_it():
+    assert one_job(time_limit="Infinity").time_limit is None
+
+
+@pytest.mark.parametrize(
+    ("flag", "available"), [("POWER_DOWN", False), ("POWERING_DOWN", False), ("POWERED_DOWN", True)]
+)
+def test_a_node_takes_no_jobs_until_it_has_powered_down(flag, available):
+    reply = json.dumps({"nodes": [{"name": "n1", "state": ["IDLE", flag]}]}).encode()
+    assert [node.available for node in read_nodes([reply], refuse)] == [available]
