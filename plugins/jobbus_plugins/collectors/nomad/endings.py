@@ -11,6 +11,7 @@ from jobbus_plugins.collectors.nomad.schema import NANOSECONDS, Allocation, JobR
 _WORST_FIRST: tuple[Outcome, ...] = (
     "oom",
     "failed",
+    "timeout",
     "node_failed",
     "preempted",
     "cancelled",
@@ -85,6 +86,8 @@ def _last_allocations(job: JobRecord, allocations: list[Allocation]) -> list[All
 def _allocation_ending(allocation: Allocation) -> Ending:
     if allocation.desired_status == "evict":
         return Ending("preempted")
+    if "max_run_duration" in allocation.client_description:  # which Nomad calls complete
+        return Ending("timeout")
     match allocation.client_status:
         case "lost" | "unknown":
             return Ending("node_failed")

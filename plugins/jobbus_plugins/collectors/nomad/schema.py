@@ -149,6 +149,7 @@ class Allocation(_Record, frozen=True):
     modify_time: int
     name: str = ""
     """Its slot, such as `job.group[0]`, which its replacement inherits."""
+    client_description: str = ""
     node_id: str = ""
     node_name: str = ""
     job_version: int = 0

@@ -8,6 +8,7 @@ from tests.plugins.collectors.nomad.fake import allocation, at, job
 STOPPED = {"DesiredStatus": "stop"}
 STOP = {"Stop": True, "changed": 30}
 OOM = {"ExitCode": 137, "Signal": 9, "Details": {"oom_killed": "true"}}
+CUT_OFF = {"ClientDescription": "allocation exceeded max_run_duration"}
 RAN = ["submitted", "started"]
 
 
@@ -44,6 +45,7 @@ def watcher(nomad, collector, rig):
         ({}, [allocation("failed"), allocation("complete", 20)], "completed"),
         ({}, [allocation("lost", **STOPPED), allocation("complete", 20)], "completed"),
         ({}, [allocation("failed", exit=OOM), allocation("failed", slot=1)], "oom"),
+        ({}, [allocation("complete"), allocation("complete", slot=1, **CUT_OFF)], "timeout"),
         ({}, [allocation("lost", **STOPPED)], "node_failed"),
         ({}, [allocation("unknown", **STOPPED)], "node_failed"),
         ({}, [allocation("complete", DesiredStatus="evict")], "preempted"),
