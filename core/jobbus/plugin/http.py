@@ -85,11 +85,12 @@ class ClientTls(Settings, frozen=True, kw_only=True):
 class HttpError(PluginError):
     """The server answered, with a status other than 2xx."""
 
-    def __init__(self, request: str, status: int, body: bytes) -> None:
+    def __init__(self, request: str, status: int, body: bytes, headers: Mapping[str, str]) -> None:
         said = " ".join(body.decode(errors="replace").split())[:_QUOTED_CHARACTERS]
         super().__init__(f"{request} gave {status}" + (f": {said}" if said else ""))
         self.status = status
         self.body = body
+        self.headers = headers
 
 
 @dataclass(frozen=True)
@@ -177,7 +178,8 @@ class HttpClient:
         try:
             blocks = _blocks(response, shown, deadline)
             if response.status // 100 != 2:
-                raise HttpError(shown, response.status, _without_tokens(_start_of(blocks), headers))
+                said = _without_tokens(_start_of(blocks), headers)
+                raise HttpError(shown, response.status, said, response.headers)
             yield Reply(shown, response.status, response.headers, blocks)
         finally:
             response.close()  # a body that was read to its end has freed the connection already

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ Query = Mapping[str, str | int]
 
 MAX_LINE_BYTES = 16 << 20
 """Kubernetes stores no object over 1.5 MiB unless it is told to."""
+TOO_MANY_REQUESTS = 429
+_PAUSE_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -63,10 +66,16 @@ class Api:
         if encoded:
             headers["Content-Type"] = "application/json"
         try:
-            with self._client_with(credentials.certificate).request(
-                path, deadline, method=method, query=query, headers=headers, body=encoded
-            ) as reply:
-                yield reply
+            while True:
+                try:
+                    with self._client_with(credentials.certificate).request(
+                        path, deadline, method=method, query=query, headers=headers, body=encoded
+                    ) as reply:
+                        yield reply
+                    return
+                except HttpError as error:
+                    if not _waited_as_asked(error, deadline):
+                        raise
         except HttpError as error:
             advice = ""
             if error.status == 401:
@@ -85,6 +94,17 @@ class Api:
                 self.close()
                 self._client, self._certificate = client, certificate
             return self._client
+
+
+def _waited_as_asked(error: HttpError, deadline: Deadline) -> bool:
+    """A server that is busy, or still filling its cache, says when to ask again."""
+    asked = error.headers.get("Retry-After", "")
+    if error.status != TOO_MANY_REQUESTS or not (asked.isdecimal() and len(asked) < 6):
+        return False
+    pause = Deadline(max(int(asked), _PAUSE_SECONDS))
+    while 0 < pause.remaining() < deadline.remaining():
+        time.sleep(_PAUSE_SECONDS)
+    return not pause.remaining()
 
 
 def _connect(endpoint: Endpoint, certificate: bytes) -> HttpClient:

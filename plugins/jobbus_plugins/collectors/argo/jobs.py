@@ -17,6 +17,7 @@ _OUTCOME_BY_MESSAGE: dict[str, Outcome] = {
     "Stopped with strategy": "cancelled",
     "OOMKilled": "oom",
     "exceeded its deadline": "timeout",
+    "exceeded workflow deadline": "timeout",
     "longer than the specified deadline": "timeout",
     "Max duration limit exceeded": "timeout",
 }

@@ -112,7 +112,8 @@ def _held(spec: PodSpec) -> dict[str, float]:
         else:
             peak |= sidecars + _requests(container.resources)
     together = sum((_requests(it.resources) for it in spec.containers or ()), sidecars)
-    booked = {**(peak | together), **_requests(Resources(spec.resources.requests))}
+    booked = Counter({**(peak | together), **_requests(Resources(spec.resources.requests))})
+    booked += _requests(Resources(spec.overhead))
     return {name: billionths / 10**9 for name, billionths in booked.items()}
 
 

@@ -134,6 +134,7 @@ class PodSpec(Record, frozen=True):
     node_name: str = ""
     containers: list[Container] | None = None
     init_containers: list[Container] | None = None
+    overhead: dict[str, str] | None = None
     resources: Resources = Resources()
 
 

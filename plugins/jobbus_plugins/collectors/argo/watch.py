@@ -10,7 +10,14 @@ import msgspec
 from msgspec import Raw
 
 from jobbus.plugin import CallTimer, Deadline, PluginError
-from jobbus_plugins.collectors.argo.api import Api, ApiError, Endpoint, Query, lines
+from jobbus_plugins.collectors.argo.api import (
+    TOO_MANY_REQUESTS,
+    Api,
+    ApiError,
+    Endpoint,
+    Query,
+    lines,
+)
 from jobbus_plugins.collectors.argo.schema import ARGO, Identified, Page, Record
 from jobbus_plugins.collectors.argo.settings import ArgoSettings
 
@@ -168,7 +175,8 @@ class Watch:
     def _apply(self, change: _Change, request: str) -> None:
         if change.type == "ERROR":
             status = msgspec.json.decode(change.object, type=_Status)
-            self._version = ""
+            if status.code != TOO_MANY_REQUESTS:
+                self._version = ""
             raise ApiError(f"{request} ended with {status.code}: {status.message}", status.code)
         if change.type != "BOOKMARK":
             self._store.put(change.object, deleted=change.type == "DELETED")

@@ -118,6 +118,42 @@ def test_a_list_whose_next_page_has_expired_starts_again(watching):
     assert [job.name for job in watching(answer).collect()[Queue].jobs] == ["kept"]
 
 
+def test_a_page_is_asked_for_again_when_a_busy_server_says(watching):
+    pages = [listing(workflow("a"), token="t"), None, listing(workflow("b"))]
+
+    def answer(request):
+        if "watch" in request.query:
+            return request.reply(b"")
+        page = pages.pop(0)
+        return request.reply(page) if page else request.reply(b"", 429, {"Retry-After": 0})
+
+    assert [job.name for job in watching(answer).collect()[Queue].jobs] == ["a", "b"]
+
+
+def test_a_wait_that_would_outlast_the_poll_fails_it(watching):
+    argo = watching(lambda it: it.reply(b"", 429, {"Retry-After": 3600}))
+    assert "gave 429" in argo.collect_until_failure()[1]
+
+
+def test_a_watch_that_is_turned_away_keeps_its_place(watching):
+    done = workflow(phase="Succeeded", metadata={"resourceVersion": "8"})
+    changes = [{"type": "ERROR", "object": {"code": 429}}, {"type": "DELETED", "object": done}]
+    lists = [listing(workflow())]
+
+    def answer(request):
+        if "watch" not in request.query:
+            return request.reply(lists.pop())
+        return request.reply(changes.pop(0) if changes else b"")
+
+    argo = watching(answer)
+
+    def outcomes():
+        queue = argo.collect_until_failure()[0].get(Queue)
+        return queue and [job.outcome for job in queue.jobs]
+
+    eventually(lambda: outcomes() == ["completed"])
+
+
 def test_a_broken_watch_fails_polls_and_resumes_where_it_was(watching):
     bookmark = {"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "9"}}}
     done = workflow(phase="Succeeded", metadata={"resourceVersion": "10"})

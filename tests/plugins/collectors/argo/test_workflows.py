@@ -99,6 +99,7 @@ def test_states(read, described, expected):
     [
         ({"spec": {"shutdown": "Terminate"}}, "cancelled"),
         ({"message": "Step exceeded its deadline"}, "timeout"),
+        ({"message": "retry exceeded workflow deadline 2026-01-01 00:00:00 +0000 UTC"}, "timeout"),
         ({"message": "child 'w-1' failed"}, "failed"),
     ],
 )
@@ -179,5 +180,7 @@ def test_what_a_pod_holds():
     held = place(msgspec.convert(pod("p", containers=[main], initContainers=before), Pod))
     assert (held.cpus, held.memory_bytes) == (2.1, (3 << 29) + 1000)
     assert set(held.gpus) == {GpuGrant(2), GpuGrant(1, "mig-1g.10gb")}
+    sandboxed = pod("p", containers=[main], overhead={"cpu": "250m"})
+    assert place(msgspec.convert(sandboxed, Pod)).cpus == 0.5
     bare = place(msgspec.convert(pod("p"), Pod))
     assert (bare.cpus, bare.memory_bytes, bare.gpus) == (None, None, ())
