@@ -69,6 +69,9 @@ class ClientTls(Settings, frozen=True, kw_only=True):
                 context = ssl.create_default_context(cafile=trusted)
         except OSError as error:
             raise PluginError(f"cannot load {trusted}: {error.strerror}") from None
+        if trusted:
+            # From Python 3.13 this refuses a CA with no key identifier, as older EKS clusters have.
+            context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         try:
             if self.cert_file:
                 # With a password given, an encrypted key fails rather than waits for a terminal.

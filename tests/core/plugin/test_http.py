@@ -126,3 +126,18 @@ def test_tokens_are_trimmed_and_never_quoted(tmp_path):
     with pytest.raises(PluginError, match="not one line") as caught:
         read_token(None, path)
     assert "abc" not in str(caught.value)
+
+
+def test_a_named_authority_is_not_held_to_strict_x509(monkeypatch, tmp_path):
+    def as_in_python_3_13(**trusted):
+        context = usual(**trusted)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    usual = ssl.create_default_context
+    monkeypatch.setattr(ssl, "create_default_context", as_in_python_3_13)
+    trustme.CA().cert_pem.write_to_path(ca := tmp_path / "ca.pem")
+    named, systems = ClientTls(ca_file=ca).context(), ClientTls().context()
+    assert ssl.VERIFY_X509_STRICT not in named.verify_flags
+    assert ssl.VERIFY_X509_STRICT in systems.verify_flags
+    assert (named.verify_mode, named.check_hostname) == (ssl.CERT_REQUIRED, True)
