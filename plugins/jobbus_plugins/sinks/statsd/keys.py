@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from msgspec.structs import replace
+
 from jobbus.model import Family, Row
 from jobbus_plugins.sinks.statsd.settings import Dialect, StatsdSettings
 
@@ -32,6 +34,10 @@ _PUNCTUATION: dict[Dialect, tuple[str, str, str]] = {
 
 def tagged_keys(family: Family, rows: Sequence[Row], settings: StatsdSettings) -> list[Keys]:
     opening, separator, equals = _PUNCTUATION[settings.tags]
+    if settings.tags == "graphite":  # it overwrites the tag `name` with the metric's own
+        family = replace(
+            family, labels=tuple("_name" if it == "name" else it for it in family.labels)
+        )
     if family.statsd_name:
         name = _as_of_old(family.statsd_name)
         tag_lists = _join_labels(family, rows, separator, equals, _as_of_old)

@@ -42,6 +42,12 @@ def test_dialects(wire, settings, lines):
     assert wire(**settings).send(JOBS.table({("gpu", "a.b"): 3})) == lines
 
 
+@pytest.mark.parametrize(("tags", "key"), [("graphite", "gpu;_name=t4"), ("influx", "gpu,name=t4")])
+def test_graphite_keeps_the_tag_name_for_itself(tags, key):
+    family = Family("gpu", "", ("name",))
+    assert tagged_keys(family, [("t4",)], StatsdSettings(tags=tags)) == [(key,)]
+
+
 def path(family, *row, **settings):
     return untagged_keys(family, [row], StatsdSettings(**settings))[0][0]
 
