@@ -66,7 +66,8 @@ def _held(holding: Holding, gpu: Gpu) -> HeldGpu:
     memory, is_shared = None, False
     for process in gpu.processes or ():
         if process.owner not in holding.owners:
-            is_shared |= process.owner is not None
+            # A job with no cgroup of its own runs in its scheduler's, which may be a pod.
+            is_shared |= process.owner is not None and bool(holding.owners)
         elif process.memory_bytes is not None:
             memory = (memory or 0) + process.memory_bytes
     if is_shared:

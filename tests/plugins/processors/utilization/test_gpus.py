@@ -1,6 +1,6 @@
 import pytest
 
-from jobbus.model import GpuFault, GpuGrant, GpuProcess, JobGpuFault, JobSummary, Owner
+from jobbus.model import GpuFault, GpuGrant, GpuProcess, JobGpuFault, JobSummary, Owner, Placement
 from tests.support.jobs import queue
 from tests.support.rig import START
 from tests.support.usage import GIB, FakeNode, placed, run
@@ -76,6 +76,14 @@ def test_a_process_that_cannot_be_traced_counts_for_the_holder(rig, node):
     node.work = {0: (0.9, None)}
     page = run(rig, [node], queue(placed(7, "n1", indexes=(0,))), rounds=2)
     assert (page.value(IDLE), page.value(RATIO)) == (0, 0.9)
+
+
+def test_a_job_with_no_cgroup_is_not_idle_because_its_scheduler_runs_in_a_pod(rig):
+    node = FakeNode(rig, scheduler="kubernetes")
+    node.work = {0: (0.9, "the schedulers pod")}
+    placement = Placement("n1", gpus=(GpuGrant(1, indexes=(0,)),))
+    page = run(rig, [node], queue(placed(7, placements=(placement,), gpus=1)), rounds=2)
+    assert (page.value(IDLE, job_id="7"), page.value(RATIO, job_id="7")) == (0, 0.9)
 
 
 def test_gpus_by_uuid(rig):
