@@ -17,6 +17,7 @@ from jobbus.model import Role
 from jobbus.plugin import CollectorSettings, NameKind, Processor, Settings, doc
 from jobbus.plugin.base import Plugin
 from jobbus.plugin.discovery import Registry
+from jobbus.plugin.worker import describe
 
 log = logging.getLogger("jobbus")
 
@@ -135,8 +136,8 @@ def detect_config(registry: Registry) -> Config:
             if reason := installed.plugin.detect():
                 found.append(Entry(name, installed.plugin, installed.plugin.settings_type()()))
                 log.info("using the %s %s: %s", name, role, reason)
-        except Exception as error:
-            log.warning("not using the %s %s: %s", name, role, error)
+        except (Exception, SystemExit) as error:
+            log.warning("not using the %s %s: %s", name, role, describe(error))
     return Config(DaemonSettings(), _with_standard_processors(found, registry))
 
 

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from jobbus.config import ConfigError, load_config
-from jobbus.plugin import Address, Duration
+from jobbus.config import ConfigError, detect_config, load_config
+from jobbus.plugin import Address, Collector, Duration
 from tests.support.rig import registry_with
 
 EXAMPLES = sorted((Path(__file__).parents[3] / "configs").glob("*.yaml"))
@@ -142,3 +142,18 @@ def test_sinks_select_by_name_and_cluster(load):
     assert takes("job_ended", "alpha")
     assert not takes("job_ended", "beta")
     assert not takes("job_started", "alpha")
+
+
+def test_a_plugin_that_exits_while_it_detects_is_left_out(caplog):
+    class Quitter(Collector):
+        @classmethod
+        def detect(cls):
+            raise SystemExit(3)
+
+        def collect(self):
+            yield from ()
+
+    names = [entry.name for entry in detect_config(registry_with({"quitter": Quitter})).entries]
+    assert "host" in names
+    assert "quitter" not in names
+    assert "not using the quitter collector: SystemExit: 3" in caplog.text
