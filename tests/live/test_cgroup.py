@@ -16,6 +16,7 @@ from jobbus.model import NodeUsage
 from jobbus_plugins.collectors.cgroup import CgroupCollector
 from tests.live.cgroups import Cgroups
 from tests.support.daemon import read_json_lines
+from tests.support.samples import Samples
 from tests.support.waiting import eventually
 
 MIB = 1 << 20
@@ -206,3 +207,15 @@ def test_the_limit_on_open_files_costs_no_figure(cgroups, start_daemon, limits, 
     )
     page = daemon.wait_for(lambda page: len(page.select("jobbus_job_memory_peak_bytes")) == 100)
     assert page.value("process_open_fds") in kept
+
+
+def test_a_copied_tree_is_read_on_overlayfs(make_sandbox):
+    sandbox = make_sandbox()
+    job = sandbox.path("/srv/system.slice/slurmstepd.scope/job_7")
+    job.mkdir(parents=True)
+    sandbox.path("/srv/cgroup.controllers").write_text("cpu\n")
+    (job / "cgroup.events").write_text("populated 1\n")
+    (job / "cpu.stat").write_text("usage_usec 3000000\n")
+    (sandbox.folder / "once.yaml").write_text("collectors: {cgroup: {root: /srv}}")
+    page = Samples(sandbox.run("jobbus", "once", "-c", "once.yaml"))
+    assert page.value("jobbus_job_cpu_seconds_total", job_id="7") == 3

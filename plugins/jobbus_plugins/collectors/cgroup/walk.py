@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from jobbus.model import Owner
-from jobbus_plugins.collectors.cgroup.files import subfolders
+from jobbus_plugins.collectors.cgroup.files import inode, subfolders
 from jobbus_plugins.collectors.cgroup.layouts import Layout
 
 MAX_FOLDERS = 20_000
@@ -24,9 +24,10 @@ def find_jobs(
     """Map each job's path to the first hierarchy that has it."""
     found: dict[str, Found] = {}
     for top in hierarchies:
-        for path, layout, inode in _matches(top, layouts, on_limit):
+        for path, layout in _matches(top, layouts, on_limit):
             if path not in found and (owner := _owner(layout, path)):
-                found[path] = Found(owner, top, inode)
+                # Not the listing's number, which on overlayfs is another.
+                found[path] = Found(owner, top, inode(f"{top}/{path}") or 0)
     return found
 
 
@@ -37,7 +38,7 @@ def _owner(layout: Layout, path: str) -> Owner | None:
 
 def _matches(
     top: str, layouts: Sequence[Layout], on_limit: Callable[[], None]
-) -> Iterator[tuple[str, Layout, int]]:
+) -> Iterator[tuple[str, Layout]]:
     waiting, seen = deque([("", 0, layouts)]), 0
     while waiting:
         parent, depth, possible = waiting.popleft()
@@ -49,7 +50,7 @@ def _matches(
             for layout in possible:
                 if layout.levels[depth].fullmatch(folder.name):
                     if len(layout.levels) == depth + 1:
-                        yield parent + folder.name, layout, folder.inode()
+                        yield parent + folder.name, layout
                         break  # Only earlier layouts go on, so no pattern hides a scheduler's jobs.
                     deeper.append(layout)
             if deeper:
