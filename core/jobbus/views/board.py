@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Any, TypeVar, cast
 
+from msgspec.structs import replace
+
 from jobbus.model import (
     Capacity,
     Envelope,
@@ -112,7 +114,7 @@ class Board:
     def events(self, after: int = 0, limit: int = 1000, user: str = "") -> EventPage:
         """Give those that follow the number `after`. With -20, give the latest 20."""
         with self._lock:
-            return self._events.page(after, limit, user)
+            return replace(self._events.page(after, limit, user), now=self._now)
 
     def health(self) -> HealthView:
         with self._lock:

@@ -148,6 +148,7 @@ class EventPage(Struct, frozen=True, kw_only=True):
     """Oldest first."""
     missed: int = 0
     """How many after `after` are no longer kept."""
+    now: float = 0.0
 
 
 class DaemonHealth(Struct, frozen=True, kw_only=True):

@@ -32,7 +32,7 @@ class _Trend:
         if len(self.values) == MAX_POINTS * _WIDTH:
             kept = range(0, len(self.values), 2 * _WIDTH)
             self.values = array("f", [it for at in kept for it in self.values[at : at + _WIDTH]])
-            self.step *= 2
+            self.step = (now - self.began) / len(kept)
         self.values.extend(array("f", [now - self.began, *figures]))
         self.due = now + 0.9 * self.step  # ticks are not evenly spaced
 

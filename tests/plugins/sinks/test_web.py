@@ -158,14 +158,14 @@ def test_ended_jobs_and_event_numbers_outlast_a_restart(tmp_path, caplog):
                 return fetch(f"{url}api/v1/jobs/1")[2].count(b'"outcome":"failed"') == 1
 
             eventually(found)
-            events = json.loads(fetch(f"{url}api/v1/events")[2])
+            events = json.loads(fetch(f"{url}api/v1/events")[2])["events"]
             host.engine.tick(last=True)
             host.engine.sinks.join()
             assert not host.drops
             return events
 
     before = events_after(queue(), queue(job(1, "failed")), queue())
-    assert before["last"] == 3
+    assert [it["number"] for it in before] == [1, 2, 3]
     assert events_after(queue()) == before
 
 

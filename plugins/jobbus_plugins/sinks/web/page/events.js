@@ -46,7 +46,7 @@ export const tab = "events";
 export const title = () => "Events";
 export const request = () => `events?after=-${SHOWN}`;
 
-export function render({ events }) {
+export function render({ events, now }) {
   if (!events.length) return parts.card(null, parts.nothing("Nothing has happened yet."));
   const rows = events.toReversed().map(({ number, type, time, fields }) => {
     const [label, tone, say] = Object.hasOwn(KINDS, type) ? KINDS[type] : [format.words(type), "plain", allFields];
@@ -56,7 +56,7 @@ export function render({ events }) {
   const link = (fields) => h("a", { href: parts.jobLink(fields, fields.job_id) }, fields.job_id);
   const manyClusters = rows.some((row) => row.fields.cluster !== rows[0].fields.cluster);
   return parts.card(null, parts.table([
-    ["Time", (row) => format.moment(row.time, Date.now() / 1000), "faint"],
+    ["Time", (row) => format.moment(row.time, now), "faint"],
     ["Event", (row) => row.kind],
     ["Cluster", (row) => (manyClusters ? row.fields.cluster : null)],
     ["Job", ({ fields }) => fields.job_id && link(fields)],
