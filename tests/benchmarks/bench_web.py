@@ -17,6 +17,8 @@ from tests.support.web import WebRig
 
 ROUNDS = 5
 RUNNING_SHARE = 0.2
+CONFIG = "processors: {cardinality: {max_jobs: 1}}"
+"""It cuts no view, and spares the rig a page of a million series to parse."""
 PATHS = ("jobs?limit=100", "jobs?limit=100&sort=gpu", "jobs?limit=100&q=train-77", "jobs/77")
 
 
@@ -68,5 +70,5 @@ def ask(rig, path):
 
 if __name__ == "__main__":
     for size in (10_000, 100_000):
-        with tempfile.TemporaryDirectory() as folder, closing(WebRig(Path(folder))) as web:
+        with tempfile.TemporaryDirectory() as folder, closing(WebRig(Path(folder), CONFIG)) as web:
             measure(web, size)
