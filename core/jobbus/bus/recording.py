@@ -6,10 +6,10 @@ import struct
 import zlib
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Meta, Raw, Struct
 
 from jobbus.plugin import PluginError
 from jobbus.plugin.recording import FIRST_LINE, FORMAT_VERSION
@@ -22,11 +22,14 @@ _INFLATE_BYTES = 1 << 20
 _LENGTH = struct.Struct(">I")
 _ANY_FIRST_LINE = re.compile(rb"jobbus recording (\d{1,6})\n")
 
+_Seconds = Annotated[float, Meta(ge=-1e11, le=1e11)]
+"""Damage is not found out until the checksum at the end, and must not reach a clock."""
+
 
 class Opening(Struct, tag="opening", kw_only=True):
     """A file's first record."""
 
-    time: float
+    time: _Seconds
     cluster: str
     node: str
     boot_id: str
@@ -41,19 +44,19 @@ class Opening(Struct, tag="opening", kw_only=True):
 class Checkpoint(Struct, tag="checkpoint", kw_only=True):
     """The second: all that it takes to go on from here."""
 
-    uptime: float
+    uptime: _Seconds
     state: list[tuple[str, str, str, bytes]]
     """Processor, mapping, key and value."""
-    snapshots: list[tuple[float, Raw]]
+    snapshots: list[tuple[_Seconds, Raw]]
     """The live envelopes, each with the uptime at which it came."""
 
 
 class TickRecord(Struct, tag="tick", omit_defaults=True):
     """One run of the processors, with the envelopes that came before it and when."""
 
-    time: float
-    uptime: float
-    inputs: list[tuple[float, Raw]] = []
+    time: _Seconds
+    uptime: _Seconds
+    inputs: list[tuple[_Seconds, Raw]] = []
 
 
 Record = Opening | Checkpoint | TickRecord

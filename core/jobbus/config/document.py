@@ -18,12 +18,13 @@ from jobbus.plugin.secrets import Secret, redact
 MAX_FILE_BYTES = 256 << 10
 MAX_ITEMS = 20_000
 MAX_DEPTH = 30
+MAX_CHARACTERS = 4_000_000
 
-_VARIABLE = re.compile(r"\$\$\{|\$\{[^}\n]*\}")
+_VARIABLE = re.compile(r"\$\$\{|\$\{[^}\n]*\}?")
 _REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-(.*))?\}")
 _NAME_OF_A_SECRET = re.compile(r"(?i).*(TOKEN|PASSW|SECRET|JWT|API_?KEY)(?!.*(FILE|DIR|PATH)$)")
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
-_PLACEHOLDER = re.compile("\ue000(\\d+)\ue001")
+_PLACEHOLDER = re.compile("\ue000([0-9]{1,9})\ue001")
 
 
 class ConfigError(Exception):
@@ -48,14 +49,16 @@ class Item:
         return [each.plain() for each in self.value] if isinstance(self.value, list) else self.value
 
     @classmethod
-    def of(cls, plain: Any, file: str, path: str) -> "Item":
+    def of(cls, plain: Any, file: str, path: str, depth: int = 0) -> "Item":
         """Undo `plain`, but for the lines."""
-        value = plain if plain is None else str(plain)
+        if depth > MAX_DEPTH:
+            raise cls(None, file, 1).error(f"over the limit of {MAX_DEPTH} levels")
         if isinstance(plain, dict):
-            return cls({k: cls.of(v, file, f"{path}.{k}") for k, v in plain.items()}, file, 1, path)
+            children = {str(k): cls.of(v, file, f"{path}.{k}", depth + 1) for k, v in plain.items()}
+            return cls(children, file, 1, path)
         if isinstance(plain, list):
-            return cls([cls.of(each, file, path) for each in plain], file, 1, path)
-        return cls(value, file, 1, path)
+            return cls([cls.of(each, file, path, depth + 1) for each in plain], file, 1, path)
+        return cls(plain if plain is None else str(plain), file, 1, path)
 
     def error(self, problem: str) -> ConfigError:
         setting = f"{self.path}: " if self.path else ""
@@ -81,7 +84,7 @@ class _Reader:
     def __init__(self, file: str) -> None:
         self._file = file
         self._variables: list[str] = []
-        self._item_count = 0
+        self._item_count = self._character_count = 0
 
     def read(self, text: str) -> Item:
         # Variables are masked while YAML parses, since their braces would end a `{...}` mapping,
@@ -163,9 +166,21 @@ class _Reader:
         return merged | own
 
     def _place(self, node: nodes.Node, path: str) -> Item:
-        return Item(None, self._file, node.start_mark.line + 1, path)
+        place = Item(None, self._file, node.start_mark.line + 1, path)
+        self._count(path, place)
+        return place
+
+    def _count(self, text: str, place: Item) -> str:
+        self._character_count += len(text)
+        if self._character_count > MAX_CHARACTERS:
+            raise Item(None, self._file, place.line).error(
+                f"over the limit of {MAX_CHARACTERS} characters, aliases and variables included"
+            )
+        return text
 
     def _mask(self, match: re.Match[str]) -> str:
+        if match[0] != "$${" and not match[0].endswith("}"):
+            return match[0]
         self._variables.append(match[0])
         return f"\ue000{len(self._variables) - 1}\ue001"
 
@@ -174,10 +189,15 @@ class _Reader:
             raise place.error(
                 "`${` has no closing brace; write `$${` for the characters themselves"
             )
-        text = _PLACEHOLDER.sub(lambda match: _expand(self._variables[int(match[1])], place), text)
+        text = _PLACEHOLDER.sub(lambda it: self._unmask(it, place), self._count(text, place))
         if _NOT_TEXT.search(text):
             raise place.error("an escape or a variable here gives something that is not UTF-8 text")
         return text
+
+    def _unmask(self, placeholder: re.Match[str], place: Item) -> str:
+        if (number := int(placeholder[1])) >= len(self._variables):  # it only looks like one
+            return placeholder[0]
+        return self._count(_expand(self._variables[number], place), place)
 
 
 def _expand(variable: str, place: Item) -> str:

@@ -1,14 +1,17 @@
 """The two messages between an agent and a hub. docs/formats.md describes them."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Annotated
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Meta, Raw, Struct
 
 from jobbus.bus.codec import WIRE_VERSION
 
 _COMPRESS_FROM_BYTES = 16 << 10
+_SHORTEST_ENVELOPE_BYTES = 64
 
 
 class Refusal(Exception):  # noqa: N818 - the hub's answer, not its error
@@ -50,7 +53,13 @@ class Receipt(Struct, omit_defaults=True):
 
 _decode_numbered = msgspec.msgpack.Decoder(_Numbered).decode
 _decode_delivery = msgspec.msgpack.Decoder(Delivery).decode
-_decode_body = msgspec.msgpack.Decoder(list[Raw]).decode
+
+
+@cache
+def _body_decoder(max_bytes: int) -> Callable[[bytes], list[Raw]]:
+    """An element of a single byte would take fifty of memory."""
+    most = Meta(max_length=max_bytes // _SHORTEST_ENVELOPE_BYTES)
+    return msgspec.msgpack.Decoder(Annotated[list[Raw], most]).decode
 
 
 def pack(number: int, cluster: str, node: str, boot_id: str, envelopes: Sequence[bytes]) -> bytes:
@@ -91,6 +100,6 @@ def unpack(frame: bytes, max_bytes: int) -> tuple[Delivery, list[Raw]]:
             raise ValueError("its compression is unknown")
         if len(body) > max_bytes:
             raise Refusal("oversize", f"a message is over the hub's limit of {max_bytes >> 20} MiB")
-        return delivery, _decode_body(body)
+        return delivery, _body_decoder(max_bytes)(body)
     except (ValueError, RecursionError, zlib.error) as error:
         raise Refusal("garbage", f"a frame is not a jobbus message: {error}") from None

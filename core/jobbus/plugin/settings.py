@@ -31,13 +31,13 @@ class Duration(float):
         if not re.fullmatch(f"(?:{_DURATION_PART.pattern})+", spelt):
             raise ValueError(f"expected a duration such as 30s, 5m or 1h30m, got {text!r}")
         parts = _DURATION_PART.findall(spelt)
-        seconds = sum(float(number) * _UNIT_SECONDS[unit] for number, unit in parts)
+        seconds = round(sum(float(number) * _UNIT_SECONDS[unit] for number, unit in parts), 6)
         if seconds > _LONGEST_DURATION or not (seconds or cls._may_be_zero):
             raise ValueError(f"a duration must be above zero and at most 365d, got {text!r}")
         return cls(seconds)
 
     def __str__(self) -> str:
-        return f"{self:g}s"
+        return f"{self:.6f}".rstrip("0").rstrip(".") + "s"
 
 
 class Span(Duration):
@@ -55,7 +55,7 @@ class Address:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        match = re.fullmatch(r"(?:(\[[^\]]+\]|[\w.-]*):)?(\d{1,5})", text)
+        match = re.fullmatch(r"(?:(\[[\w.-]*:[\w:.%-]*\]|\[[\w.-]+\]|[\w.-]*):)?(\d{1,5})", text)
         if not match or int(match[2]) > 65535:
             raise ValueError(f"expected host:port such as 127.0.0.1:9780, got {text!r}")
         if match[1] == "":

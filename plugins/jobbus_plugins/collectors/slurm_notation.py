@@ -8,12 +8,15 @@ from math import prod
 from jobbus.model import GpuGrant, IndexRanges, merge_indexes
 
 MAX_HOSTS = 100_000
+MAX_HOST_LENGTH = 255
 MAX_ARRAY_INDEX = 4_000_000
-MAX_GPU_INDEX = 4095
+MAX_ARRAY_RUNS = 250_000
+MAX_GPU_INDEX = 255
 MIB = 1 << 20
 
 _MAX_GPUS = 1 << 20
 _CACHE_SIZE = 4096
+_TOO_MANY_HOSTS = f"a host list names more than {MAX_HOSTS} nodes"
 _HOST_ENTRY = re.compile(r"(?:[^,\[\]]++|\[[^\[\]]*+\])++")
 _RANGE = re.compile(r"(\d{1,18})(?:-(\d{1,18})(?::(\d{1,18}))?)?")
 _GRES_ENTRY = re.compile(r"(?:[^,(]++|\([^()]*+\))++")
@@ -23,6 +26,8 @@ _UNITS = {"K": 1 << 10, "M": MIB, "G": 1 << 30, "T": 1 << 40, "P": 1 << 50}
 
 
 def _ranges(text: str) -> list[range]:
+    if text.count(",") >= MAX_ARRAY_RUNS:
+        raise ValueError(f"a list has more than {MAX_ARRAY_RUNS} ranges")
     ranges = []
     for part in text.split(","):
         match = _RANGE.fullmatch(part)
@@ -34,18 +39,26 @@ def _ranges(text: str) -> list[range]:
 
 def expand_hosts(hostlist: str) -> list[str]:
     """Expand `gpu[01-02],r[1-2]n3`."""
+    if hostlist.count(",") >= MAX_HOSTS:
+        raise ValueError(_TOO_MANY_HOSTS)
     entries = _HOST_ENTRY.findall(hostlist)
     if ",".join(entries) != hostlist:
         raise ValueError(f"{hostlist[:40]!r} is not a host list")
     hosts: list[str] = []
     for entry in entries:
         pieces = re.split(r"[\[\]]", entry)  # literal text, then ranges, in turn
+        if sum(map(len, pieces[::2])) + sum(map(_widest, pieces[1::2])) > MAX_HOST_LENGTH:
+            raise ValueError(f"a host list has a name of over {MAX_HOST_LENGTH} characters")
         size = prod(sum(map(len, _ranges(numbers))) for numbers in pieces[1::2])
         if len(hosts) + size > MAX_HOSTS:
-            raise ValueError(f"a host list names more than {MAX_HOSTS} nodes")
+            raise ValueError(_TOO_MANY_HOSTS)
         choices = [_padded(piece) if index % 2 else [piece] for index, piece in enumerate(pieces)]
         hosts += map("".join, product(*choices))
     return hosts
+
+
+def _widest(numbers: str) -> int:
+    return max(map(len, re.split("[,:-]", numbers)))
 
 
 def _padded(numbers: str) -> list[str]:
@@ -64,6 +77,8 @@ def parse_array_indexes(text: str) -> tuple[IndexRanges, bool]:
     too_high = any(span[-1] > MAX_ARRAY_INDEX for span in spans)
     if too_high or sum(map(len, spans)) > MAX_ARRAY_INDEX + 1:
         raise ValueError(f"an array goes past Slurm's highest index, {MAX_ARRAY_INDEX}")
+    if sum(1 if span.step == 1 else len(span) for span in spans) > MAX_ARRAY_RUNS:
+        raise ValueError(f"an array's indexes fall into more than {MAX_ARRAY_RUNS} separate runs")
     pairs: list[tuple[int, int]] = []
     for span in spans:
         pairs += [(span[0], span[-1])] if span.step == 1 else zip(span, span, strict=True)
@@ -73,22 +88,26 @@ def parse_array_indexes(text: str) -> tuple[IndexRanges, bool]:
 @lru_cache(_CACHE_SIZE)
 def parse_gpus(gres: str) -> tuple[GpuGrant, ...]:
     """Pick the GPUs out of `gpu:a100:2(IDX:0,3),shard:4`, `gres/gpu:1` or `cpu=1,gres/gpu=2`."""
-    grants = []
+    grants, total, listed = [], 0, 0
     for entry in _GRES_ENTRY.findall(gres):
         plain = entry.replace(":(null)", "").partition("(")[0].replace(":no_consume", "")
         if match := _GPU.fullmatch(plain):
             count = int(match[2] or 1) * _UNITS.get(match[3] or "", 1)
-            if count > _MAX_GPUS:
-                raise ValueError(f"{entry[:40]!r} is more than {_MAX_GPUS} GPUs")
-            grants.append(GpuGrant(count, match[1] or "", _gpu_indexes(entry)))
+            indexes = _gpu_indexes(entry)
+            total, listed = total + count, listed + len(indexes)
+            if total > _MAX_GPUS:
+                raise ValueError(f"{gres[:40]!r} is more than {_MAX_GPUS} GPUs")
+            if listed > MAX_GPU_INDEX + 1:
+                raise ValueError(f"{gres[:40]!r} lists more than {MAX_GPU_INDEX + 1} indexes")
+            grants.append(GpuGrant(count, match[1] or "", indexes))
     return tuple(grants)
 
 
 def _gpu_indexes(entry: str) -> tuple[int, ...]:
     match = _GPU_INDEXES.search(entry)
     spans = _ranges(match[1]) if match else []
-    if any(span[-1] > MAX_GPU_INDEX for span in spans) or len(spans) > MAX_GPU_INDEX:
-        raise ValueError(f"a GPU index is above {MAX_GPU_INDEX}")
+    if any(span[-1] > MAX_GPU_INDEX for span in spans) or sum(map(len, spans)) > MAX_GPU_INDEX + 1:
+        raise ValueError(f"GPU indexes must be from 0 to {MAX_GPU_INDEX}, each once")
     return tuple(sorted({index for span in spans for index in span}))
 
 

@@ -15,6 +15,8 @@ from jobbus_plugins.collectors.argo.schema import Node, WorkflowStatus, seconds
 Nodes = Mapping[str, Node]
 
 MAX_NODES_BYTES = 64 << 20
+_MAX_NODES_VALUES = 4_000_000
+"""Decoded, two bytes of JSON can take eighty."""
 _MAX_NAME_LENGTH = 80
 _MAX_WEIGHT = 1e18
 _GZIP_WINDOW = 31
@@ -47,6 +49,8 @@ def _inflate(text: str) -> Nodes:
         )
         if len(inflated) > MAX_NODES_BYTES:
             raise NodesUnavailableError("nodes_too_large", f"over {MAX_NODES_BYTES >> 20} MiB")
+        if sum(map(inflated.count, b",[{")) > _MAX_NODES_VALUES:
+            raise NodesUnavailableError("nodes_too_large", f"over {_MAX_NODES_VALUES} values")
         return msgspec.json.decode(inflated, type=dict[str, Node])
     except (ValueError, zlib.error, msgspec.DecodeError, RecursionError):
         raise NodesUnavailableError("nodes_unreadable", "they are not gzipped JSON") from None
@@ -74,6 +78,7 @@ def whole_meter(stored: str, nodes: Nodes, weight_parameter: str, now: float) ->
     done, total = _weighted(nodes, weight_parameter) or fraction(stored) or _sum(steps_of(nodes))
     if not total:
         return None
+    done, total = float(done), float(total)  # a sum of integers may be too large to send
     return Meter(name="steps", source="steps", done=done, total=total, whole=True, time=now)
 
 
@@ -87,8 +92,8 @@ def step_meters(running: list[Node], now: float) -> dict[str, Meter]:
             # The slash keeps a lone report from standing for the whole job.
             name=f"step/{names[step.id]}",
             source="steps" if total == 1 else "report",
-            done=done,
-            total=total,
+            done=float(done),
+            total=float(total),
             time=now,
         )
     return meters

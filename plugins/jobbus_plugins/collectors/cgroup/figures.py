@@ -1,7 +1,7 @@
 """A cgroup's figures, each from the hierarchy that has its controller."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
@@ -80,7 +80,7 @@ class Figures:
         return Memory(
             None if charged is None or droppable is None else max(0, charged - droppable),
             anonymous,
-            None if anonymous is None or shared is None else anonymous + shared,
+            None if anonymous is None or shared is None else _total([anonymous, shared]),
             limit if limit and limit < _NO_MEMORY_LIMIT else None,
             peak,
         )
@@ -99,7 +99,7 @@ class Figures:
         read, written = (row.findall(stat) for row in rows)
         if not read and stat.strip() not in (b"", b"Total 0") and not _DEVICE.match(stat):
             return None, None
-        return sum(map(int, read)), sum(map(int, written))
+        return _total(map(int, read)), _total(map(int, written))
 
     def stall_seconds(self, path: str, resource: str) -> float | None:
         match = _SOME_STALLED.match(
@@ -145,6 +145,11 @@ class Figures:
 def _count_cpus(cpuset: bytes) -> int | None:
     ranges = _CPU_RANGE.findall(cpuset)
     return sum(len(range(int(low), int(high or low) + 1)) for low, high in ranges) or None
+
+
+def _total(counts: Iterable[int]) -> int | None:
+    """One that 64 bits cannot hold is no measurement, and could not be sent."""
+    return total if (total := sum(counts)) < 1 << 64 else None
 
 
 def _seconds(count: int | None, per_second: float) -> float | None:

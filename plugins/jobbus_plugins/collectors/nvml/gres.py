@@ -20,6 +20,7 @@ FOLDERS = (
 )
 _MAX_BYTES = 4 << 20
 _MAX_FILES = 100
+_MAX_NAMED_NODES = 1_000_000
 _SETTING = re.compile(r'\b(\w++)\s*+=\s*+(?:"([^"]*+)"|(\S++))')
 
 
@@ -33,8 +34,8 @@ def read_order(path: Path, names: Collection[str]) -> Literal["pci", "minor"] | 
     """Return AutoDetect's order, or else the node's File= devices. Errors are ValueError."""
     everywhere = here = ""
     gpus: list[tuple[str, int | None]] = []
-    for entry in _entries(path):
-        if "nodename" in entry and not _is_about(entry, names):
+    for entry in _entries(path, names):
+        if _is_default(entry):
             continue
         if entry.keys() == {"autodetect"}:
             everywhere = entry["autodetect"]
@@ -65,35 +66,44 @@ def _minors(entry: dict[str, str]) -> list[int | None]:
 
 def _declared_types(slurm_conf: Path, names: Collection[str]) -> list[str]:
     default = ""
-    for entry in _entries(slurm_conf):
-        if entry.get("nodename", "").lower() == "default":
+    for entry in _entries(slurm_conf, names):
+        if _is_default(entry):
             default = entry.get("gres", default)
-        elif "nodename" in entry and _is_about(entry, names):
+        elif "nodename" in entry:
             return [grant.type.lower() for grant in parse_gpus(entry.get("gres", default))]
     return []
 
 
-def _is_about(entry: dict[str, str], names: Collection[str]) -> bool:
-    hosts = expand_hosts(entry["nodename"])
-    return any(host in names or host.partition(".")[0] in names for host in hosts)
+def _is_default(entry: dict[str, str]) -> bool:
+    return entry.get("nodename", "").lower() == "default"
 
 
-def _entries(path: Path) -> Iterator[dict[str, str]]:
+def _entries(path: Path, names: Collection[str]) -> Iterator[dict[str, str]]:
+    """Leave out those that are about other nodes."""
+    named = 0
     for line in _lines(path, []):
-        yield {key.lower(): quoted or bare for key, quoted, bare in _SETTING.findall(line)}
+        entry = {key.lower(): quoted or bare for key, quoted, bare in _SETTING.findall(line)}
+        if "nodename" in entry and not _is_default(entry):
+            hosts = expand_hosts(entry["nodename"])
+            if (named := named + len(hosts)) > _MAX_NAMED_NODES:
+                raise ValueError(f"its lines name more than {_MAX_NAMED_NODES} nodes in all")
+            if not any(host in names or host.partition(".")[0] in names for host in hosts):
+                continue
+        yield entry
 
 
-def _lines(path: Path, opened: list[Path]) -> Iterator[str]:
-    opened.append(path)
-    if len(opened) > _MAX_FILES:
+def _lines(path: Path, sizes: list[int]) -> Iterator[str]:
+    """`sizes` has those of the files read so far."""
+    if len(sizes) >= _MAX_FILES:
         raise ValueError(f"it includes itself, or more than {_MAX_FILES} files")
     with path.open("rb") as file:
         content = file.read(_MAX_BYTES + 1)
-    if len(content) > _MAX_BYTES:
-        raise ValueError(f"{path} is larger than {_MAX_BYTES >> 20} MiB")
+    sizes.append(len(content))
+    if sum(sizes) > _MAX_BYTES:
+        raise ValueError(f"with its includes, it is larger than {_MAX_BYTES >> 20} MiB")
     text = re.sub(r"#.*", "", content.decode(errors="replace"))
     for line in re.sub(r"\\[ \t\r]*+\n", "", text).splitlines():
         if included := re.fullmatch(r"(?i)\s*+include\s++(\S++)\s*", line):
-            yield from _lines(path.parent / included[1], opened)
+            yield from _lines(path.parent / included[1], sizes)
         else:
             yield line

@@ -64,7 +64,7 @@ class Keras:
     def _reading(self, step: int, opens: bool = False) -> Reading:
         epoch, epochs = self._epoch
         done = (epoch - 1) * self._steps + step
-        return Reading("keras", done, epochs * self._steps, True, opens=opens)
+        return Reading("keras", float(done), float(epochs * self._steps), True, opens=opens)
 
 
 def _keras_step(line: bytes) -> tuple[int, int] | None:
@@ -79,7 +79,8 @@ def read_lightning(text: Text) -> Iterator[Reading]:
             if match := _LIGHTNING.search(line):
                 epoch, last, step, steps = map(int, match.groups())
                 if epoch <= last and step <= steps and steps:
-                    yield Reading("lightning", epoch * steps + step, (last + 1) * steps, True)
+                    done, total = epoch * steps + step, (last + 1) * steps
+                    yield Reading("lightning", float(done), float(total), True)
                     return
 
 

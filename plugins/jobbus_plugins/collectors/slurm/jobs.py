@@ -7,6 +7,7 @@ from sys import intern
 import msgspec
 
 from jobbus.model import ArrayTasks, Job, JobState, Outcome, Placement
+from jobbus.plugin import PluginError
 from jobbus_plugins.collectors.slurm.output import output_patterns
 from jobbus_plugins.collectors.slurm.reply import ReplyReader
 from jobbus_plugins.collectors.slurm.schema import (
@@ -56,7 +57,9 @@ _STATES: dict[str, JobState] = {
 _UNLIMITED_MINUTES = 365 * 24 * 60
 """What the scheduler can leave in the time limit of a job that has none."""
 _HIGHEST_SIGNAL = 64
-_JOB_ID = re.compile(r'"(?:array_)?job_id"\s*:(?:\s*\{[^{}]*"number"\s*:)?\s*"?([1-9]\d*)')
+_MAX_EXPANSION = 1_000_000
+"""Placements and runs of array indexes in one reply: a few bytes can stand for thousands."""
+_JOB_ID = re.compile(r'"(?:array_)?job_id"\s*:(?:\s*\{[^{}]*"number"\s*:)?\s*"?([1-9]\d{0,18})')
 
 OnMalformedJob = Callable[[list[str], Exception], None]
 """Gets the raw ids, of job and array, in a record that cannot be read."""
@@ -72,12 +75,20 @@ class JobReader:
         def salvage_id(record: str, error: Exception) -> None:
             on_malformed(_JOB_ID.findall(record), error)
 
-        jobs, last, current = [], self._last, {}
+        jobs, last, current, expansion = [], self._last, {}, 0
         for record in ReplyReader("jobs", JobRecord, salvage_id).read(blocks):
-            fingerprint = hash(msgspec.msgpack.encode(record))
+            try:
+                fingerprint = hash(msgspec.msgpack.encode(record))
+            except OverflowError:  # a number of over 64 bits
+                fingerprint = hash(repr(record))
             if job := last.get(fingerprint) or job_of(record, on_malformed):
                 current[fingerprint] = job
                 jobs.append(job)
+                expansion += len(job.placements) + (len(job.array.indexes) if job.array else 0)
+                if expansion > _MAX_EXPANSION:
+                    raise PluginError(
+                        f"the jobs' host lists and arrays expand to over {_MAX_EXPANSION} entries"
+                    )
         self._last = current
         return jobs
 

@@ -111,14 +111,16 @@ class LineFormat:
         return {"SQUEUE_FORMAT2": f"{fields}:{self._end}", "SLURM_TIME_FORMAT": "%s"}
 
     def split(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
-        ending, rest = f"{self._end}\n".encode(), b""
+        ending, rest = f"{self._end}\n".encode(), bytearray()
         for block in blocks:
-            *whole, rest = (rest + block).split(ending)
-            yield from whole
+            rest += block
+            if rest.find(ending, -len(block) - len(ending)) >= 0:
+                *whole, rest[:] = bytes(rest).split(ending)
+                yield from whole
             if len(rest) > _MAX_LINE_BYTES:
                 raise PluginError(f"a line is over the limit of {_MAX_LINE_BYTES >> 20} MiB")
         if rest:
-            raise self._misfit(rest)
+            raise self._misfit(bytes(rest))
 
     def parse(self, raw: bytes) -> Line:
         fields = raw.decode(errors="replace").split(self._mark)

@@ -10,6 +10,7 @@ from jobbus_plugins.collectors.slurm.schema import JobRecord, number
 
 _SYMBOL = re.compile(r"%([0-9]{0,9})(.)")
 _WIDEST_PADDING = 10
+_LONGEST_PATH = 4096
 _NO_ARRAY_INDEX = 0xFFFFFFFE
 
 
@@ -37,8 +38,9 @@ class OutputFiles(LogReader):
         """Host names by node name."""
 
     def streams(self, job: Job) -> list[LogStream]:
-        paths = dict.fromkeys(self._path(pattern, job) for pattern in job.output_paths)
-        return [LogStream(path, path=path) for path in paths if path.startswith("/")]
+        patterns = (it for it in job.output_paths if len(it) <= _LONGEST_PATH)
+        paths = dict.fromkeys(self._path(pattern, job) for pattern in patterns)
+        return [LogStream(it, path=it) for it in paths if it.startswith("/") and "\0" not in it]
 
     def _path(self, pattern: str, job: Job) -> str:
         pattern = pattern.removeprefix(f"{job.work_dir}/") if job.work_dir else pattern
@@ -62,4 +64,4 @@ class OutputFiles(LogReader):
         node = job.placements[0].node if job.placements else ""
         host = self.hosts.get(node, node).partition(".")[0]
         texts = {"%": "%", "u": job.user, "x": job.name, "N": host, "s": "batch"}
-        return texts.get(symbol[2], symbol[0])
+        return texts.get(symbol[2], symbol[0])[:_LONGEST_PATH]

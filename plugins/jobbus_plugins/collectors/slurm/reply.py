@@ -17,8 +17,8 @@ CHUNK_BYTES = 1 << 18
 MAX_RECORD_BYTES = 256 << 20
 _MAX_HEAD_BYTES = 1 << 20
 
-_FIRST_KEY = re.compile(rb'\s*(\{\s*"\w+")')
-_TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[\[\]{},]', re.DOTALL)
+_FIRST_KEY = re.compile(rb'\s{0,999}+(\{\s{0,999}+"\w{1,999}+")')
+_TOKEN = re.compile(rb'(?<!\\)"(?:[^"\\]++|\\.)*+"|[\[\]{},]', re.DOTALL)
 
 
 class ReplyReader(Generic[RecordT]):
@@ -46,10 +46,11 @@ class ReplyReader(Generic[RecordT]):
         """Yield the records. They are whole only if this ends without raising PluginError."""
         blocks = iter(blocks)
         head, buffer = self._read_head(blocks)
-        searched = 0
+        searched = held = 0
         for block in blocks:
             buffer += block
-            if len(buffer) - searched < self._chunk_bytes:
+            # What is held over is read again, so wait until there is as much that is new.
+            if len(buffer) < min(held + max(held, self._chunk_bytes), MAX_RECORD_BYTES):
                 continue
             first_key = _FIRST_KEY.match(buffer)
             cut = buffer.rfind(first_key[1], max(searched, first_key.end())) if first_key else -1
@@ -57,9 +58,9 @@ class ReplyReader(Generic[RecordT]):
                 records, rest = self._decode_chunk(buffer, cut)
                 yield from records
                 buffer[:cut] = rest
-            elif len(buffer) > MAX_RECORD_BYTES:
+            if (held := len(buffer)) >= MAX_RECORD_BYTES:
                 raise PluginError(f"a record is over the limit of {MAX_RECORD_BYTES >> 20} MiB")
-            searched = len(buffer) if cut < 0 else 0
+            searched = held if cut < 0 else 0
         yield from self._decode_end(head, bytes(buffer))
 
     def _read_head(self, blocks: Iterator[bytes]) -> tuple[bytes, bytearray]:

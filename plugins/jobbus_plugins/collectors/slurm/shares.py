@@ -35,7 +35,9 @@ def read_shares(blocks: Iterable[bytes], on_malformed: OnMalformed) -> FairShare
     def decode_leniently(text: str, error: Exception) -> None:
         """API v0.0.40 writes `Infinity`, which is not JSON, for whoever has used nothing."""
         try:
-            records.append(msgspec.convert(json.loads(text), ShareRecord))
+            record = msgspec.convert(json.loads(text), ShareRecord)
+            msgspec.msgpack.encode(record)  # `json` also lets half of a surrogate pair through
+            records.append(record)
         except (ValueError, msgspec.ValidationError, RecursionError):
             on_malformed(error)
 

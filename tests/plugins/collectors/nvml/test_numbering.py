@@ -77,7 +77,7 @@ def test_gres_conf_is_found_beside_slurm_conf(indexes, tmp_path, monkeypatch):
         (f"NodeName=n2 {FILES}", "neither AutoDetect nor GPU files for node n1"),
         ("Include gres.conf", "includes itself"),
         ("Name=gpu File=/dev/nvidia[3-", "is not a host list"),
-        ("Name=gpu File=/dev/nvidia[0-9999]", "more than 4096 GPUs"),
+        ("Name=gpu File=/dev/nvidia[0-9999]", "more than 256 GPUs"),
         ("x" * (5 << 20), "larger than 4 MiB"),
     ],
     ids=lambda text: text[:20],
