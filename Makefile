@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-live test-install lint docs bench
+.PHONY: run test test-live test-install lint docs bench fuzz
 
 run: $(VENV)/.installed
 	$(BIN)/jobbus run $(if $(CONFIG),-c $(CONFIG))
@@ -23,6 +23,10 @@ bench: $(VENV)/.installed-test
 	tests/live/prepare.sh $(BIN)/python
 	set -e; for script in tests/benchmarks/bench_$(or $(BENCH),*).py; do \
 		$(BIN)/python -m tests.benchmarks.$$(basename $$script .py); done
+
+# SECONDS=600 is for each target. TARGET=host_lists runs one.
+fuzz: $(VENV)/.installed-fuzz
+	$(BIN)/python -m tests.fuzz.run $(if $(SECONDS),--seconds $(SECONDS)) $(TARGET)
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .
