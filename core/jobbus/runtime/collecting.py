@@ -3,7 +3,6 @@
 import math
 import threading
 import time
-from functools import partial
 from typing import Any, cast
 
 from jobbus.bus.codec import Codec, Stamper, Withdrawal
@@ -45,6 +44,7 @@ class CollectorRunner:
         self._stamper = stamper
         self._monitor = monitor
         self._log_readers = log_readers
+        self._offered: LogReader | None = None
         self._shelf = shelf
         self._checked_jobs: tuple[Job, ...] = ()
         self._stopping = threading.Event()
@@ -54,11 +54,12 @@ class CollectorRunner:
             **vars(common),
             publish=self._publish,
             latest=latest,
-            offer_logs=partial(log_readers.__setitem__, entry.name),
+            offer_logs=self._offer_logs,
             log_reader=log_readers.get,
         )
         self._guard = Guard(self._collector, settings, self._context)
         self._standing: set[str] = set()
+        self.finished = False
 
     def stop(self) -> None:
         self._stopping.set()
@@ -71,9 +72,12 @@ class CollectorRunner:
         self.close()
 
     def run_once(self) -> None:
+        """It stays open until `stop`, since `logs` may still need its reader."""
         self.poll()
         if self._collector.reports_rates and not self._stopping.wait(_RATE_SAMPLE_SECONDS):
             self.poll()
+        self.finished = True
+        self._stopping.wait()
         self.close()
 
     def poll(self) -> None:
@@ -106,6 +110,9 @@ class CollectorRunner:
         if not self._stopping.is_set():
             self._monitor.report("collector", self._context, failure, time.monotonic() - started)
 
+    def _offer_logs(self, reader: LogReader) -> None:
+        self._offered = self._log_readers[self._context.name] = reader
+
     def _publish(self, event: Event) -> None:
         self._send([self._frame(self._stamp(event))])
 
@@ -124,6 +131,8 @@ class CollectorRunner:
             self._context.dropped("queue_full", len(frames))
 
     def close(self) -> None:
-        self._log_readers.pop(self._context.name, None)
+        # After a reload, a poll that was slow to end may find its successor's reader there.
+        if self._log_readers.get(self._context.name) is self._offered:
+            self._log_readers.pop(self._context.name, None)
         self._guard.close()
         self._sender.close()

@@ -17,7 +17,7 @@ class Crew:
 
     @property
     def busy(self) -> bool:
-        return any(thread.is_alive() for _, thread in self._running.values())
+        return any(thread.is_alive() and not it.finished for it, thread in self._running.values())
 
     def start(self, entries: Iterable[Entry], once: bool = False) -> None:
         for entry in entries:

@@ -1,8 +1,16 @@
+import os
 import threading
+from unittest.mock import Mock
 
-from jobbus.config import load_config
-from jobbus.plugin import Collector, LogReader
+import msgspec
+
+from jobbus.bus.codec import Codec, Stamper
+from jobbus.config import Entry, load_config
+from jobbus.plugin import Collector, CollectorSettings, LogReader
+from jobbus.runtime.collecting import CollectorRunner
 from jobbus.runtime.daemon import Daemon
+from jobbus.runtime.monitor import Monitor
+from tests.support.fake_slurm import FakeSlurm
 from tests.support.rig import registry_with
 from tests.support.waiting import eventually
 
@@ -36,3 +44,36 @@ def test_a_reader_is_found_by_its_collectors_name_until_that_closes(tmp_path):
     path.write_text("collectors: {second: {type: offering}, finding: {}}")
     assert not Daemon(load_config(path, registry), registry).run_once(send=False).failures
     assert contexts[0].log_reader("second") is None
+
+
+def test_once_reads_logs_though_the_scheduler_is_polled_first(tmp_path):
+    slurm, output = FakeSlurm(tmp_path), tmp_path / "train.out"
+    output.write_text("#jobbus progress=3/4\n")
+    record = {"job_id": 1, "job_state": "RUNNING", "submit_time": 5, "start_time": 6}
+    record |= {"user_id": os.getuid(), "standard_output": str(output), "batch_flag": True}
+    record |= {"name": "train", "user_name": "alice", "partition": "gpu"}
+    slurm.script("squeue", f"echo '{msgspec.json.encode({'jobs': [record]}).decode()}'")
+    path, registry = tmp_path / "jobbus.yaml", registry_with()
+    path.write_text(f"collectors: {{slurm: {{bin_dir: {slurm.folder}, collect: jobs}}, logs: }}")
+    tables = Daemon(load_config(path, registry), registry).run_once(send=False).tables
+    ratios = [it for it in tables if it.family.name == "jobbus_job_progress_ratio"]
+    assert [ratio for table in ratios for _, ratio in table.items()] == [0.75]
+
+
+def test_a_collector_that_closes_late_after_a_reload_leaves_its_successors_reader():
+    class Offering(Collector):
+        def open(self):
+            self.context.offer_logs(Silent())
+
+        def collect(self):
+            return ()
+
+    entry, readers = Entry("slurm", Offering, CollectorSettings()), {}
+    parts = (Mock(), Codec({}), Stamper("n"), Monitor("c", "n"), Mock(), readers)
+    old, new = CollectorRunner(entry, *parts), CollectorRunner(entry, *parts)
+    old.poll()
+    new.poll()
+    old.close()
+    assert list(readers) == ["slurm"]
+    new.close()
+    assert not readers
