@@ -34,6 +34,7 @@ log = logging.getLogger("jobbus.pipeline")
 
 _TICK_SECONDS = 1.0
 _CUE_TTL = 60.0
+_NOT_RELOADED = "not reloaded, and the old configuration stays"
 
 
 @dataclass(frozen=True)
@@ -180,6 +181,7 @@ class Daemon:
             self._monitor.report(broken.role, context, PluginError(broken.error))
 
     def _reload(self, load_again: Callable[[], Config] | None, crew: Crew) -> bool:
+        """Return whether any plugin may have been replaced."""
         context, old = self._monitor.context("config", "config"), self._config
         try:
             if not load_again:
@@ -189,10 +191,25 @@ class Daemon:
             if fixed := [name for name in before if before[name] != after[name]]:
                 raise ConfigError(f"a change of `{fixed[0]}` takes a restart")
         except ConfigError as error:
-            problem = PluginError(f"not reloaded, and the old configuration stays: {error}")
-            self._monitor.report("config", context, problem)
+            self._monitor.report("config", context, PluginError(f"{_NOT_RELOADED}: {error}"))
             return False
-        self._config = new
+        changed = self._switch_to(new, crew)
+        # Without its listener, the daemon could not even show that something is wrong.
+        listeners = [it for it in new.entries if issubclass(it.plugin, Sink) and it.plugin.listens]
+        for entry in listeners:
+            if entry in changed and (why := self._engine.sinks.await_opening(entry.name)):
+                self._switch_to(old, crew)
+                problem = PluginError(f"{_NOT_RELOADED}: sink {entry.name}: {why}")
+                self._monitor.report("config", context, problem)
+                return True
+        self._monitor.report("config", context, None)
+        names = sorted({entry.name for entry in changed})
+        context.log.info("reloaded; changed: %s", ", ".join(names) or "nothing")
+        return True
+
+    def _switch_to(self, new: Config, crew: Crew) -> list[Entry]:
+        """Return the entries that left or came."""
+        old, self._config = self._config, new
         leaving = [entry for entry in old.entries if entry not in new.entries]
         coming = [entry for entry in new.entries if entry not in old.entries]
         crew.stop(entry.name for entry in leaving if entry.plugin.role == "collector")
@@ -201,10 +218,7 @@ class Daemon:
             self._monitor.forget(broken.role, broken.name)
         self._report_unloadable()
         crew.start(entry for entry in coming if entry.plugin.role == "collector")
-        self._monitor.report("config", context, None)
-        names = sorted({entry.name for entry in [*leaving, *coming]})
-        context.log.info("reloaded; changed: %s", ", ".join(names) or "nothing")
-        return True
+        return [*leaving, *coming]
 
     def _collector(self, entry: Entry) -> CollectorRunner:
         return CollectorRunner(

@@ -28,6 +28,9 @@ class Fanout:
         thread.start()
         return runner
 
+    def await_opening(self, name: str) -> str:
+        return self._running[name][0].await_opening()
+
     def remove(self, name: str) -> SinkRunner:
         """Wait until it has closed, since its successor may want the same port."""
         runner, thread = self._running.pop(name)

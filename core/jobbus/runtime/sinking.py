@@ -13,6 +13,7 @@ from jobbus.bus.local import LocalBus
 from jobbus.config import Entry
 from jobbus.model import Envelope, Fact, Snapshot, Table, TableKey
 from jobbus.plugin import Batch, Passage, Sink, SinkContext, SinkSettings
+from jobbus.plugin.worker import describe
 from jobbus.runtime.guard import Guard
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.pipeline import TickOutput
@@ -115,13 +116,19 @@ class SinkRunner:
         self._taken_before = self._cursor
         self._cursor = max(0, self._cursor - sink.recalls)
         self._abandoned = threading.Event()
-        self._tried = False
+        self._tried = threading.Event()
+        self._opening_error = ""
         self._extra_seconds = self._settings.timeout if sink.holds_back else 0.0
         self.stop_seconds = _STOP_SECONDS + self._extra_seconds
 
     @property
     def failed_to_open(self) -> bool:
-        return self._tried and not self._guard.is_open
+        return self._tried.is_set() and not self._guard.is_open
+
+    def await_opening(self) -> str:
+        """Return why the first try failed, if it did."""
+        self._tried.wait(self._settings.timeout + _STOP_SECONDS)
+        return self._opening_error
 
     def add_passage(self, passage: Passage) -> None:
         self._unsent_passages.add(passage)
@@ -155,8 +162,9 @@ class SinkRunner:
         self._sender.close()
 
     def run(self) -> None:
-        self._attempt(lambda: self._guard.call(lambda opened: None, self._settings.timeout))
-        self._tried = True
+        opening = partial(self._guard.call, lambda opened: None, self._settings.timeout)
+        self._opening_error = self._attempt(opening)
+        self._tried.set()
         while not self._abandoned.is_set():
             if self._receiver.receive(timeout=_ABANDONED_CHECK_SECONDS):
                 self._unpack(parcel := self._parcels.popleft())
@@ -166,13 +174,14 @@ class SinkRunner:
         self._guard.close()
         self._receiver.close()
 
-    def _attempt(self, action: Callable[[], None]) -> None:
+    def _attempt(self, action: Callable[[], None]) -> str:
         try:
             action()
         except Exception as error:
             self._monitor.report("sink", self._context, error)
-        else:
-            self._monitor.report("sink", self._context, None)
+            return describe(error)
+        self._monitor.report("sink", self._context, None)
+        return ""
 
     def _unpack(self, parcel: Batch) -> None:
         for table in parcel.tables:

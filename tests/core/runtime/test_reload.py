@@ -63,6 +63,10 @@ def test_a_wrong_file_keeps_the_old_one_and_a_changed_sink_gets_every_series(sta
         "jobbus_host_cpus"
     )
 
+    reload(daemon, good.replace(listen, f"{listen}, tls: {{cert_file: typo.crt}}"))
+    eventually(lambda: "stays: sink prometheus: cannot read typo.crt" in daemon.log)
+    daemon.wait_for(lambda it: it.value("jobbus_config_up") == 0 and it.value("jobbus_host_cpus"))
+
     reload(daemon, good.replace(listen, f"{listen}, exclude: jobbus_build_info"))
     page = daemon.wait_for(lambda page: page.value("jobbus_config_up") == 1)
     assert (bool(page.value("jobbus_host_cpus")), page.value("jobbus_build_info")) == (True, None)
