@@ -101,7 +101,7 @@ class Batch:
     time: float | None = None
     """That of the newest tick in it, if any. In a replay it is the recording's."""
     ready: bool = True
-    """False until every collector has finished its first poll, well or badly."""
+    """False until every collector has finished a poll, well or badly, and `recalls` is met."""
     standing_by: frozenset[str] = frozenset()
     """Clusters that a collector has left to another daemon, which may send the same series."""
     last: bool = False

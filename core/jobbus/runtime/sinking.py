@@ -196,6 +196,7 @@ class SinkRunner:
             limit = _FACTS_PER_WRITE if self._takes_facts else 0
             stored = self._journal.facts_after(self._cursor, limit)
             more = len(stored) == _FACTS_PER_WRITE
+            recalling = more and stored[-1][0] < self._taken_before
             facts = {number: each for number, each in self._decoded(stored) if self._takes(each)}
             batch = Batch(
                 tables=list(self._unwritten.tables.values()),
@@ -204,7 +205,7 @@ class SinkRunner:
                 facts=list(facts.values()),
                 fact_numbers=list(facts),
                 time=parcel.time,
-                ready=parcel.ready,
+                ready=parcel.ready and not recalling,
                 standing_by=parcel.standing_by,
                 last=parcel.last and not more,
             )

@@ -114,6 +114,8 @@ class Board:
     def events(self, after: int = 0, limit: int = 1000, user: str = "") -> EventPage:
         """Give those that follow the number `after`. With -20, give the latest 20."""
         with self._lock:
+            if after > self._events.last and not self._ready:
+                return EventPage(last=after, now=self._now)  # they are still being recalled
             return replace(self._events.page(after, limit, user), now=self._now)
 
     def health(self) -> HealthView:

@@ -6,9 +6,11 @@ import pytest
 from msgspec.structs import replace
 
 from jobbus.model import Health, JobMeters, PluginStatus, Progress
+from jobbus.plugin import Batch
 from jobbus.testing import check_sink
 from jobbus.views import (
     AmbiguousJobError,
+    Board,
     BoardSink,
     JobDetail,
     JobQuery,
@@ -181,6 +183,15 @@ def test_events_follow_on_and_say_what_was_missed(make_rig, monkeypatch):
     assert read(-2) == ("56", 6, 0)
     assert read(99) == read() == ("3456", 6, 0)
     assert read(1, user="bob") == ("5", 6, 0)
+
+
+def test_a_reader_keeps_its_place_while_the_journal_is_read_again():
+    board = Board()
+    assert board.events(after=500).last == 500
+    board.update(Batch(ready=False))
+    assert board.events(after=500).last == 500
+    board.update(Batch(ready=True))
+    assert board.events(after=500).last == 0
 
 
 def test_memory_is_bounded(rig, monkeypatch):
