@@ -138,6 +138,11 @@ def test_every_spelling_of_no_time_limit(limit):
     assert one_job(time_limit=limit).time_limit is None
 
 
+@pytest.mark.parametrize("figure", [1 << 64, -1 << 64, {"set": True, "number": 1 << 64}])
+def test_a_figure_past_64_bits_is_unknown_and_fails_no_poll(figure):
+    assert one_job(cpus=figure).cpus is None
+
+
 @pytest.mark.parametrize(
     ("flags", "state"),
     [
