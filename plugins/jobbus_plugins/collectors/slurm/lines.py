@@ -66,7 +66,7 @@ class Line(NamedTuple):
             name=self.name,
             user_name=self.username,
             user_id=_count(self.userid),
-            group_name=self.groupname,
+            group_name="" if self.groupname == self.groupid else self.groupname,
             group_id=_count(self.groupid),
             account="" if self.account == "(null)" else self.account,
             partition=self.partition,

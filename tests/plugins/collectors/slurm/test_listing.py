@@ -67,6 +67,12 @@ def test_json_is_asked_only_for_a_job_that_has_run_and_only_once(poll):
     assert (set(again.jobs), asked) == (set(first.jobs), [])
 
 
+def test_a_group_that_the_host_does_not_know_has_no_name_as_in_json(poll):
+    groups = enumerate(["1001", "physics"], 1)
+    queue, _ = poll([line(it, "PENDING", groupname=name, groupid="1001") for it, name in groups])
+    assert [(job.group, job.gid) for job in queue.jobs] == [("", 1001), ("physics", 1001)]
+
+
 def test_a_job_that_moves_on_between_the_calls_is_shown_as_it_is_and_asked_for_again(poll):
     queue, _ = poll([line(1, "RUNNING")], [record(1, "SUSPENDED")])
     assert states(queue) == {"1": "suspended"}
