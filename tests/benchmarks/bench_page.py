@@ -3,7 +3,6 @@
 import random
 import statistics
 import tempfile
-import threading
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -20,7 +19,7 @@ from tests.support.daemon import fetch
 
 LABELS = ("cluster", "scheduler", "job_id", "user", "account", "queue")
 FAMILIES = [Family(f"figure_{number}", "A figure.", LABELS) for number in range(10)]
-JOBS_FOR_THE_SERIES = 47_000
+JOBS_FOR_THE_SERIES = 40_000
 """Three in ten run, and each of those has seven series."""
 
 
@@ -63,12 +62,15 @@ def rendering():
     print(f"generate_latest {theirs:.3f} s, jobbus {ours:.3f} s: {theirs / ours:.0f} times faster")
 
 
-def scrape_times(url, done):
-    times = []
-    while not done(times):
+def scrape_times(url, most):
+    """Stop early once the page shows a new poll, which changes its size by far more than a tick."""
+    times, size = [], len(fetch(url, GZIP)[2])
+    while len(times) < most:
         began = time.perf_counter()
-        assert fetch(url, GZIP)[0] == 200
+        page = fetch(url, GZIP)[2]
         times.append(1000 * (time.perf_counter() - began))
+        if abs(len(page) - size) > 2000:
+            break
         time.sleep(0.02)
     return times
 
@@ -79,13 +81,13 @@ def scraping(stack):
     url = f"{daemon.url}/metrics"
     queue.release()
     wait_until_idle(daemon.process)
-    figures = {"idle": scrape_times(url, lambda times: len(times) == 500), "during polls": []}
+    figures = {"idle": scrape_times(url, 500), "during polls": []}
     for _ in range(3):
         queue.advance()
         queue.release()
-        watcher = threading.Thread(target=wait_for_endings, args=[daemon, queue.ended])
-        watcher.start()
-        figures["during polls"] += scrape_times(url, lambda _, it=watcher: not it.is_alive())
+        figures["during polls"] += scrape_times(url, 5000)
+        assert total(fetch(url)[2], b"jobbus_jobs_ended_total") == queue.ended
+        wait_until_idle(daemon.process)
     series = sum(not line.startswith(b"#") for line in fetch(url)[2].splitlines())
     for name, times in figures.items():
         cuts = statistics.quantiles(times, n=100, method="inclusive")
@@ -93,11 +95,6 @@ def scraping(stack):
             f"{series} series, {name}: {len(times)} scrapes, "
             f"median {cuts[49]:.1f} ms, p99 {cuts[98]:.1f} ms, worst {max(times):.1f} ms"
         )
-
-
-def wait_for_endings(daemon, count):
-    while total(fetch(f"{daemon.url}/metrics")[2], b"jobbus_jobs_ended_total") != count:
-        time.sleep(1)
 
 
 def main():

@@ -13,6 +13,7 @@ from jobbus.bus.codec import Stamper
 from jobbus.bus.recording import Checkpoint, Opening, TickRecord, encode_record, read_records
 from jobbus.plugin import Passage, RecordingEncoder
 from tests.benchmarks import cluster
+from tests.benchmarks.meters import megabytes
 from tests.support.daemon import JOBBUS
 from tests.support.samples import Samples
 
@@ -55,14 +56,16 @@ def main():
             assert sum(1 for _ in read_records(path)) == seconds + 2
             reading, began = time.monotonic() - began, time.monotonic()
             with subprocess.Popen([*JOBBUS, "replay", path], stdout=subprocess.PIPE) as process:
-                text = process.stdout.read()
+                text = process.stdout.read(1)  # the page is the last thing that it makes
+                peak = megabytes(process, "VmHWM")
+                text += process.stdout.read()
                 _, process.returncode, usage = os.wait4(process.pid, 0)
             took = time.monotonic() - began
             assert len(Samples(text).select("jobbus_job_idle_gpus")) == NODES * cluster.JOBS
             print(
                 f"{seconds:8}s{path.stat().st_size / 1e6:9.1f}{reading:11.1f}{took:10.1f}"
                 f"{usage.ru_utime + usage.ru_stime:7.1f}{seconds / took:7.0f}x"
-                f"{usage.ru_maxrss / 1e3:9.0f}"
+                f"{peak:9.0f}"
             )
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 
+from jobbus_plugins.collectors.slurm.lines import LineFormat
 from tests.benchmarks import plain_exporter
 from tests.benchmarks.meters import cpu_seconds, megabytes
 from tests.live.network import private_network
@@ -35,7 +36,7 @@ def with_children(process):
 
 def squeue_peak(sandbox, *arguments):
     """Run it again from a small parent: a child's peak starts at its parent's."""
-    return float(sandbox.run("python3", "-S", "-c", PEAK_OF, "squeue", *arguments, user="monitor"))
+    return float(sandbox.run("python3", "-S", "-c", PEAK_OF, *arguments, user="monitor"))
 
 
 def baseline(sandbox):
@@ -50,7 +51,7 @@ def baseline(sandbox):
             fetch(url, GZIP, timeout=300)
         spent, peak = with_children(process) - before, megabytes(process, "VmHWM")
         process.terminate()
-    return spent / POLLS, peak, squeue_peak(sandbox, "--json")
+    return spent / POLLS, peak, squeue_peak(sandbox, "squeue", "--json")
 
 
 def jobbus(sandbox):
@@ -64,7 +65,9 @@ def jobbus(sandbox):
         fetch(f"{daemon.url}/metrics", GZIP)
     spent = with_children(process) - before
     assert daemon.scrape().total("jobbus_scheduler_latency_seconds_count", operation="jobs") > POLLS
-    return spent / POLLS, megabytes(process, "VmHWM"), squeue_peak(sandbox, "--all", "--states=all")
+    variables = (f"{name}={value}" for name, value in LineFormat().env.items())
+    listing = ["env", *variables, "squeue", "--all", "--states=all"]
+    return spent / POLLS, megabytes(process, "VmHWM"), squeue_peak(sandbox, *listing)
 
 
 def main():
