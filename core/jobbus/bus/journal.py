@@ -3,30 +3,23 @@
 import sqlite3
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import islice
+from pathlib import Path
 
-from jobbus.plugin import PluginError
+from jobbus.bus.journal_file import FILE_ERRORS, JournalError, connect, is_damage, set_aside
 from jobbus.plugin.state import StateChanges
 
-FORMAT_VERSION = 1
+__all__ = ["Journal", "JournalError"]
 
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE state (owner TEXT, name TEXT, key TEXT, value BLOB, UNIQUE (owner, name, key));
-CREATE TABLE facts (position INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, frame BLOB NOT NULL);
-CREATE TABLE cursors (reader TEXT PRIMARY KEY, position INTEGER NOT NULL);
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
-"""
-
-
-class JournalError(PluginError):
-    """The journal cannot be used."""
+_NEWEST = "SELECT coalesce(max(position), 0) FROM facts"
 
 
 class Journal:
-    """Safe to share between threads. What could not be committed is kept for the next try."""
+    """Safe to share between threads. What could not be committed is kept for the next try.
+
+    A file that turns out to be damaged is set aside, and a new one takes its place.
+    """
 
     def __init__(
         self, path: str, max_facts: int, on_overflow: Callable[[int], None], durable: bool = True
@@ -34,31 +27,33 @@ class Journal:
         self._path = path
         self._max_facts = max_facts
         self._on_overflow = on_overflow
+        self._durable = durable
         self._lock = threading.Lock()
         self._unsaved_state: dict[str, StateChanges] = {}
         self._unsaved_facts: dict[str, bytes] = {}
-        self._db = sqlite3.connect(path, check_same_thread=False)
+        self._cursors: dict[str, int] = {}
+        self._damage = ""
+        """What is wrong with the file, until it has been set aside."""
+        self._replaced = False
+        self._db: sqlite3.Connection | None
         try:
-            self._prepare(durable)
-        except BaseException:
-            self._db.close()
-            raise
+            if Path(path).is_file() and not Path(path).stat().st_size:
+                raise sqlite3.DatabaseError("it is empty")
+            self._db = connect(path, durable)
+        except FILE_ERRORS as error:
+            if not is_damage(error):
+                raise
+            set_aside(path, error, "counters start again")
+            self._db, self._replaced = connect(path, durable), True
+        self._on_disk = Path(path).is_file()
+        with self._transaction() as db:
+            self._newest: int = db.execute(_NEWEST).fetchone()[0]
 
-    def _prepare(self, durable: bool) -> None:
-        (version,) = self._db.execute("PRAGMA user_version").fetchone()
-        if version > FORMAT_VERSION:
-            raise JournalError(
-                f"{self._path} has format {version}, and this jobbus reads up to "
-                f"{FORMAT_VERSION}: upgrade jobbus, or choose another `state_dir`"
-            )
-        self._db.execute("PRAGMA journal_mode = WAL")
-        self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'OFF'}")
-        self._db.execute(f"PRAGMA journal_size_limit = {8 << 20}")
-        if version == 0:
-            self._db.executescript(_SCHEMA)
-        (verdict,) = self._db.execute("PRAGMA quick_check(1)").fetchone()
-        if verdict != "ok":
-            raise sqlite3.DatabaseError(verdict)
+    def take_replaced(self) -> bool:
+        """Say, once, that the file has been given up, so that all state must be committed anew."""
+        with self._lock:
+            replaced, self._replaced = self._replaced, False
+        return replaced
 
     def load(self, owner: str, name: str) -> dict[str, bytes]:
         with self._transaction() as db:
@@ -88,19 +83,38 @@ class Journal:
             self._unsaved_state = {}
 
     def knows(self, fact_id: str) -> bool:
-        with self._transaction() as db:
-            found = db.execute("SELECT 1 FROM facts WHERE id = ?", (fact_id,)).fetchone()
-            return found is not None or fact_id in self._unsaved_facts
+        with self._lock:  # asked for every fact, so it is spared a transaction
+            if fact_id in self._unsaved_facts or self._damage or not self._db:
+                return fact_id in self._unsaved_facts
+            try:
+                found = self._db.execute("SELECT 1 FROM facts WHERE id = ?", (fact_id,))
+                return found.fetchone() is not None
+            except FILE_ERRORS as error:
+                problem = self._failure(error)
+                if self._damage:
+                    return False
+                raise problem from error
 
     def commit(self, state: Mapping[str, StateChanges], facts: Mapping[str, bytes]) -> None:
         """Store a tick's state changes (by owner) and facts (by id): all of them, or none."""
-        with self._transaction() as db:
+        with self._lock:
             for owner, changes in state.items():
                 self._unsaved_state.setdefault(owner, {}).update(changes)
             self._unsaved_facts.update(facts)
             if (excess := len(self._unsaved_facts) - self._max_facts) > 0:
                 self._unsaved_facts = dict(islice(self._unsaved_facts.items(), excess, None))
                 self._on_overflow(excess)
+        try:
+            self._save()
+        except JournalError:
+            with suppress(JournalError):
+                self._forget_what_came_and_went()
+            raise
+
+    def _save(self) -> None:
+        with self._transaction() as db:
+            if self._on_disk and not Path(self._path).exists():
+                raise sqlite3.DatabaseError("it has been deleted")
             for owner, changes in self._unsaved_state.items():
                 _write_state(db, owner, changes)
             if self._unsaved_facts:
@@ -108,8 +122,18 @@ class Journal:
                 db.executemany(insert, self._unsaved_facts.items())
                 trim = "DELETE FROM facts WHERE position <= (SELECT max(position) FROM facts) - ?"
                 db.execute(trim, (self._max_facts,))
+            (newest,) = db.execute(_NEWEST).fetchone()
             db.commit()
-            self._unsaved_state, self._unsaved_facts = {}, {}
+            self._unsaved_state, self._unsaved_facts, self._newest = {}, {}, newest
+
+    def _forget_what_came_and_went(self) -> None:
+        """Or each job that passed while the disk was full would leave a deletion waiting."""
+        stored = "SELECT 1 FROM state WHERE owner = ? AND name = ? AND key = ?"
+        with self._transaction() as db:
+            for owner, changes in self._unsaved_state.items():
+                for key in [key for key, value in changes.items() if value is None]:
+                    if not db.execute(stored, (owner, *key)).fetchone():
+                        del changes[key]
 
     def cursor(self, reader: str) -> int:
         """Return the position of the last fact that `reader` took. A new one starts at the end."""
@@ -117,7 +141,8 @@ class Journal:
             start = "INSERT OR IGNORE INTO cursors SELECT ?, coalesce(max(position), 0) FROM facts"
             db.execute(start, (reader,))
             query = "SELECT position FROM cursors WHERE reader = ?"
-            return int(db.execute(query, (reader,)).fetchone()[0])
+            self._cursors[reader] = db.execute(query, (reader,)).fetchone()[0]
+            return self._cursors[reader]
 
     def hand_over(self, prefix: str, readers: Collection[str]) -> None:
         """Let new `readers` start where those with that prefix which are no more had stopped."""
@@ -132,25 +157,55 @@ class Journal:
 
     def advance(self, reader: str, position: int) -> None:
         with self._transaction() as db:
+            self._cursors[reader] = position
             db.execute("UPDATE cursors SET position = ? WHERE reader = ?", (position, reader))
 
     def facts_after(self, position: int, limit: int) -> list[tuple[int, bytes]]:
         """Return positions and frames. Positions have no gaps, but where facts were trimmed."""
         with self._transaction() as db:
-            query = "SELECT position, frame FROM facts WHERE position > ? ORDER BY position LIMIT ?"
+            query = (
+                "SELECT position, frame FROM facts WHERE position > ? AND frame != x'' "
+                "ORDER BY position LIMIT ?"
+            )
             return db.execute(query, (position, limit)).fetchall()
 
     def close(self) -> None:
         with self._lock:
-            self._db.close()
+            if self._db:
+                self._db.close()
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
-        try:
-            with self._lock, self._db:
-                yield self._db
-        except sqlite3.Error as error:
-            raise JournalError(f"cannot use {self._path}: {error}") from error
+        with self._lock:
+            try:
+                with self._sound_connection() as db:
+                    yield db
+            except FILE_ERRORS as error:
+                raise self._failure(error) from error
+
+    def _failure(self, error: Exception) -> JournalError:
+        if is_damage(error):
+            self._damage, self._replaced = str(error), True
+        return JournalError(f"cannot use {self._path}: {error}")
+
+    def _sound_connection(self) -> sqlite3.Connection:
+        if self._damage:
+            set_aside(self._path, self._damage, "counters go on in a new file")
+            if self._db:
+                self._db.close()
+            self._db, self._damage = None, ""
+        if not self._db:
+            with ExitStack() as on_failure:
+                db = on_failure.enter_context(closing(connect(self._path, self._durable)))
+                # An empty frame holds the newest position, from which the readers go on.
+                db.execute("INSERT OR IGNORE INTO facts VALUES (?, '', x'')", (self._newest,))
+                db.executemany(
+                    "INSERT OR REPLACE INTO cursors VALUES (?, ?)", self._cursors.items()
+                )
+                db.commit()
+                on_failure.pop_all()
+            self._db = db
+        return self._db
 
 
 def _write_state(db: sqlite3.Connection, owner: str, changes: StateChanges) -> None:

@@ -62,6 +62,8 @@ class Pipeline:
         self._journal_context = monitor.context("journal", "journal")
         self._facts: list[Fact] = []
         self._fact_frames: dict[str, bytes] = {}
+        self._in_journal: dict[str, bool] = {}
+        """Its answers in this tick: a processor asks of a fact, and then the pipeline does."""
         self._held: dict[TableKey, Table] = {}
         self._stages: list[Stage] = []
         self._set_up_as: object = None
@@ -145,7 +147,9 @@ class Pipeline:
             stage.close()
 
     def _knows(self, fact_id: str) -> bool:
-        return fact_id in self._fact_frames or self._journal.knows(fact_id)
+        if fact_id not in self._in_journal:
+            self._in_journal[fact_id] = self._journal.knows(fact_id)
+        return self._in_journal[fact_id] or fact_id in self._fact_frames
 
     def _add_fact(self, envelope: Envelope[Fact]) -> bool:
         if is_new := not self._knows(envelope.key):
@@ -163,6 +167,10 @@ class Pipeline:
 
     def _commit(self, state: dict[str, StateChanges]) -> str:
         frames, self._fact_frames, self._facts = self._fact_frames, {}, []
+        self._in_journal = {}
+        if self._journal.take_replaced():
+            self._journal_context.dropped("damaged")
+            state = {it.name: state[it.name] | it.whole_state() for it in self._stages}
         try:
             self._journal.commit(state, frames)
         except JournalError as error:

@@ -7,10 +7,11 @@ from functools import partial
 
 from jobbus.bus.journal import Journal
 from jobbus.model import Envelope, Fact, Snapshot, Table
-from jobbus.plugin import PluginError, Processor, ProcessorSettings, State, Tick
+from jobbus.plugin import PluginError, Processor, ProcessorSettings, Tick
 from jobbus.plugin.state import StateChanges
 from jobbus.runtime.guard import Guard
 from jobbus.runtime.monitor import Monitor
+from jobbus.runtime.saved_state import SavedState
 from jobbus.runtime.snapshots import SnapshotChanges, SnapshotStore
 from jobbus.runtime.standing import StandingTables
 
@@ -57,12 +58,15 @@ class Stage:
         self._context = monitor.context("processor", name)
         self._guard = Guard(processor, settings, self._context)
         self._tables = StandingTables(None if self.rewrites_tables else name, self._context.cluster)
-        self._state: State | None = None
+        self._state: SavedState | None = None
         """None until an instance has run, and again after it fails."""
         self._retry_at = float("-inf")
 
     def tables(self) -> list[Table]:
         return self._tables.all()
+
+    def whole_state(self) -> StateChanges:
+        return self._state.whole() if self._state else {}
 
     def run(self, given: StageInput) -> StageOutput:
         """Run the processor if it is due. The output's tables are those that changed."""
@@ -82,7 +86,7 @@ class Stage:
         elif not (changed or gone or facts or tables):
             return StageOutput(self._tables.update(cleared, []))
 
-        state = self._state or State(self._load_state)
+        state = self._state or SavedState(self._load_state, self._context)
         tick = Tick(
             now=given.now,
             state=state,

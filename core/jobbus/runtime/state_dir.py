@@ -3,7 +3,6 @@
 import fcntl
 import logging
 import sqlite3
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -28,7 +27,7 @@ def open_journal(
             lock = stack.enter_context((folder / "lock").open("w"))
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             warn_if_networked(folder, log)
-            journal = _open_or_set_aside(folder / name, max_facts, on_overflow)
+            journal = Journal(str(folder / name), max_facts, on_overflow)
         except BlockingIOError:
             raise JournalError(
                 f"another jobbus is using {folder}: stop it, or choose another `state_dir`"
@@ -47,17 +46,3 @@ def warn_if_networked(folder: Path, log: logging.Logger) -> None:
             folder,
             mount.type,
         )
-
-
-def _open_or_set_aside(path: Path, max_facts: int, on_overflow: Callable[[int], None]) -> Journal:
-    try:
-        return Journal(str(path), max_facts, on_overflow)
-    except sqlite3.OperationalError:
-        raise  # a full disk or a lack of rights says nothing about the file
-    except sqlite3.DatabaseError as error:
-        aside = f"{path}.damaged-{time.strftime('%Y%m%dT%H%M%S')}"
-        for suffix in ("", "-wal", "-shm"):
-            if (part := Path(f"{path}{suffix}")).exists():
-                part.rename(aside + suffix)
-        log.error("%s is damaged (%s): kept as %s; counters start again", path, error, aside)
-        return Journal(str(path), max_facts, on_overflow)

@@ -3,7 +3,7 @@ from contextlib import closing
 
 import pytest
 
-from jobbus.bus.journal import FORMAT_VERSION, JournalError
+from jobbus.bus.journal_file import FORMAT_VERSION, JournalError
 from jobbus.runtime.state_dir import JOURNAL_FILE, open_journal
 from tests.support.jobs import job, queue
 
