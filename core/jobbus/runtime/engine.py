@@ -31,6 +31,7 @@ WAKE_UP = [b""]
 """A message that only ends the wait for the inbox."""
 
 _HEALTH_TTLS = (5.0, 60.0)
+_CLOCK_STEP_SECONDS = 10.0
 
 
 class Engine:
@@ -54,6 +55,7 @@ class Engine:
         self._monitor = monitor
         self._health: Health | None = None
         self._health_sent = 0.0
+        self._clock_offset = time.time() - time.monotonic()
         with ExitStack() as stack:
             self.bus = stack.enter_context(closing(LocalBus()))
             self._reactor = stack.enter_context(closing(Reactor()))
@@ -144,6 +146,7 @@ class Engine:
         self.accept_waiting()
         self._publish(health)
         now, uptime = time.time(), time.monotonic()
+        self._report_a_step(now - uptime)
         if self._hider:
             self._hider.originals.take_changes(uptime)
         output = self.pipeline.tick(now, uptime)
@@ -155,6 +158,15 @@ class Engine:
         ready &= not self._links or self._links.settled
         self.sinks.offer(output, ready, last)
         return ready
+
+    def _report_a_step(self, clock_offset: float) -> None:
+        step, self._clock_offset = clock_offset - self._clock_offset, clock_offset
+        if abs(step) > _CLOCK_STEP_SECONDS:
+            log.warning(
+                "the clock has stepped %s by %.0f s: rates, stalls and GPU-seconds may be off",
+                "forward" if step > 0 else "back",
+                abs(step),
+            )
 
     def _publish(self, health: Health) -> None:
         """It lasts as long as the collectors' snapshots, so that a silent node goes all at once."""
