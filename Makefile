@@ -8,21 +8,21 @@ run: $(VENV)/.installed
 	$(BIN)/jobbus run $(if $(CONFIG),-c $(CONFIG))
 
 test: $(VENV)/.installed-test
-	$(BIN)/pytest -n 4 --dist worksteal --ignore tests/live --ignore tests/install --ignore tests/benchmarks
+	$(BIN)/pytest -n 4 --dist worksteal $(addprefix --ignore tests/,live faults install benchmarks)
 
 # Needs root on Debian. The servers go into folders of their own, not onto this system.
 test-live: $(VENV)/.installed-test
 	tests/live/prepare.sh $(BIN)/python
-	$(BIN)/pytest -n 3 tests/live
+	$(BIN)/pytest -n 3 tests/live tests/faults
 
 test-install: $(VENV)/.installed-test
 	$(BIN)/pytest -n 2 tests/install
 
-# Each script prints its figures. BENCH=statsd runs one.
+# Each script prints its figures. BENCH=statsd runs one, and ARGS goes to it.
 bench: $(VENV)/.installed-test
 	tests/live/prepare.sh $(BIN)/python
 	set -e; for script in tests/benchmarks/bench_$(or $(BENCH),*).py; do \
-		$(BIN)/python -m tests.benchmarks.$$(basename $$script .py); done
+		$(BIN)/python -m tests.benchmarks.$$(basename $$script .py) $(ARGS); done
 
 # SECONDS=600 is for each target. TARGET=host_lists runs one.
 fuzz: $(VENV)/.installed-fuzz

@@ -39,3 +39,18 @@ def test_every_link_leads_somewhere():
             path = page.parent / target if target else page
             assert path.exists(), f"{page.name} links to {target}"
             assert not anchor or anchor in anchors(path), f"{page.name} links to {target}#{anchor}"
+
+
+def test_each_fault_names_a_test_that_exists_and_no_fault_test_is_left_out():
+    rows = re.findall(r"(?m)^\| (?!Fault ).*\|(.*)\|$", (CHECKOUT / "docs/faults.md").read_text())
+    named = [re.findall(r"\[(\w+)\]\(\.\./(\S+\.py)\)", row) for row in rows]
+    assert all(named)
+
+    def defined_in(path):
+        names = re.findall(r"(?m)^def test_(\w+)", (CHECKOUT / path).read_text())
+        return {(name, str(path)) for name in names}
+
+    tests = set().union(*named)
+    assert not {test for test in tests if test not in defined_in(test[1])}
+    for path in CHECKOUT.glob("tests/faults/test_*.py"):
+        assert defined_in(path.relative_to(CHECKOUT)) <= tests
