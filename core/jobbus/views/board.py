@@ -49,7 +49,7 @@ class Board:
 
     def __init__(self, note: str = "") -> None:
         self.note = note
-        """Shown above the jobs, to say that they are a recording, for example."""
+        """Shown with every view, to say that it is a recording, for example."""
         self._lock = threading.Lock()
         self._now = 0.0
         self._ready = False
@@ -115,8 +115,8 @@ class Board:
         """Give those that follow the number `after`. With -20, give the latest 20."""
         with self._lock:
             if after > self._events.last and not self._ready:
-                return EventPage(last=after, now=self._now)  # they are still being recalled
-            return replace(self._events.page(after, limit, user), now=self._now)
+                return EventPage(last=after, now=self._now, note=self.note)  # still being recalled
+            return replace(self._events.page(after, limit, user), now=self._now, note=self.note)
 
     def health(self) -> HealthView:
         with self._lock:
@@ -137,7 +137,9 @@ class Board:
                     drops=it.event.drops,
                 )
             return HealthView(
-                now=self._now, nodes=tuple(sorted(nodes.values(), key=_trouble_first))
+                now=self._now,
+                nodes=tuple(sorted(nodes.values(), key=_trouble_first)),
+                note=self.note,
             )
 
     def _detail(self, key: JobKey, job: Job) -> JobDetail:
@@ -152,6 +154,7 @@ class Board:
             gpus=tuple(rows.gpu_views(key, figures, self._latest(GpuUsage))),
             trend=self._trends.of(key, job),
             log_problem=figures.labels("log_unreadable").get(key, ""),
+            note=self.note,
             summary=closing,
             summary_lines=tuple(summary.describe(closing)) if closing else (),
             advice=tuple(summary.advise(closing) if closing else summary.advise_unmeasured(job)),

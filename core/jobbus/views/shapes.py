@@ -115,6 +115,7 @@ class JobDetail(Struct, frozen=True, kw_only=True):
     """The summary in words, each line with a label."""
     advice: tuple[str, ...] = ()
     """What to request next time."""
+    note: str = ""
 
 
 class JobList(Struct, frozen=True, kw_only=True):
@@ -149,6 +150,7 @@ class EventPage(Struct, frozen=True, kw_only=True):
     missed: int = 0
     """How many after `after` are no longer kept."""
     now: float = 0.0
+    note: str = ""
 
 
 class DaemonHealth(Struct, frozen=True, kw_only=True):
@@ -167,3 +169,4 @@ class HealthView(Struct, frozen=True, kw_only=True):
     now: float
     nodes: tuple[DaemonHealth, ...] = ()
     """Those in trouble first."""
+    note: str = ""

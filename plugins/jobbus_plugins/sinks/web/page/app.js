@@ -38,10 +38,8 @@ async function refresh() {
   const { view, query } = place();
   const began = performance.now();
   try {
-    // Only the list of jobs has the note, which says on every view that this is a recording.
-    const list = view !== jobs && !answeredAt && (await ask("jobs?limit=0", signal));
     const answer = await ask(view.request(query), signal);
-    note.textContent = (list || answer).note ?? note.textContent;
+    note.textContent = answer.note;
     show(view, query, view.render(answer, query));
     clock.textContent = format.moment(answer.now || null, answer.now) ?? "";
     answeredAt = Date.now() / 1000;
