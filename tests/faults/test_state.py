@@ -1,7 +1,8 @@
 """A state file that is damaged is set aside and reported, whenever that is found."""
 
+import os
 import random
-import sqlite3
+import shutil
 from contextlib import closing
 
 import pytest
@@ -9,18 +10,16 @@ import pytest
 from jobbus.bus.journal import Journal
 from tests.faults.site import DROPPED, ENDED
 from tests.support.daemon import read_json_lines
+from tests.support.engines import Host
 from tests.support.jobs import job, queue
 
 RUBBISH = b"rubbish!" * 512
 
 
 def overwrite(path):
-    """Another connection's checkpoint makes the daemon read the file, and not its cache."""
-    with closing(sqlite3.connect(path)) as db:
-        db.execute("INSERT INTO cursors VALUES ('another', 0)").connection.commit()
-        assert db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0] == 0
-    with path.open("r+b") as file:
-        file.write(RUBBISH * (path.stat().st_size // len(RUBBISH)))
+    for part in (path, path.with_suffix(".sqlite-wal")):
+        with part.open("r+b") as file:
+            file.write(RUBBISH * (part.stat().st_size // len(RUBBISH) + 1))
 
 
 def damage_counted(page):
@@ -61,6 +60,34 @@ def test_damage_while_running_costs_no_count(site, start_daemon, tmp_path, damag
     assert site.counted_by(daemon).total("jobbus_jobs_submitted_total") == 6
     assert daemon.stop() == 0
     assert len({line["id"] for line in read_json_lines(tmp_path / "events")}) == 12
+
+
+def test_damage_that_no_tick_has_met_is_mended_at_the_stop(tmp_path):
+    with closing(Host(tmp_path, "hub", "")) as host:
+        for jobs in [(), [job(number, "failed") for number in range(500)]]:
+            host.publish(queue(*jobs))
+            host.turn()
+    with closing(Host(tmp_path, "hub", "")) as host:
+        host.turn()
+        path = tmp_path / "hub.sqlite"
+        a_fact = path.read_bytes().index(b"lab/slurm/250/")
+        with path.open("r+b") as file:
+            os.pwrite(file.fileno(), RUBBISH, a_fact - a_fact % len(RUBBISH))
+    assert host.drops == {"damaged": 1}
+    with closing(Host(tmp_path, "hub", "")) as host:
+        host.turn()
+        assert (host.page().total(ENDED), host.drops) == (500, {})
+
+
+def test_with_no_folder_gauges_go_on_until_there_is_one(site, start_daemon, tmp_path):
+    daemon = start_daemon(site.config())
+    site.counted_by(daemon)
+    shutil.rmtree(tmp_path / "jobbus-state")
+    site.fail_jobs(1)
+    page = daemon.wait_for(lambda page: page.value("jobbus_journal_up") == 0)
+    assert page.value("jobbus_sink_up") == 1
+    (tmp_path / "jobbus-state").mkdir()
+    site.counted_by(daemon)
 
 
 def test_a_value_that_does_not_decode_costs_no_other(make_rig, caplog):

@@ -7,7 +7,15 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 
-from jobbus.bus.journal_file import FILE_ERRORS, JournalError, connect, is_damage, set_aside
+from jobbus.bus.journal_file import (
+    FILE_ERRORS,
+    JournalError,
+    check,
+    connect,
+    is_damage,
+    log,
+    set_aside,
+)
 from jobbus.plugin.state import StateChanges
 
 __all__ = ["Journal", "JournalError"]
@@ -161,13 +169,24 @@ class Journal:
             db.execute("UPDATE cursors SET position = ? WHERE reader = ?", (position, reader))
 
     def facts_after(self, position: int, limit: int) -> list[tuple[int, bytes]]:
-        """Return positions and frames. Positions have no gaps, but where facts were trimmed."""
-        with self._transaction() as db:
-            query = (
-                "SELECT position, frame FROM facts WHERE position > ? AND frame != x'' "
-                "ORDER BY position LIMIT ?"
-            )
-            return db.execute(query, (position, limit)).fetchall()
+        """Return positions and frames. Positions have no gaps, but where facts were trimmed.
+
+        While the file cannot be read there are none, so that readers go on with their other work.
+        """
+        query = "SELECT position, frame FROM facts WHERE position > ? AND frame != x''"
+        try:
+            with self._transaction() as db:
+                return db.execute(f"{query} ORDER BY 1 LIMIT ?", (position, limit)).fetchall()
+        except JournalError as error:
+            log.error("%s", error)
+            return []
+
+    def look_for_damage(self, everywhere: bool) -> None:
+        """SQLite's cache would hide it until the next start, when memory can no longer mend it."""
+        with suppress(JournalError), self._transaction() as db:
+            db.execute("PRAGMA shrink_memory")
+            if everywhere:
+                check(db)
 
     def close(self) -> None:
         with self._lock:

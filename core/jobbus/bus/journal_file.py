@@ -43,13 +43,17 @@ def connect(path: str, durable: bool) -> sqlite3.Connection:
         db.execute(f"PRAGMA journal_size_limit = {8 << 20}")
         if version == 0:
             db.executescript(_SCHEMA)
-        (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
-        if verdict != "ok":
-            raise sqlite3.DatabaseError(verdict)
+        check(db)
     except BaseException:
         db.close()
         raise
     return db
+
+
+def check(db: sqlite3.Connection) -> None:
+    (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
+    if verdict != "ok":
+        raise sqlite3.DatabaseError(verdict)
 
 
 def is_damage(error: Exception) -> bool:
@@ -59,6 +63,9 @@ def is_damage(error: Exception) -> bool:
 
 
 def set_aside(path: str, cause: object, consequence: str) -> None:
+    if not any(Path(path + suffix).exists() for suffix in ("", "-wal")):
+        log.error("%s is lost (%s); %s", path, cause, consequence)
+        return
     aside = f"{path}.damaged-{time.strftime('%Y%m%dT%H%M%S')}"
     while any(Path(aside + suffix).exists() for suffix in ("", "-wal")):
         aside += "+"

@@ -32,6 +32,7 @@ WAKE_UP = [b""]
 
 _HEALTH_TTLS = (5.0, 60.0)
 _CLOCK_STEP_SECONDS = 10.0
+_DAMAGE_CHECK_SECONDS = 5.0
 
 
 class Engine:
@@ -55,6 +56,7 @@ class Engine:
         self._monitor = monitor
         self._health: Health | None = None
         self._health_sent = 0.0
+        self._next_look_for_damage = 0.0
         self._clock_offset = time.time() - time.monotonic()
         with ExitStack() as stack:
             self.bus = stack.enter_context(closing(LocalBus()))
@@ -149,6 +151,9 @@ class Engine:
         self._report_a_step(now - uptime)
         if self._hider:
             self._hider.originals.take_changes(uptime)
+        if last or uptime > self._next_look_for_damage:
+            self._next_look_for_damage = uptime + _DAMAGE_CHECK_SECONDS
+            self.journal.look_for_damage(everywhere=last)
         output = self.pipeline.tick(now, uptime)
         self._recorder.after_tick(now, uptime)
         if self._links:
