@@ -186,7 +186,7 @@ CASES = {
         "aliases of aliases": (lambda: configuration(ALIASES), "20000 values"),
         "merges of merges": (lambda: configuration(MERGES), "20000 values"),
         "an alias in itself": (lambda: configuration("&a [*a]"), "30 levels"),
-        "deep YAML": (lambda: configuration("[" * DEEP), "not valid YAML"),
+        "deep YAML": (lambda: configuration("[" * DEEP), "over the limit"),
         "aliases of a long text": (
             lambda: configuration(f"[&a '$${{{LONG}'" + ", *a" * 19_000 + "]"),
             "characters",

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, nodes
+from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 
@@ -90,8 +91,13 @@ class _Reader:
         # Variables are masked while YAML parses, since their braces would end a `{...}` mapping,
         # and are filled in afterwards, so that their values cannot change the structure.
         masked = _VARIABLE.sub(self._mask, text)
+        parser = YAML(typ="safe", pure=True)
+        parser.max_depth = MAX_DEPTH + 1
         try:
-            root = YAML(typ="safe", pure=True).compose(masked)
+            root = parser.compose(masked)
+        except MaxDepthExceededError as error:
+            place = Item(None, self._file, error.problem_mark.line + 1)
+            raise place.error(f"over the limit of {MAX_DEPTH} levels") from None
         except MarkedYAMLError as error:
             raise self._syntax_error(error, masked) from None
         except ReaderError as error:

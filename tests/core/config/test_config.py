@@ -82,7 +82,7 @@ def test_exactly_the_listed_collectors_run_beside_the_standard_processors(load):
         (b"\ncluster: caf\xe9", "2: not UTF-8 text"),
         ("cluster: a".encode("utf-16"), "not UTF-8 text"),
         pytest.param("#" * 300_000, "larger than the limit of 256 KiB", id="large"),
-        pytest.param("a: " + "[" * 2000, "not valid YAML", id="deep"),
+        pytest.param("a: " + "[" * 2000, "1: over the limit of 30 levels", id="deep"),
         pytest.param(
             "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(25)),
             "over the limit",
