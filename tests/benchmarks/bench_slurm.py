@@ -77,8 +77,6 @@ def main():
         closing(Sandbox("trixie", Path(folder))) as sandbox,
     ):
         slurm = Slurm(sandbox, "24.11")
-        # Precompiled, as pip leaves it.
-        sandbox.run("python3", "-m", "compileall", "-q", "/usr/local/lib")
         for first in range(0, JOBS, 500):
             submit = "xargs -P2 -I@ sbatch -Q --begin=now+1day --gpus=1 -J job@ --wrap=true"
             sandbox.run("sh", "-c", f"seq {first} {first + 499} | {submit}", user="alice")

@@ -35,6 +35,9 @@ install_jobbus() {
   mkdir -p "$layer/usr/local/bin"
   "$python" -m pip install --quiet --root-user-action=ignore --no-compile --target "$packages" \
     --python-version "$version" --only-binary=:all: "$layers"/wheel/jobbus-*.whl
+  # By the root's own Python: its users cannot write there, so each start would compile it all.
+  unshare --mount sh -ec 'mount --bind "$1" "$2/mnt"
+    chroot "$2" /usr/bin/python3 -m compileall -q -j0 -s /mnt -p / /mnt' - "$layer" "$lab/$1"
   printf '#!/bin/sh\nexec python3 -m jobbus "$@"\n' >"$layer/usr/local/bin/jobbus"
   chmod +x "$layer/usr/local/bin/jobbus"
 }
