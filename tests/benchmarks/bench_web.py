@@ -17,8 +17,6 @@ from tests.support.web import WebRig
 
 ROUNDS = 5
 RUNNING_SHARE = 0.2
-CONFIG = "processors: {cardinality: {max_jobs: 1}}"
-"""It cuts no view, and spares the rig a page of a million series to parse."""
 PATHS = ("jobs?limit=100", "jobs?limit=100&sort=gpu", "jobs?limit=100&q=train-77", "jobs/77")
 
 
@@ -41,7 +39,9 @@ def measure(rig, jobs):
             for source, event in cluster.agent_events(node, clock):
                 rig.publish(event, node=cluster.node_name(node), source=source)
         snapshot = rig.publish(listed)
-        rig.tick(rig.meters({it.id: clock for it in running}), after=10)
+        rig.publish(rig.meters({it.id: clock for it in running}))
+        rig.now += 10
+        rig.tick_without_page()
     samples = Batch(tables=rig.output.uncut_tables)
     everything = Batch(tables=samples.tables, snapshots=[snapshot])
     assert rig.get("jobs?limit=0")["total"] == jobs
@@ -70,5 +70,5 @@ def ask(rig, path):
 
 if __name__ == "__main__":
     for size in (10_000, 100_000):
-        with tempfile.TemporaryDirectory() as folder, closing(WebRig(Path(folder), CONFIG)) as web:
+        with tempfile.TemporaryDirectory() as folder, closing(WebRig(Path(folder))) as web:
             measure(web, size)

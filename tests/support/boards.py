@@ -16,6 +16,15 @@ class BoardRig(Rig):
 
     def tick(self, *events, **options):
         page = super().tick(*events, **options)
+        self._show()
+        return page
+
+    def tick_without_page(self):
+        """A large cluster's page takes minutes to parse."""
+        self.output = self._pipeline.tick(self.now, self.now)
+        self._show()
+
+    def _show(self):
         stored = dict(self.journal.facts_after(self._cursor, -1))
         self._cursor = max(stored, default=self._cursor)
         batch = Batch(
@@ -27,7 +36,6 @@ class BoardRig(Rig):
             time=self.output.time,
         )
         self.board.update(batch)
-        return page
 
     def ids(self, **query):
         return [job.id for job in self.board.jobs(JobQuery(**query)).jobs]
