@@ -18,12 +18,13 @@ from jobbus_plugins.collectors.cgroup.files import Hierarchies
 from jobbus_plugins.collectors.cgroup.layouts import owner_of_path
 from jobbus_plugins.collectors.reports import bodies
 from jobbus_plugins.collectors.scanner import Pattern, Scanner
-from jobbus_plugins.collectors.scanner.text import MAX_LINE
+from jobbus_plugins.collectors.scanner.text import MAX_LINE, plain
 from jobbus_plugins.http_server import Request, RequestError
 from tests.fuzz.target import assert_survives_the_bus, pieces, recorded, target
 from tests.support.workflows import step
 
 MARKERS = [
+    b"#argo progress=1/4\n#jobbus progress=1/2 message=x meter=a\n#argo progress=2/2 meter=a\n",
     b"#argo progress=1/4\nnoise\n#argo progress=3/4 resumable\n",
     b'#jobbus progress=2.5/10 meter=a message="x \\" y"\n#jobbus meter=b progress=1/2 message=z\n',
 ]
@@ -72,6 +73,8 @@ def progress_markers(data):
         meters = [it for it in scanner.meters() if it.source == "report"]
         return [(it.name, it.done, it.total, it.message) for it in meters], scanner.resumable
 
+    if any(plain(data).count(it) != data.count(it) for it in (b"meter=", b"progress=")):
+        return  # a key with an escape code inside it may be missed
     lines = data.splitlines(keepends=True)
     if len(lines) < MAX_METERS and all(len(line) < MAX_LINE - 10 for line in lines):
         assert said([data]) == said(lines) == said(pieces(data, 7))

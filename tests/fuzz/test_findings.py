@@ -11,7 +11,7 @@ import pytest
 from jobbus.bus.recording import DamageError, TickRecord, encode_record, read_records
 from jobbus.config import ConfigError, config_from_section, load_config
 from jobbus.model import Job
-from jobbus.plugin import Address, Duration
+from jobbus.plugin import Address, Duration, Url
 from jobbus.plugin.recording import FIRST_LINE
 from jobbus_plugins.collectors import slurm_notation as notation
 from jobbus_plugins.collectors.argo import steps
@@ -68,6 +68,12 @@ def test_a_bar_of_over_64_bits_can_be_sent(output):
     assert (meter["done"], meter["total"]) == (1, pytest.approx(1e21))
 
 
+@pytest.mark.parametrize("other", [b"parameter=a", b"#jobbus meter=a message=saving"])
+def test_a_meters_name_on_another_line_does_not_hide_the_whole_jobs(other):
+    output = b"#argo progress=1/4\n%s\n#jobbus progress=2/9 meter=a\n" % other
+    assert {it.name: it.done for it in scan([output]).meters()} == {"job": 1, "a": 2}
+
+
 def test_steps_that_add_up_to_over_64_bits_can_be_sent():
     nodes = {str(n): step(str(n), progress=f"1/{10**18 - 1}") for n in range(20)}
     packed = base64.b64encode(gzip.compress(json.dumps(nodes).encode())).decode()
@@ -108,6 +114,11 @@ def test_brackets_hold_only_an_address(text):
     with pytest.raises(ValueError, match="expected host:port"):
         Address.parse(text)
     assert Address.parse("[fe80::1%eth0]:80") == Address("fe80::1%eth0", 80)
+
+
+def test_a_sockets_url_needs_a_name():
+    with pytest.raises(ValueError, match="unix:///path"):
+        Url.parse("unix:///")
 
 
 def test_text_that_looks_like_a_masked_variable_stays_text():

@@ -40,7 +40,7 @@ class Url(str):
             raise ValueError("a URL must not hold a user or a password; use the token settings")
         if "?" in text or "#" in text:
             raise ValueError("a URL must not hold a `?` or a `#`; a token has settings of its own")
-        on_socket = parts.scheme == "unix" and parts.path and not parts.netloc
+        on_socket = parts.scheme == "unix" and parts.path.strip("/") and not parts.netloc
         on_host = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
         if not (on_socket or on_host):
             raise ValueError(

@@ -21,7 +21,16 @@ _FIELD = re.compile(
     re.VERBOSE,
 )
 _FRACTION = re.compile(rb"(%s)/(%s)" % (NUMBER, NUMBER))
-_NAMED = re.compile(rb"meter=(\S{0,300})")
+_USUAL_START = re.compile(
+    rb"""\#(?:argo|jobbus)[ ](?:
+        meter=(\S++)[ ]progress=
+        |progress=[\d./]++(?:
+            (?:[ ]message=(?:"[^"\\\r\n]{0,300}+"|(?:(?!resumable=)[^"\r\n]){0,300}?))?
+            [ ]meter=(\S++)
+        )?
+    )""",
+    re.VERBOSE,
+)
 _TRUTH = {b"": True, b"true": True, b"false": False}
 
 
@@ -31,9 +40,7 @@ def read_markers(text: Text) -> list[Reading]:
     end = data.rfind(b"progress=", start, end) + len(b"progress=") if b"#" in data else 0
     if end < len(b"progress="):
         return []
-    names = _NAMED.findall(data, start, text.end) if b"meter=" in data else []
-    unnamed = not names or data.count(b"progress=", start, end) > len(names)
-    wanted = min(len(set(names)) + unnamed, MAX_METERS)
+    wanted = min(_most_meters(text), MAX_METERS) if b"meter=" in data else 1
     found: dict[str, Reading] = {}
     for fields in _marker_lines(text, b"progress=", end):
         if reading := _reading(fields):
@@ -41,6 +48,17 @@ def read_markers(text: Text) -> list[Reading]:
             if len(found) == wanted:
                 break
     return list(reversed(found.values()))
+
+
+def _most_meters(text: Text) -> int:
+    """Count without parsing, so as to stop early. Each unusual line could be one more."""
+    data, start, end = text
+    usual = _USUAL_START.findall(data, start, end)
+    named = len(usual) - usual.count((b"", b""))
+    unusual = max(
+        data.count(b"progress=", start, end) - len(usual), data.count(b"meter=", start, end) - named
+    )
+    return len({first or last for first, last in set(usual)}) + unusual
 
 
 def read_resumable(text: Text) -> bool | None:
