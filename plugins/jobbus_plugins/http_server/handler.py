@@ -8,7 +8,7 @@ import sys
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import TYPE_CHECKING, Any
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qs
 
 from jobbus.plugin import Deadline
 from jobbus_plugins.http_server.messages import Request, RequestError, Response
@@ -94,7 +94,8 @@ class Handler(BaseHTTPRequestHandler):
             self.server.admit(self.connection, self.headers.get("Authorization", ""))
         method = "GET" if self.command == "HEAD" else self.command
         route, params = self.server.find_route(method, path)
-        fields = dict(parse_qsl(query, keep_blank_values=True))
+        given = parse_qs(query, keep_blank_values=True)
+        fields = {name: ",".join(values) for name, values in given.items()}
         return route(
             Request(params, fields, self.headers, body, self.client_address, self.connection)
         )

@@ -42,6 +42,7 @@ def test_parameters_choose_the_jobs(serve):
         "": ["1", "ml/a b", "2"],
         "user=&state=&limit=": ["1", "ml/a b", "2"],
         "user=zo%C3%AB,+nobody": ["ml/a b"],
+        "user=zo%C3%AB&user=nobody": ["ml/a b"],
         "state=PENDING,ended&queue=cpu&cluster=lab": ["2"],
         "q=A+B": ["ml/a b"],
         "flag=stalled": [],

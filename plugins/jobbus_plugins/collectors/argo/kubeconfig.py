@@ -113,7 +113,7 @@ def _from_files(paths: list[Path], chosen: str | None) -> Endpoint:
 def _load(path: Path) -> _File:
     try:
         return msgspec.convert(YAML(typ="safe").load(read_pem(path)) or {}, _File)
-    except YAMLError as error:  # its own message would quote the line, which may hold a token
+    except (YAMLError, RecursionError) as error:  # its message would quote a line, or a token
         mark = getattr(error, "problem_mark", None)
         raise PluginError(f"{path}{f':{mark.line + 1}' if mark else ''} is not YAML") from None
     except msgspec.ValidationError as error:

@@ -86,6 +86,9 @@ def test_a_missing_or_broken_kubeconfig_is_named_and_not_quoted(tmp_path):
     (tmp_path / "bad").write_text("token: hidden: x")
     with pytest.raises(PluginError, match=r"bad:1 is not YAML$"):
         kubernetes_endpoint(ArgoSettings(kubeconfig=tmp_path / "bad"))
+    (tmp_path / "deep").write_text("- " * 2000)
+    with pytest.raises(PluginError, match=r"deep is not YAML$"):
+        kubernetes_endpoint(ArgoSettings(kubeconfig=tmp_path / "deep"))
 
 
 @pytest.mark.parametrize(("year", "tokens"), [(2999, ["x", "x", "xx"]), (2000, ["x", "xx", "xxx"])])
