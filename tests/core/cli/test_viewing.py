@@ -155,7 +155,9 @@ def test_the_files_token_and_ca_are_for_its_own_url(jobbus, http_stub, open_plug
     guarded = open_plugin(type(web), listen=parsed.listen, tls=parsed.tls, auth=parsed.auth).plugin
     site = f"url: {guarded.url}\ntls: {{ca_file: {authority.file}}}\n"
     finding.CLIENT_FILE.write_text(site)
-    assert "gave 401" in jobbus("top", 1).stderr
+    refusal = jobbus("top", 1).stderr
+    assert "gave 401" in refusal
+    assert "--token-file" in refusal
     jobbus(f"top --token-file {token}")
     finding.CLIENT_FILE.write_text(f"{site}token_file: {token}")
     jobbus(f"top --url {guarded.url}/")

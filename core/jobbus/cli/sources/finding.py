@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from http import HTTPStatus
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -73,6 +74,8 @@ def find_daemon(url: Url | None, token_file: Path | None) -> tuple[Api, JobList]
         return api, api.jobs(JobQuery(limit=0))
     except PluginError as error:
         api.close()
+        if isinstance(error, HttpError) and error.status == HTTPStatus.UNAUTHORIZED:
+            raise PluginError(f"{error}; give its token with --token-file") from None
         if named or token_file or isinstance(error, HttpError):
             raise
         raise NoDaemonError(
