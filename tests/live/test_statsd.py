@@ -44,6 +44,8 @@ def series_of(key):
         name += f"_{pieces.pop()}"
     values = [re.sub(rb"__(..)", lambda it: bytes([int(it[1], 16)]), it.encode()) for it in pieces]
     labels = dict(zip(pieces[0::2], map(bytes.decode, values[1::2]), strict=True))
+    if "_name" in labels:
+        labels["name"] = labels.pop("_name")
     if "le" in labels:
         name = name if tagged else f"{name}_bucket"
         labels["le"] = float(labels["le"].replace("_", "."))
