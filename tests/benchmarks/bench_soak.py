@@ -21,9 +21,12 @@ FULL_SIZE = 1_000_000
 POLLS_A_DAY = 86400 // POLL_SECONDS
 RESTARTS = [("kill", "stop", "kill"), ("stop", "kill", "kill")]
 """Those that follow each long lifetime, a poll apart."""
-FEWEST_POLLS = 40
-FILLING = 0.6
-"""The share of a lifetime in which the bounded stores fill. The rest is judged, in two halves."""
+FEWEST_POLLS = 48
+FILLING = 0.75
+"""The share of a lifetime in which the bounded stores fill. The rest is judged, in two halves.
+
+The last is StatsD's 50,000 departed counters, whose dict doubles once more at the 87,382nd.
+"""
 ALLOWED_GROWTH = {
     "RSS, kB": (0.02, 1000),
     "Python's blocks": (0.005, 3000),

@@ -127,7 +127,7 @@ class Cluster:
 
     def _start(self, job, start, end, listed_until):
         first = poll_after(start)
-        measured = self._random.random() < 0.44
+        measured = self._random.random() < 0.54
         node = nodes.newest(self.poll) if measured else self._random.choice(nodes.UNMEASURED)
         grants = (GpuGrant(1, indexes=(self._random.randrange(nodes.GPUS),)),) if job.gpus else ()
         place = Placement(node, (job.id,), job.cpus, job.memory_bytes, grants)
