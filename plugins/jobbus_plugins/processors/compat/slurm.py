@@ -31,10 +31,13 @@ FAIR_SHARE = Family("slurm_account_fairshare", "An account's fair-share factor."
 class SlurmExporter(Profile):
     scheduler = "slurm"
     families = (*slurm_jobs.FAMILIES, *slurm_nodes.FAMILIES, *_STATISTICS, FAIR_SHARE)
+    _last: tuple[Queue, Table] | None = None
 
     def tables(self, view: View) -> Iterator[Table]:
         for queue in view.changed(Queue):
-            yield from slurm_jobs.tabulate(queue)
+            self._last = queue.event, slurm_jobs.tabulate_records(queue, self._last)
+            yield self._last[1]
+            yield from slurm_jobs.tabulate_totals(queue)
         for capacity in view.changed(Capacity):
             yield from slurm_nodes.tabulate(capacity)
         for statistics in view.changed(SchedulerStats):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from sys import intern
 
 from jobbus.model import Envelope, Family, Job, Queue, Row, Table
 from jobbus_plugins.processors.compat.profile import MIB
@@ -45,10 +46,15 @@ _BY_OWNER = {
 FAMILIES = (JOBS, *_QUEUE.values(), PARTITION_PENDING, *_BY_OWNER.values())
 
 
-def tabulate(snapshot: Envelope[Queue]) -> Iterator[Table]:
-    jobs, origin = snapshot.event.jobs, snapshot.origin
-    yield JOBS.table(((_record(job), 1) for job in jobs), origin)
+def tabulate_records(snapshot: Envelope[Queue], last: tuple[Queue, Table] | None) -> Table:
+    """A job that is the very object of the `last` queue keeps its row."""
+    known = dict(zip(map(id, last[0].jobs), last[1].rows, strict=True)) if last else {}
+    rows = [known.get(id(job)) or _record(job) for job in snapshot.event.jobs]
+    return Table(JOBS, snapshot.origin, rows, [1] * len(rows))
 
+
+def tabulate_totals(snapshot: Envelope[Queue]) -> Iterator[Table]:
+    jobs, origin = snapshot.event.jobs, snapshot.origin
     shown = {native: _shown_state(native) for native in {job.native_state for job in jobs}}
     states: Counter[str] = Counter()
     pending = Counter({(name,): 0 for name in snapshot.event.queues})
@@ -80,14 +86,14 @@ def _record(job: Job) -> Row:
         job.account,
         job.native_id,
         job.name,
-        str(int(job.cpus or 0)) if allocated else "0",
-        str((job.memory_bytes or 0) // MIB) if allocated else "0",
-        f"[{job.native_state.replace('+', ' ')}]",
+        intern(str(int(job.cpus or 0))) if allocated else "0",
+        intern(str((job.memory_bytes or 0) // MIB)) if allocated else "0",
+        intern(f"[{job.native_state.replace('+', ' ')}]"),
         job.native_nodes,
         job.queue,
-        "" if job.gid is None else str(job.gid),
+        "" if job.gid is None else intern(str(job.gid)),
         job.group,
-        "" if job.uid is None else str(job.uid),
+        "" if job.uid is None else intern(str(job.uid)),
         job.user,
     )
 
