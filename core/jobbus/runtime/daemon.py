@@ -190,6 +190,8 @@ class Daemon:
             before, after = asdict(old.daemon), asdict(new.daemon)
             if fixed := [name for name in before if before[name] != after[name]]:
                 raise ConfigError(f"a change of `{fixed[0]}` takes a restart")
+            if old.of_role("sink") and not (new.of_role("sink") or new.daemon.bus.connect):
+                raise ConfigError("the file lists no sinks; is it empty, or cut short?")
         except ConfigError as error:
             self._monitor.report("config", context, PluginError(f"{_NOT_RELOADED}: {error}"))
             return False

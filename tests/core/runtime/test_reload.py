@@ -56,6 +56,7 @@ def test_a_wrong_file_keeps_the_old_one_and_a_changed_sink_gets_every_series(sta
     for config, said in [
         ("sinks: {jsno: }", "did you mean `json`"),
         ("node: x", "takes a restart"),
+        ("", "lists no sinks; is it empty"),
     ]:
         reload(daemon, config)
         eventually(lambda: said in daemon.log)  # noqa: B023
