@@ -35,6 +35,8 @@ ALLOWED_GROWTH = {
     "state_dir, kB": (0.01, 500),
 }
 """A share, or an amount if that is more: a short run is over before Python's own caches fill."""
+BETWEEN_PROCESSES = {"RSS, kB": 0.1}
+"""Two that hold the same blocks have differed by 6%, in what the allocator had given back."""
 
 
 def soak(jobs, folder, more_config="", env=None):
@@ -93,12 +95,12 @@ def growth(lifetimes):
             judged = [sample[name] for sample in samples[round(FILLING * len(samples)) :]]
             halves.append((median(judged[: len(judged) // 2]), median(judged[len(judged) // 2 :])))
         print(f"{name:>16}", *(f"{early:>11,.0f} to {late:<11,.0f}" for early, late in halves))
-        spans = {f"in lifetime {number}": it for number, it in enumerate(halves, 1)}
-        spans["from lifetime to lifetime"] = halves[0][1], halves[-1][1]
+        spans = [(f"in lifetime {number}", *it, share) for number, it in enumerate(halves, 1)]
+        across = halves[0][1], halves[-1][1], BETWEEN_PROCESSES.get(name, share)
         problems += [
             f"{name} grew {span}: {early:,.0f} to {late:,.0f}"
-            for span, (early, late) in spans.items()
-            if late - early > max(early * share, amount)
+            for span, early, late, allowed in [*spans, ("from lifetime to lifetime", *across)]
+            if late - early > max(early * allowed, amount)
         ]
     return problems
 
