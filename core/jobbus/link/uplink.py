@@ -237,10 +237,15 @@ class Uplink:
                 self._context.log.error("%d facts left the journal unsent; raise `max_facts`", lost)
                 self._context.dropped("journal_full", lost)
                 self._cursor = cursor = position - 1
-            header = self._codec.peek(frame)
-            goes = not (header.relayed or header.source in self._local_sources)
-            if goes and not add(frame, header.kind):
-                break
+            try:
+                header = self._codec.peek(frame)
+            except ValueError as error:
+                self._context.log.error("dropped a malformed fact: %s", error)
+                self._context.dropped("malformed")
+            else:
+                goes = not (header.relayed or header.source in self._local_sources)
+                if goes and not add(frame, header.kind):
+                    break
             cursor = position
         for key in list(self._waiting):
             envelope, expiry = self._live[key]

@@ -181,3 +181,13 @@ def test_a_snapshot_over_the_hubs_limit_costs_only_itself(network, caplog):
     network.until(lambda: hub.page().value("jobbus_host_cpus"))
     assert poller.drops == {"oversize": 1}
     assert "a `queue` is over the hub's limit of 1 MiB" in caplog.text
+
+
+def test_a_damaged_stored_fact_costs_no_other(network):
+    hub = network.hub()
+    poller = network.agent("poller", hub)
+    poller.journal.commit({}, {"damaged": b"\xc1"})
+    poll(poller)
+    poll(poller, job(1, "failed"))
+    network.until(lambda: hub.page().total(ENDED) == 1)
+    assert poller.drops.keys() == {"malformed"}
