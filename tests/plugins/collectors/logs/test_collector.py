@@ -115,10 +115,11 @@ def test_when_time_runs_out_the_next_poll_goes_on_from_there(follow, append, mon
         append(str(number), HALF)
     logs.lists(*(logs.job(number, str(number)) for number in range(6)))
     monkeypatch.setattr(os, "pread", spend_the_poll)
+    earlier_threads = set(threading.enumerate())
     for expected in ("01", "23", "45", "01"):
         polled = logs.poll()
         assert "".join(it for it in polled if polled[it] != "timeout") in (expected, expected[0])
-        eventually(lambda: not any(it.name == "logs local" for it in threading.enumerate()))
+        eventually(lambda: earlier_threads.issuperset(threading.enumerate()))
     assert len(read) == 8
 
 
