@@ -8,19 +8,13 @@ from typing import Any
 
 import click
 
+from jobbus.cli.options import config_file_option
 from jobbus.wrapper.identity import Identity, identify
 from jobbus.wrapper.supervisor import RefusedError, Supervisor
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.option(
-    "-c",
-    "--config",
-    "path",
-    type=click.Path(path_type=Path),
-    metavar="FILE",
-    help="Also feed the sinks of this YAML file.",
-)
+@config_file_option("Also feed the sinks of this YAML file.")
 @click.option(
     "--report",
     metavar="FILE",

@@ -1,11 +1,17 @@
-"""What `top` and `tail` filter by."""
+"""Options that several commands take. `exec` imports this, so it must load nothing of ours."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TypeVar
 
 import click
 
 CommandT = TypeVar("CommandT", bound=Callable[..., None])
+
+
+def config_file_option(help: str) -> Callable[[CommandT], CommandT]:
+    file = click.Path(path_type=Path)
+    return click.option("-c", "--config", "path", type=file, metavar="FILE", help=help)
 
 
 def list_option(

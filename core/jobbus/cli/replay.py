@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from jobbus.cli.options import config_file_option
 from jobbus.cli.shared import (
     BadConfiguration,
     collect_garbage_rarely,
@@ -30,14 +31,7 @@ def _moment(text: str | None, first: float, option: str) -> float | None:
 
 @click.command()
 @click.argument("recording", metavar="PATH", type=click.Path(exists=True, path_type=Path))
-@click.option(
-    "-c",
-    "--config",
-    "path",
-    type=click.Path(path_type=Path),
-    metavar="FILE",
-    help="Its processors are used in place of the recorded ones.",
-)
+@config_file_option("Its processors are used in place of the recorded ones.")
 @click.option("--speed", type=parse_speed, default="max", metavar="N|max", help="1 is real speed.")
 @click.option("--from", "start", metavar="TIME", help=f"{_WHEN}.")
 @click.option("--to", "end", metavar="TIME", help="Likewise.")

@@ -12,6 +12,7 @@ from pathlib import Path
 import click
 
 from jobbus.cli.logs import start_logging
+from jobbus.cli.options import config_file_option
 from jobbus.config import Config, ConfigError, bare_config, detect_config, load_config
 from jobbus.exposition import Page
 from jobbus.model import Table
@@ -23,13 +24,8 @@ log = logging.getLogger("jobbus")
 _OBJECTS_PER_COLLECTION = 10_000
 """A tick makes thousands of rows and few cycles. Python's default is 700."""
 
-config_option = click.option(
-    "-c",
-    "--config",
-    "path",
-    type=click.Path(path_type=Path),
-    metavar="FILE",
-    help="The YAML file. Without one, jobbus uses what it finds on this machine.",
+config_option = config_file_option(
+    "The YAML file. Without one, jobbus uses what it finds on this machine."
 )
 
 

@@ -1,15 +1,16 @@
 """Finding the daemon, and doing without one."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from http import HTTPStatus
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import click
 from msgspec.structs import replace
 
+from jobbus.cli.options import CommandT
 from jobbus.cli.sources.api import Api, ClientSettings
 from jobbus.config import ConfigError
 from jobbus.config.convert import convert_struct
@@ -17,8 +18,6 @@ from jobbus.config.document import read_document
 from jobbus.plugin import HttpError, PluginError, Url
 from jobbus.views import HealthView, JobDetail, JobList, JobQuery
 from jobbus.views.summary import printable
-
-CommandT = TypeVar("CommandT", bound=Callable[..., None])
 
 CLIENT_FILE = Path("/etc/jobbus/client.yaml")
 LOOPBACK = Url("http://127.0.0.1:9782")
