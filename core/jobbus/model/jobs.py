@@ -133,9 +133,6 @@ class Queue(SchedulerSnapshot, frozen=True, kw_only=True):
     attempts_guessed: bool = False
     """The collector counts attempts itself, so they are too low once it has been restarted."""
 
-    def active_jobs(self) -> list[Job]:
-        return [job for job in self.jobs if job.state == "running" or job.state == "suspended"]
-
 
 class JobFact(Fact, frozen=True, kw_only=True):
     """Something that happened to a job."""

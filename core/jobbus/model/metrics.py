@@ -92,7 +92,7 @@ class Family(Struct, frozen=True, omit_defaults=True, cache_hash=True):
         """Make a table of rows and their values, leaving out those that are None."""
         if isinstance(values, dict):
             return self.column(list(values), list(values.values()), origin)
-        pairs = values if isinstance(values, list) else list(_pairs(values))
+        pairs = list(values.items() if isinstance(values, Mapping) else values)
         return self.column(list(map(_FIRST, pairs)), list(map(_SECOND, pairs)), origin)
 
     def column(self, rows: list[Row], values: list[Any], origin: Origin) -> "Table":
@@ -101,10 +101,6 @@ class Family(Struct, frozen=True, omit_defaults=True, cache_hash=True):
             rows = [row for row, value in zip(rows, values, strict=True) if value is not None]
             values = [value for value in values if value is not None]
         return Table(self, origin, rows, values)
-
-
-def _pairs(values: Any) -> Iterable[tuple[Row, Any]]:
-    return values.items() if hasattr(values, "items") else values  # type: ignore[no-any-return]
 
 
 TableKey = tuple[str, Origin]

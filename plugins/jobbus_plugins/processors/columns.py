@@ -15,7 +15,5 @@ def tabulate_columns(
     columns = map(list, zip(*figures, strict=True)) if rows else [[] for _ in families]
     return [
         family.column(rows, values, origin)
-        if None in values
-        else Table(family, origin, rows, values)
         for family, values in zip(families, columns, strict=True)
     ]

@@ -29,7 +29,7 @@ class JobAdmission:
         """Those that qualify, but for which there is no room."""
 
     def see_queue(self, snapshot: Envelope[Queue]) -> None:
-        active = {job.id: job for job in snapshot.event.active_jobs()}
+        active = {job.id: job for job in snapshot.event.jobs if job.active}
         self._details[snapshot.cluster, snapshot.event.scheduler] = active
         self._unsettled = True
 

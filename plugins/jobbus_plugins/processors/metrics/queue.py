@@ -97,7 +97,7 @@ def _queue_tables(snapshot: Envelope[Queue]) -> Iterator[Table]:
 
 def _job_tables(snapshot: Envelope[Queue]) -> Iterator[Table]:
     cluster, scheduler, origin = snapshot.cluster, snapshot.event.scheduler, snapshot.origin
-    jobs = snapshot.event.active_jobs()
+    jobs = [job for job in snapshot.event.jobs if job.active]
     described: list[Row] = [
         (cluster, scheduler, job.id, job.name, job.user, job.account, job.queue) for job in jobs
     ]

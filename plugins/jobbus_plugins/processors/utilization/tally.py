@@ -1,5 +1,7 @@
 """What is saved of a job's use so far. Add fields only at the end, with defaults."""
 
+from functools import reduce
+
 from msgspec import Struct
 
 COUNTERS = (
@@ -85,12 +87,10 @@ def increase(before: float | None, now: float | None) -> float | None:
 
 def total(*figures: float | None) -> float | None:
     """Add up those that are known."""
-    known = [figure for figure in figures if figure is not None]
-    return sum(known) if known else None
+    return reduce(plus, figures, None)
 
 
 def plus(first: float | None, second: float | None) -> float | None:
-    """Like `total` for two, and several times faster."""
     return first if second is None else second if first is None else first + second
 
 
@@ -99,4 +99,4 @@ def higher(first: int | None, second: int | None) -> int | None:
 
 
 def highest(*figures: int | None) -> int | None:
-    return max((figure for figure in figures if figure is not None), default=None)
+    return reduce(higher, figures, None)
