@@ -7,7 +7,7 @@ from itertools import product
 import pytest
 
 from jobbus.model import ALLOCATION_STATES, AllocationSummary, Capacity, Queue
-from jobbus.plugin import ClientTls, PluginError, Secret, Url
+from jobbus.plugin import ClientTls, HttpClient, PluginError, Secret, Url
 from jobbus_plugins.collectors.nomad import NomadCollector
 from tests.live.nomad import CLIENT_MHZ, CLIENT_MIB, CLIENT_NAME, SERVER_NAME, task_group
 from tests.support.daemon import read_json_lines, run_jobbus
@@ -240,7 +240,7 @@ def test_each_run_counts_once_through_updates_reruns_and_a_restart(start_nomad, 
     assert_history(facts, expected)
 
 
-def test_pages_add_up_to_the_whole_list(start_nomad, open_plugin):
+def test_pages_add_up_to_the_whole_list(start_nomad, open_plugin, monkeypatch):
     nomad = start_nomad(client=False)
     namespaces, names = ["ml", "ml-2", "ml0"], ["a", "a-b", "a.b", "a/b", "z", "训练", "训练&=+%"]
     for namespace in namespaces:
@@ -255,6 +255,16 @@ def test_pages_add_up_to_the_whole_list(start_nomad, open_plugin):
             (f"{namespace}/{name}", "no_nodes")
             for namespace, name in product(chosen or namespaces, names)
         )
+
+    def purging_what_the_token_names(client, path, deadline, query, **options):
+        if query.get("next_token") == f"ml.{names[-1]}":
+            nomad.stop(names[-1], purge=True, namespace="ml")
+        return request(client, path, deadline, query=query, **options)
+
+    request = HttpClient.request
+    monkeypatch.setattr(HttpClient, "request", purging_what_the_token_names)
+    jobs = open_plugin(NomadCollector, **settings, page_size=6).collect()[Queue].jobs
+    assert Counter(job.queue for job in jobs) == {"ml": 6, "ml-2": 7, "ml0": 7}
 
 
 def test_a_missing_right_is_named_and_costs_only_what_needs_it(start_nomad, open_plugin, caplog):

@@ -18,10 +18,12 @@ from jobbus_plugins.collectors.nomad.schema import (
     JobRecord,
     Namespace,
     NodeRecord,
+    Paged,
 )
 from jobbus_plugins.collectors.nomad.settings import ALL_NAMESPACES, NomadSettings
 
 DecodedT = TypeVar("DecodedT")
+PagedT = TypeVar("PagedT", bound=Paged)
 Query = dict[str, str | int]
 
 _RIGHTS = {
@@ -41,6 +43,9 @@ class Api:
         self._context = context
         self._timer = timer
         self._client = HttpClient(settings.address, settings.tls)
+        self._everywhere: Query = {"namespace": ALL_NAMESPACES}
+        if settings.region:
+            self._everywhere["region"] = settings.region
 
     def close(self) -> None:
         self._client.close()
@@ -68,29 +73,36 @@ class Api:
         return list({each.id: each for each in listed}.values())
 
     def namespaces(self) -> list[str]:
-        return [each.name for each in self._list("namespaces", list[Namespace])]
+        with self._timer.timing("namespaces"):
+            listed, _ = self._get("namespaces", self._everywhere, list[Namespace])
+        return [each.name for each in listed]
 
     def _list(
-        self, what: str, page: type[list[DecodedT]], namespaces: Iterable[str] = (), **options: str
-    ) -> list[DecodedT]:
-        common: Query = {"per_page": self._settings.page_size, **options}
-        if self._settings.region:
-            common["region"] = self._settings.region
-        records: list[DecodedT] = []
+        self, what: str, page: type[list[PagedT]], namespaces: Iterable[str] = (), **options: str
+    ) -> list[PagedT]:
+        common: Query = {**self._everywhere, "per_page": self._settings.page_size, **options}
+        records: list[PagedT] = []
         with self._timer.timing(what):
             for namespace in tuple(namespaces) or (ALL_NAMESPACES,):
                 records += self._pages(what, common | {"namespace": namespace}, page)
         return records
 
-    def _pages(self, what: str, query: Query, page: type[list[DecodedT]]) -> list[DecodedT]:
+    def _pages(self, what: str, query: Query, page: type[list[PagedT]]) -> list[PagedT]:
+        """A page starts at the first record whose token is not below the one that we give.
+
+        Tokens do not sort as the records do: `ml` is listed before `ml-2`, but its tokens come
+        after. So a page that starts at any other record may have gone back, or skipped some.
+        """
         records, token = self._get(what, query, page)
         followed = set()
         while token and token not in followed:
             followed.add(token)
-            more, token = self._get(what, query | {"next_token": token}, page)
+            more, following = self._get(what, query | {"next_token": token}, page)
+            if not (more and more[0].is_named_by(token)):
+                break
             records += more
+            token = following
         if token:
-            # Nomad sorts `ml` before `ml-2`, but their page tokens the other way round.
             records, token = self._get(what, query | {"per_page": 0}, page)
         if token:
             raise PluginError(f"the pages of {self._client.url}/v1/{what} go round in a circle")

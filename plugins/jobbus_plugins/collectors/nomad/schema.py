@@ -17,6 +17,15 @@ class _Record(Struct, frozen=True, gc=False, rename=_go_name):
     pass
 
 
+class Paged(_Record, frozen=True):
+    """An entry of a list that comes in pages."""
+
+    id: str
+
+    def is_named_by(self, page_token: str) -> bool:
+        return page_token.endswith(self.id)
+
+
 class GroupCounts(_Record, frozen=True):
     """Its fields are in the order of `ALLOCATION_STATES`."""
 
@@ -34,8 +43,7 @@ class Summary(_Record, frozen=True):
     modify_index: int = 0
 
 
-class JobRecord(_Record, frozen=True):
-    id: str
+class JobRecord(Paged, frozen=True):
     namespace: str
     status: str
     submit_time: int
@@ -64,6 +72,9 @@ class JobRecord(_Record, frozen=True):
     def groups(self) -> dict[str, GroupCounts]:
         listed = (self.job_summary and self.job_summary.summary) or {}
         return {name: counts for name, counts in listed.items() if counts}
+
+    def is_named_by(self, page_token: str) -> bool:
+        return page_token == f"{self.namespace}.{self.id}"
 
     def has(self, state: str) -> bool:
         """Whether its summary counts any allocation in that state."""
@@ -138,8 +149,7 @@ class TaskState(_Record, frozen=True):
     events: list[TaskEvent] | None = None
 
 
-class Allocation(_Record, frozen=True):
-    id: str
+class Allocation(Paged, frozen=True):
     namespace: str
     job_id: str
     client_status: str
@@ -185,8 +195,7 @@ class LogFrame(_Record, frozen=True):
     """Where `data` ends in `file`."""
 
 
-class NodeRecord(_Record, frozen=True):
-    id: str
+class NodeRecord(Paged, frozen=True):
     name: str
     status: str
     scheduling_eligibility: str = "eligible"
@@ -201,7 +210,7 @@ class PlacementFailure(_Record, frozen=True):
     quota_exhausted: list[str] | None = None
 
 
-class Evaluation(_Record, frozen=True):
+class Evaluation(Paged, frozen=True):
     namespace: str
     job_id: str
     failed_tg_allocs: dict[str, PlacementFailure] | None = None

@@ -3,11 +3,19 @@
 import json
 import socket
 from datetime import UTC, datetime
+from itertools import dropwhile
 from pathlib import Path
 
 from tests.support.rig import START
 
 RECORDINGS = Path(__file__).parents[3] / "data" / "nomad"
+ORDERS = {
+    "jobs": ("Namespace", "ID"),
+    "allocations": ("CreateIndex", "ID"),
+    "evaluations": ("CreateIndex", "ID"),
+    "nodes": ("ID",),
+}
+"""A page's token joins these fields, and is compared as text, as older releases do for all."""
 
 
 def recording(name):
@@ -39,10 +47,19 @@ class FakeNomad:
             return
         wanted = query["namespace"]
         records = [it for it in self.lists[what] if wanted in ("*", it.get("Namespace"))]
-        first = int(query.get("next_token", 0))
-        end = first + (int(query["per_page"]) or len(records))
-        more = {"X-Nomad-Nexttoken": end} if end < len(records) else {}
-        request.reply(records[first:end], headers=more)
+        if what == "namespaces":  # the one list that has no pages
+            request.reply(records)
+            return
+        order, seeking = ORDERS[what], query.get("next_token", "")
+
+        def token(record):
+            return ".".join(str(record.get(field)) for field in order)
+
+        records.sort(key=lambda record: [record.get(field) for field in order])
+        records = list(dropwhile(lambda record: token(record) < seeking, records))
+        size = int(query["per_page"]) or len(records)
+        more = {"X-Nomad-Nexttoken": token(records[size])} if size < len(records) else {}
+        request.reply(records[:size], headers=more)
 
 
 def at(index):

@@ -6,7 +6,7 @@ from jobbus.model import AllocationSummary, Capacity, Queue, SchedulerLatency, S
 from jobbus.plugin import ClientTls, Duration, PluginError, Secret, Url
 from jobbus_plugins.collectors.nomad import NomadCollector
 from jobbus_plugins.collectors.nomad.settings import NomadSettings
-from tests.plugins.collectors.nomad.fake import job, recording
+from tests.plugins.collectors.nomad.fake import allocation, job, recording
 from tests.support.daemon import run_jobbus
 
 
@@ -97,6 +97,38 @@ def test_a_later_page_that_fails_gives_no_queue(nomad, collector, what, left, fa
     assert bench.collect_until_failure()[0].keys() == {SchedulerLatency, *left}
     with pytest.raises(PluginError, match=message):
         bench.collect()
+
+
+def losing_a_record_after_one_page(nomad, what, index):
+    def answer(request):
+        if "next_token" in request.query:
+            del nomad.lists[what][index], nomad.faults[what]
+        nomad.answer(request)
+
+    return {what: answer}
+
+
+def test_a_job_purged_between_pages_hides_no_others(nomad, collector):
+    keys = [("ml", "a"), ("ml", "z"), ("ml-2", "b"), ("other", "z")]
+    nomad.lists["jobs"] = [job("pending", Namespace=space, ID=name) for space, name in keys]
+    nomad.faults = losing_a_record_after_one_page(nomad, "jobs", 1)
+    listed = [job.id for job in collector(page_size=1).collect()[Queue].jobs]
+    assert listed == ["ml/a", "ml-2/b", "other/z"]
+
+
+def test_an_allocation_collected_between_pages_hides_no_others(nomad, collector):
+    nomad.lists["jobs"] = [job("running")]
+    nomad.lists["allocations"] = [allocation("running", created) for created in (98, 99, 100)]
+    nomad.faults = losing_a_record_after_one_page(nomad, "allocations", 1)
+    (listed,) = collector(page_size=1).collect()[Queue].jobs
+    assert [it.keys for it in listed.placements] == [("alloc-98-0",), ("alloc-100-0",)]
+
+
+def test_pages_that_follow_on_are_not_asked_for_whole(nomad, stub, collector):
+    for record in nomad.lists["allocations"] + nomad.lists["evaluations"]:
+        record["CreateIndex"] += 1000  # so that as text they sort alike
+    collector(page_size=1).collect()
+    assert {it.query.get("per_page") for it in stub.requests} == {"1", None}
 
 
 def test_pages_that_go_in_a_circle_are_given_up(nomad, collector):

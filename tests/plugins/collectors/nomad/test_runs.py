@@ -162,6 +162,6 @@ def test_allocations_that_are_newer_than_the_list_of_jobs(watcher):
     [({"work": {"QuotaExhausted": ["cpu"], "NodesFiltered": 2}}, "quota"), (None, "unknown")],
 )
 def test_rarer_pending_reasons(nomad, watcher, failures, reason):
-    blocked = {"Namespace": "default", "JobID": "train", "FailedTGAllocs": failures}
+    blocked = {"ID": "e", "Namespace": "default", "JobID": "train", "FailedTGAllocs": failures}
     nomad.lists["evaluations"] = [blocked]
     assert watcher.poll(job("pending", counts={"Queued": 1})).reason == reason
