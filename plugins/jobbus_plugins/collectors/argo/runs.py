@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from jobbus.model import Job, Meter
+from jobbus.model import Job, Meter, Outcome
 from jobbus.plugin import Context
 from jobbus_plugins.collectors.argo import steps
 from jobbus_plugins.collectors.argo.jobs import job_of
@@ -66,13 +66,17 @@ class Runs:
             if before := self._runs.get(key):
                 self._succeed(before, run)
             if deleted and run.job.state != "ended":
-                ended = replace(run.job, state="ended", outcome="cancelled", end_time=time.time())
-                run = Run(replace(ended, reason="", placements=()))
+                run = _ended_now(run.job, "cancelled")
             self._runs[key] = run
             self._deleted.pop(key, None)
             if deleted:
                 self._forget_later(key)
         return key
+
+    def end_unseen(self, key: str) -> None:
+        """It stays listed as ended, so that an earlier run of its name cannot take its place."""
+        with self._lock:
+            self._runs[key] = _ended_now(self._runs[key].job, "unknown")
 
     def keep_only(self, namespace: str, keys: set[str]) -> None:
         with self._lock:
@@ -168,6 +172,11 @@ class Runs:
     def _forget(self, key: str) -> None:
         del self._runs[key]
         self._deleted.pop(key, None)
+
+
+def _ended_now(job: Job, outcome: Outcome) -> Run:
+    ended = replace(job, state="ended", outcome=outcome, end_time=time.time())
+    return Run(replace(ended, reason="", placements=()))
 
 
 def _was_retried(old: Job, new: Job) -> bool:

@@ -47,6 +47,15 @@ def workflow_path(key: str) -> str:
     return f"/api/v1/workflows/{quote(key)}"
 
 
+def _is_earlier_run(raw: Raw, job: Job) -> bool:
+    """The archive answers for a deleted workflow by name, which an earlier run may have had."""
+    try:
+        finished = seconds(msgspec.json.decode(raw, type=Workflow).status.finished_at)
+    except msgspec.ValidationError:
+        return False
+    return finished is not None and finished < (job.start_time or job.submit_time or 0)
+
+
 class ArgoServer:
     def __init__(self, settings: ArgoSettings, runs: Runs, timer: CallTimer) -> None:
         self._settings = settings
@@ -77,8 +86,12 @@ class ArgoServer:
             self._runs.put(raw)
         for key, job in known.items():
             left = job.state != "ended" and namespace in ("", job.queue) and key not in listed
-            if left and (whole := self._get(key, deadline)):
-                listed.add(self._runs.put(whole))
+            if left and (last := self._get(key, deadline) or ended.get(key)):
+                listed.add(key)
+                if _is_earlier_run(last, job):
+                    self._runs.end_unseen(key)
+                else:
+                    self._runs.put(last)
         for key in ended.keys() - listed:
             if self._is_news(ended[key], known.get(key)):
                 self._runs.put(ended[key])

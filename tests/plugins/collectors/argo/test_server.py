@@ -10,7 +10,7 @@ from jobbus.plugin import Deadline, LogStream, LogUnreadableError, PluginError, 
 from jobbus_plugins.collectors.argo.logs import PodLogs
 from jobbus_plugins.collectors.argo.server import server_endpoint
 from jobbus_plugins.collectors.argo.settings import ArgoSettings
-from tests.support.workflows import step, workflow
+from tests.support.workflows import CREATED, step, workflow
 
 
 def states(argo):
@@ -33,6 +33,21 @@ def test_one_that_leaves_the_list_is_fetched(server, open_argo):
     assert states(argo) == {"a": "oom"}
     server.workflows = [server.archived["ml/a"]]  # a list has no nodes, and must not undo that
     assert states(argo) == {"a": "oom"}
+
+
+@pytest.mark.parametrize("answers_by_name", [True, False])
+def test_a_deleted_run_is_not_taken_for_an_archived_one_of_its_name(
+    server, open_argo, answers_by_name
+):
+    earlier = workflow(phase="Succeeded", metadata={"uid": "earlier"}, started=CREATED - 900)
+    server.workflows = [workflow(), earlier]
+    server.archived = {"ml/w": earlier} if answers_by_name else {}
+    argo = open_argo()
+    assert states(argo) == {"w": "running"}
+    server.workflows = [earlier]
+    for _ in range(2):
+        (job,) = argo.collect()[Queue].jobs
+        assert (job.native_id, job.outcome) == ("uid-w", "unknown")
 
 
 def test_an_old_run_that_comes_back_into_the_list_is_no_news(server, open_argo):
