@@ -32,9 +32,10 @@ class Endpoint:
 
 
 class ApiError(PluginError):
-    def __init__(self, message: str, status: int) -> None:
+    def __init__(self, message: str, status: int, retry_after: int | None = None) -> None:
         super().__init__(message)
         self.status = status
+        self.retry_after = retry_after
 
 
 class Api:
@@ -58,8 +59,9 @@ class Api:
         needs: str,
         method: str = "GET",
         body: object = None,
+        retry_until: Deadline | None = None,
     ) -> Iterator[Reply]:
-        """`needs` names the rights that it takes."""
+        """`needs` names the rights that it takes. `retry_until` is `deadline` unless given."""
         credentials = self._endpoint.login.credentials(deadline)
         headers = {"Authorization": f"Bearer {credentials.token}"} if credentials.token else {}
         encoded = None if body is None else msgspec.json.encode(body)
@@ -74,7 +76,7 @@ class Api:
                         yield reply
                     return
                 except HttpError as error:
-                    if not _waited_as_asked(error, deadline):
+                    if not _waited(_retry_after(error), retry_until or deadline):
                         raise
         except HttpError as error:
             advice = ""
@@ -85,7 +87,7 @@ class Api:
                 advice = f". It needs a role that allows {needs}"
             elif error.status == 404 and path.endswith("/workflows"):
                 advice = ". Is Argo Workflows installed there?"
-            raise ApiError(f"{error}{advice}", error.status) from None
+            raise ApiError(f"{error}{advice}", error.status, _retry_after(error)) from None
 
     def _client_with(self, certificate: bytes) -> HttpClient:
         with self._lock:
@@ -96,12 +98,17 @@ class Api:
             return self._client
 
 
-def _waited_as_asked(error: HttpError, deadline: Deadline) -> bool:
-    """A server that is busy, or still filling its cache, says when to ask again."""
+def _retry_after(error: HttpError) -> int | None:
+    """A server that is busy, starting or still filling its cache says when to ask again."""
     asked = error.headers.get("Retry-After", "")
-    if error.status != TOO_MANY_REQUESTS or not (asked.isdecimal() and len(asked) < 6):
+    passing = error.status == TOO_MANY_REQUESTS or error.status >= 500
+    return int(asked) if passing and asked.isdecimal() and len(asked) < 6 else None
+
+
+def _waited(seconds: int | None, deadline: Deadline) -> bool:
+    if seconds is None:
         return False
-    pause = Deadline(max(int(asked), _PAUSE_SECONDS))
+    pause = Deadline(max(seconds, _PAUSE_SECONDS))
     while 0 < pause.remaining() < deadline.remaining():
         time.sleep(_PAUSE_SECONDS)
     return not pause.remaining()

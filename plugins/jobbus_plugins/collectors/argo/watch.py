@@ -25,6 +25,8 @@ _GONE = 410
 _SHORTEST_WATCH, _LONGEST_WATCH = 3, 60
 _CATCH_UP_SECONDS = 1
 _FIRST_PAUSE = 0.25
+_LONGEST_RETRY_AFTER = 60
+"""Kubernetes itself asks for 32 seconds at most."""
 
 
 @dataclass(frozen=True)
@@ -57,9 +59,14 @@ class _Change(Record, frozen=True):
     object: Raw
 
 
+class _Details(Record, frozen=True):
+    retry_after_seconds: int | None = None
+
+
 class _Status(Record, frozen=True):
     code: int = 0
     message: str = ""
+    details: _Details = _Details()
 
 
 def watch_seconds(settings: ArgoSettings) -> int:
@@ -125,26 +132,36 @@ class Watch:
                     self._problem = str(error) if isinstance(error, PluginError) else repr(error)
                     self._settled.set()
                 pause = min(2 * pause, max(2 * _FIRST_PAUSE, self._settings.interval))
+                if isinstance(error, ApiError) and error.retry_after:
+                    self._stopping.wait(min(error.retry_after, _LONGEST_RETRY_AFTER))
             self._stopping.wait(started + pause - time.monotonic())
         self._api.close()
 
     def _follow(self) -> None:
-        if not self._version:
+        if not self._version or (self._problem and self._server_went_back()):
+            self._version = ""
             with self._timer.timing(self._resource.name):
                 self._version = self._list()
         elif self._problem:
             self._watch(_CATCH_UP_SECONDS, current=False)
         self._watch(watch_seconds(self._settings), current=True)
 
+    def _server_went_back(self) -> bool:
+        """As after etcd is restored. A watch from a version yet to come is silent, not refused."""
+        latest, ours = self._page({"limit": 1}).metadata.resource_version, self._version
+        return latest.isdecimal() and ours.isdecimal() and int(latest) < int(ours)
+
+    def _page(self, query: Query) -> Page:
+        path = self._resource.path(self._namespace)
+        deadline = Deadline(self._settings.timeout, self._stopping)
+        with self._api.request(path, deadline, query, needs=self._needs) as reply:
+            return reply.json(Page)
+
     def _list(self) -> str:
-        path, keys, token = self._resource.path(self._namespace), set[str](), ""
+        query = {**self._resource.selectors, "limit": self._settings.page_size}
+        keys, token = set[str](), ""
         while True:
-            query = {**self._resource.selectors, "limit": self._settings.page_size}
-            deadline = Deadline(self._settings.timeout, self._stopping)
-            with self._api.request(
-                path, deadline, query | {"continue": token}, needs=self._needs
-            ) as reply:
-                page = reply.json(Page)
+            page = self._page(query | {"continue": token})
             keys.update(self._store.put(raw) for raw in page.items or ())
             if not (token := page.metadata.continue_token):
                 self._store.keep_only(self._namespace, keys)
@@ -161,7 +178,10 @@ class Watch:
         }
         path = self._resource.path(self._namespace)
         deadline = Deadline(seconds + self._settings.timeout, self._stopping)
-        with self._api.request(path, deadline, query, needs=self._needs) as reply:
+        start_by = Deadline(self._settings.timeout, self._stopping)
+        with self._api.request(
+            path, deadline, query, needs=self._needs, retry_until=start_by
+        ) as reply:
             if current:
                 self._problem = ""
                 self._settled.set()
@@ -177,7 +197,8 @@ class Watch:
             status = msgspec.json.decode(change.object, type=_Status)
             if status.code != TOO_MANY_REQUESTS:
                 self._version = ""
-            raise ApiError(f"{request} ended with {status.code}: {status.message}", status.code)
+            message = f"{request} ended with {status.code}: {status.message}"
+            raise ApiError(message, status.code, status.details.retry_after_seconds)
         if change.type != "BOOKMARK":
             self._store.put(change.object, deleted=change.type == "DELETED")
         identity = msgspec.json.decode(change.object, type=Identified).metadata

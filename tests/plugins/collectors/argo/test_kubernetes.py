@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 
 import pytest
 
@@ -49,8 +50,8 @@ def watching(http_stub, write_config, open_plugin):
     return start
 
 
-def listing(*workflows, token=""):
-    return {"metadata": {"resourceVersion": "7", "continue": token}, "items": workflows}
+def listing(*workflows, token="", version="7"):
+    return {"metadata": {"resourceVersion": version, "continue": token}, "items": workflows}
 
 
 def test_the_first_file_to_define_a_name_wins(write_config, monkeypatch, tmp_path):
@@ -121,14 +122,15 @@ def test_a_list_whose_next_page_has_expired_starts_again(watching):
     assert [job.name for job in watching(answer).collect()[Queue].jobs] == ["kept"]
 
 
-def test_a_page_is_asked_for_again_when_a_busy_server_says(watching):
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_page_is_asked_for_again_when_a_busy_server_says(watching, status):
     pages = [listing(workflow("a"), token="t"), None, listing(workflow("b"))]
 
     def answer(request):
         if "watch" in request.query:
             return request.reply(b"")
         page = pages.pop(0)
-        return request.reply(page) if page else request.reply(b"", 429, {"Retry-After": 0})
+        return request.reply(page) if page else request.reply(b"", status, {"Retry-After": 0})
 
     assert [job.name for job in watching(answer).collect()[Queue].jobs] == ["a", "b"]
 
@@ -138,6 +140,50 @@ def test_a_wait_that_would_outlast_the_poll_fails_it(watching):
     assert "gave 429" in argo.collect_until_failure()[1]
 
 
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        (b"", 429, {"Retry-After": 1}),
+        ({"type": "ERROR", "object": {"code": 429, "details": {"retryAfterSeconds": 1}}},),
+    ],
+)
+def test_a_wait_longer_than_the_timeout_fails_polls_and_is_kept_to(watching, refusal):
+    times = []
+
+    def answer(request):
+        times.append(time.monotonic())
+        request.reply(*refusal) if "watch" in request.query else request.reply(listing())
+
+    argo = watching(answer, timeout=Duration(0.9))
+    eventually(lambda: "429" in argo.collect_until_failure()[1])
+    eventually(lambda: len(times) > 2)
+    assert times[2] - times[1] >= 1
+
+
+@pytest.mark.parametrize("from_the_future", [(b"",), (b"Too large resource version", 504)])
+def test_a_server_restored_from_a_backup_is_listed_again(watching, from_the_future):
+    state, restored = [listing(workflow("lost"))], listing(workflow("saved"), version="5")
+
+    def answer(request):
+        if not state:
+            return request.reply(b"", 503)
+        if "watch" not in request.query:
+            return request.reply(state[0])
+        ahead = request.query["resourceVersion"] > state[0]["metadata"]["resourceVersion"]
+        return request.reply(*from_the_future) if ahead else request.reply(b"")
+
+    def names():
+        queue = argo.collect_until_failure()[0].get(Queue)
+        return queue and [job.name for job in queue.jobs]
+
+    argo = watching(answer)
+    assert names() == ["lost"]
+    state.clear()
+    eventually(lambda: names() is None)
+    state.append(restored)
+    eventually(lambda: names() == ["saved"], timeout=5)
+
+
 def test_a_watch_that_is_turned_away_keeps_its_place(watching):
     done = workflow(phase="Succeeded", metadata={"resourceVersion": "8"})
     changes = [{"type": "ERROR", "object": {"code": 429}}, {"type": "DELETED", "object": done}]
@@ -145,7 +191,7 @@ def test_a_watch_that_is_turned_away_keeps_its_place(watching):
 
     def answer(request):
         if "watch" not in request.query:
-            return request.reply(lists.pop())
+            return request.reply(lists.pop() if lists else listing(version="8"))
         return request.reply(changes.pop(0) if changes else b"")
 
     argo = watching(answer)
@@ -160,11 +206,11 @@ def test_a_watch_that_is_turned_away_keeps_its_place(watching):
 def test_a_broken_watch_fails_polls_and_resumes_where_it_was(watching):
     bookmark = {"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "9"}}}
     done = workflow(phase="Succeeded", metadata={"resourceVersion": "10"})
-    changes = {"7": bookmark}
+    changes, lists = {"7": bookmark}, [listing(workflow())]
 
     def answer(request):
         if "watch" not in request.query:
-            return request.reply(listing(workflow()))
+            return request.reply(lists.pop() if lists else listing(version="10"))
         change = changes.get(request.query["resourceVersion"])
         return request.reply(b"" if change is None else change, 503 if change is None else 200)
 
