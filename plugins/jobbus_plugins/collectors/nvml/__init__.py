@@ -35,7 +35,7 @@ class NvmlCollector(Collector):
     def open(self) -> None:
         self._inventory = Inventory(self.context.log)
         self._numbering = Numbering(self.settings, self.context)
-        self._faults = Faults(self.context, self.settings.proc)
+        self._faults = Faults(self.context, self.settings.proc_root)
         self._child: Child | None = None
         self._unavailable: Unavailable | None = None
         self._retry_at = self._retry_seconds = 0.0
@@ -54,7 +54,7 @@ class NvmlCollector(Collector):
         reported, clock = self._read(), time.monotonic()
         if devices := self._inventory.update(reported, clock):
             indexes = self._numbering.indexes(devices)
-            owners = Owners(self.context, self.settings.proc)
+            owners = Owners(self.context, self.settings.proc_root)
             gpus = tuple(self._as_gpu(it, indexes.get(it.uuid), owners) for it in devices)
             self._faults.start_interval(gpus)
             yield GpuUsage(clock=clock, gpus=gpus)

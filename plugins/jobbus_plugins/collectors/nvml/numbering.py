@@ -7,7 +7,8 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from jobbus.plugin import Context, PluginError, Worker
+from jobbus.plugin import Context, PluginError
+from jobbus.plugin.worker import Worker
 from jobbus_plugins.collectors.nvml.child import Device
 from jobbus_plugins.collectors.nvml.gres import Minors, find_gres_conf, read_order
 from jobbus_plugins.collectors.nvml.settings import NvmlSettings
@@ -71,7 +72,9 @@ class Numbering:
         buses = {card.bus for card in cards if card.bus}
         # NVML counts from 0 inside a device cgroup, but this folder lists all of the node's cards.
         with contextlib.suppress(OSError):
-            buses.update(it.name for it in (self._settings.proc / "driver/nvidia/gpus").iterdir())
+            buses.update(
+                it.name for it in (self._settings.proc_root / "driver/nvidia/gpus").iterdir()
+            )
         ranks = {bus: rank for rank, bus in enumerate(sorted(buses))}
         complete = len(ranks) >= len(cards)
         places = {it.uuid: ranks.get(it.bus or "") if complete else it.index for it in cards}

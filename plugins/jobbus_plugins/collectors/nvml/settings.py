@@ -19,8 +19,8 @@ class NvmlSettings(CollectorSettings, frozen=True, kw_only=True):
     pause_file: Annotated[Path, doc("While this exists, NVML is closed.")] = Path(
         "/run/jobbus-nvml.pause"
     )
-    proc: Annotated[Path, doc("The host's `/proc`, where processes are traced to jobs.")] = Path(
-        "/proc"
+    proc_root: Annotated[Path, doc("The host's `/proc`, where processes are traced to jobs.")] = (
+        Path("/proc")
     )
 
     def __post_init__(self) -> None:

@@ -35,5 +35,5 @@ def collector(cleanup, tmp_path, monkeypatch, caplog):
     monkeypatch.delenv("SLURM_CONF", raising=False)
     monkeypatch.delenv("SLURMD_NODENAME", raising=False)
     caplog.set_level("INFO")
-    defaults = {"pause_file": tmp_path / "pause", "proc": tmp_path / "proc"}
+    defaults = {"pause_file": tmp_path / "pause", "proc_root": tmp_path / "proc"}
     return lambda **settings: cleanup.enter_context(closing(NvmlBench(**defaults | settings)))
