@@ -29,7 +29,7 @@ from jobbus.runtime.fanout import Fanout
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.pipeline import Pipeline, TickOutput
 
-__all__ = ["Checked", "check_collector", "check_declaration", "check_processor", "check_sink"]
+__all__ = ["Checked", "check_collector", "check_processor", "check_sink"]
 
 _NAME = "tested"
 _CLUSTER, _NODE = "lab", "n1"
@@ -46,7 +46,7 @@ class Checked:
     """Prometheus text."""
 
 
-def check_declaration(plugin: type[Plugin]) -> None:
+def _check_declaration(plugin: type[Plugin]) -> None:
     """It can be registered, and it describes itself, its settings and its families."""
     Registry().add_plugin(_NAME, plugin)
     _require(bool(plugin.__doc__), "it has no docstring, which `jobbus plugins` shows")
@@ -142,7 +142,7 @@ class _WatchfulMonitor(Monitor):
 
 class _Bench:
     def __init__(self, plugin: type[Plugin], settings: str, events: Iterable[type[Event]]) -> None:
-        check_declaration(plugin)
+        _check_declaration(plugin)
         registry = discover(defer=True)
         for event in events:
             registry.add_event(event)
@@ -153,7 +153,7 @@ class _Bench:
         standard = [it for it in bare_config(registry).entries if it.plugin is not plugin]
         self._processors = standard + [self.entry] * issubclass(plugin, Processor)
         self.codec, self.monitor = Codec(registry.events), _WatchfulMonitor()
-        self.journal = Journal(":memory:", 1_000_000, lambda count: None)
+        self.journal = Journal.in_memory()
         self._now = _START
         self.pipeline = self._new_pipeline()
 

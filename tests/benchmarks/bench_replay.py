@@ -11,7 +11,7 @@ from msgspec import Raw
 
 from jobbus.bus.codec import Stamper
 from jobbus.bus.recording import Checkpoint, Opening, TickRecord, encode_record, read_records
-from jobbus.plugin import Passage, RecordingEncoder
+from jobbus.plugin.recording import Passage, RecordingEncoder
 from tests.benchmarks import cluster
 from tests.benchmarks.meters import megabytes
 from tests.support.daemon import JOBBUS

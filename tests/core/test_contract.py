@@ -6,9 +6,10 @@ from contextlib import closing
 
 import pytest
 
-from jobbus.model import Family, HostUsage, JobMeters, Meter, Metrics, Progress, WrappedCommand
+from jobbus.model import Family, HostUsage, JobMeters, Meter, Metrics, Progress
+from jobbus.model.commands import WrappedCommand
 from jobbus.plugin import Collector, Processor, Sink
-from jobbus.testing import check_collector, check_declaration, check_processor, check_sink
+from jobbus.testing import check_collector, check_processor, check_sink
 from tests.plugins.collectors.argo.conftest import FakeServer
 from tests.plugins.collectors.nomad.fake import FakeNomad
 from tests.plugins.sinks.statsd.receiver import Receiver
@@ -124,7 +125,7 @@ class Picky(Sink):
     [
         (lambda: check_processor(Forgetful, a_short_day()), "after a restart its tables differ"),
         (lambda: check_collector(Repeating), "appear twice, in count"),
-        (lambda: check_declaration(Undescribed), "no docstring"),
+        (lambda: check_collector(Undescribed), "no docstring"),
         (lambda: check_sink(Picky, a_short_day()), "a call failed"),
     ],
 )

@@ -2,8 +2,8 @@ import os
 import socket
 import threading
 
-from jobbus.plugin import RecordingEncoder
-from jobbus.runtime import sinking
+from jobbus.plugin import recording
+from jobbus.plugin.recording import RecordingEncoder
 from tests.faults.site import ENDED
 from tests.support.daemon import fetch, run_jobbus
 from tests.support.engines import Host
@@ -49,7 +49,7 @@ def test_a_port_that_is_taken_is_served_once_it_is_free(site, start_daemon):
 
 def test_a_recording_on_a_slow_disk_has_a_gap_and_goes_on(tmp_path, monkeypatch, cleanup):
     disk_is_quick, encode = threading.Event(), RecordingEncoder.encode
-    monkeypatch.setattr(sinking, "_MAX_PASSAGE_BYTES", 5000)
+    monkeypatch.setattr(recording, "_MAX_WAITING_BYTES", 5000)
     monkeypatch.setattr(
         RecordingEncoder, "encode", lambda *it: disk_is_quick.wait() and encode(*it)
     )
@@ -64,7 +64,7 @@ def test_a_recording_on_a_slow_disk_has_a_gap_and_goes_on(tmp_path, monkeypatch,
         jobs.append(job(len(jobs), "failed"))
 
     eventually(lambda: poll() or "queue_full" in host.drops)
-    monkeypatch.setattr(sinking, "_MAX_PASSAGE_BYTES", 1 << 30)
+    monkeypatch.setattr(recording, "_MAX_WAITING_BYTES", 1 << 30)
     disk_is_quick.set()
     eventually(lambda: poll() or len(list(tmp_path.glob("recordings/*"))) > 1)
     host.close()

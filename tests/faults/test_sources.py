@@ -9,7 +9,8 @@ import psutil
 import pytest
 
 from jobbus.model import HostUsage, Queue
-from jobbus.plugin import Duration, Mount, Url
+from jobbus.plugin import Duration, Url
+from jobbus.plugin.mounts import Mount
 from jobbus_gflow import GflowCollector
 from jobbus_plugins.collectors import host
 from jobbus_plugins.collectors.argo import ArgoCollector

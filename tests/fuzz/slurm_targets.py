@@ -6,17 +6,8 @@ import re
 from contextlib import suppress
 from pathlib import PurePosixPath
 
-from jobbus.model import (
-    ArrayTasks,
-    FairShare,
-    GpuGrant,
-    Job,
-    Node,
-    Placement,
-    SchedulerStats,
-    count_indexes,
-    holds_index,
-)
+from jobbus.model import ArrayTasks, FairShare, GpuGrant, Job, Node, Placement, SchedulerStats
+from jobbus.model.indexes import count_indexes, holds_index
 from jobbus.plugin import PluginError
 from jobbus_plugins.collectors import slurm_notation as notation
 from jobbus_plugins.collectors.nvml.gres import read_order

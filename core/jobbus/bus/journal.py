@@ -16,9 +16,11 @@ from jobbus.bus.journal_file import (
     log,
     set_aside,
 )
-from jobbus.plugin.state import StateChanges
 
-__all__ = ["Journal", "JournalError"]
+__all__ = ["Journal", "JournalError", "StateChanges"]
+
+StateChanges = dict[tuple[str, str], bytes | None]
+"""Encoded values by mapping name and key; None is a deletion."""
 
 _NEWEST = "SELECT coalesce(max(position), 0) FROM facts"
 
@@ -56,6 +58,11 @@ class Journal:
         self._on_disk = Path(path).is_file()
         with self._transaction() as db:
             self._newest: int = db.execute(_NEWEST).fetchone()[0]
+
+    @classmethod
+    def in_memory(cls) -> "Journal":
+        """For a trial, which comes nowhere near the limit."""
+        return cls(":memory:", 1_000_000, lambda count: None)
 
     def take_replaced(self) -> bool:
         """Say, once, that the file has been given up, so that all state must be committed anew."""

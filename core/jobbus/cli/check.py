@@ -4,13 +4,14 @@ from pathlib import Path
 
 import click
 
-from jobbus.cli.logs import one_line
-from jobbus.cli.shared import BadConfiguration, config_option, configure, warn_of_likely_mistakes
+from jobbus.cli.errors import BadConfiguration
+from jobbus.cli.shared import config_option, configure, warn_of_likely_mistakes
 from jobbus.config import SECTIONS, Config
 from jobbus.config.schema import config_schema
 from jobbus.plugin.discovery import Registry, discover
 from jobbus.runtime.checkup import Checkup
 from jobbus.runtime.checkup.findings import Finding
+from jobbus.wording import printable
 
 _SHOWN_WARNINGS = 10
 
@@ -71,7 +72,7 @@ def _print(finding: Finding) -> None:
         warnings.append(f"and {more:,} more")
     problems = [f"! {each}" for each in (finding.error, *warnings) if each]
     for line in [*problems, *finding.found]:
-        click.echo(f"{'':10}{one_line(line)}")
+        click.echo(f"{'':10}{printable(line)}")
 
 
 def _title(finding: Finding) -> str:

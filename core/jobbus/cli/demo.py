@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from jobbus.cli.errors import explained
 from jobbus.cli.screens.live import LiveTable
 from jobbus.cli.screens.overview import look, print_once
 from jobbus.cli.screens.terminal import (
@@ -17,7 +18,6 @@ from jobbus.cli.screens.terminal import (
 )
 from jobbus.cli.shared import parse_speed
 from jobbus.cli.sources.feed import feeding
-from jobbus.cli.sources.finding import explained
 from jobbus.config import config_from_section
 from jobbus.plugin import Address
 from jobbus.plugin.discovery import Registry, discover

@@ -38,7 +38,7 @@ def exec(
     try:
         supervisor = Supervisor(identity, path, reads_output=not no_progress)
     except RefusedError as error:
-        from jobbus.cli.shared import BadConfiguration  # it brings the whole pipeline with it
+        from jobbus.cli.errors import BadConfiguration  # it brings much of jobbus with it
 
         raise BadConfiguration(str(error)) from None
     supervisor.run(command, partial(_conclude, identity, command, report_path))

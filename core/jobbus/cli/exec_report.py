@@ -11,8 +11,10 @@ import click
 import msgspec
 from msgspec.structs import asdict, replace
 
-from jobbus.model import CommandExit, Job, JobSummary, Meter, job_fact_fields
+from jobbus.model import Job, JobSummary, Meter, job_fact_fields
+from jobbus.model.commands import CommandExit
 from jobbus.views import summary as wording
+from jobbus.wording import duration, printable
 from jobbus.wrapper.findings import Findings, receive_findings
 from jobbus.wrapper.identity import Identity
 
@@ -48,7 +50,7 @@ def conclude(
         *(("Next time", line) for line in advice),
     ]
     lines = [_headline(identity, command, ending), *wording.lay_out(rows)]
-    click.echo("".join(f"{wording.printable(line)}\n" for line in lines), err=True, nl=False)
+    click.echo("".join(f"{printable(line)}\n" for line in lines), err=True, nl=False)
 
 
 def _from_the_kernel_alone(identity: Identity, ending: CommandExit) -> JobSummary:
@@ -68,7 +70,7 @@ def _headline(identity: Identity, command: tuple[str, ...], ending: CommandExit)
     if identity.scheduler != "exec":
         rank = f", rank {identity.rank}" if identity.rank else ""
         what += f" (job {identity.job_id}{rank})"
-    took = wording.duration(ending.wall_seconds)
+    took = duration(ending.wall_seconds)
     if ending.signal:
         cause = f"signal {ending.signal} ({signal.strsignal(ending.signal)})"
         return f"jobbus: {what} was ended by {cause} after {took}"

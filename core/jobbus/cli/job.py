@@ -2,11 +2,12 @@ from pathlib import Path
 
 import click
 
+from jobbus.cli.errors import explained
 from jobbus.cli.options import cluster_option
 from jobbus.cli.screens.detail import print_detail
 from jobbus.cli.screens.overview import look, print_notes
 from jobbus.cli.screens.terminal import open_console, print_json
-from jobbus.cli.sources.finding import daemon_options, explained, open_source
+from jobbus.cli.sources.finding import daemon_options, open_source
 from jobbus.plugin import PluginError, Url
 from jobbus.views import JobQuery
 

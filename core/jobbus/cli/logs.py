@@ -1,19 +1,13 @@
 """Diagnostics on standard error: a line each, with repeats held back."""
 
 import logging
-import re
 from collections import OrderedDict
 
 from jobbus.plugin.secrets import redact
+from jobbus.wording import printable
 
 _REPEAT_SECONDS = 300
 _REMEMBERED_MESSAGES = 1000
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
-
-
-def one_line(text: str) -> str:
-    """Messages quote job names and commands' output, which must not forge a line."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 class _OneLineFormatter(logging.Formatter):
@@ -21,7 +15,7 @@ class _OneLineFormatter(logging.Formatter):
         return redact(super().format(record))
 
     def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
-        return one_line(super().formatMessage(record))
+        return printable(super().formatMessage(record))
 
 
 class _HoldBackRepeats(logging.Filter):

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import click
 
+from jobbus.cli.errors import explained
 from jobbus.cli.shared import config_option, configure, print_page, stop_on_signals
-from jobbus.plugin import PluginError
 from jobbus.runtime.daemon import Daemon
 
 
@@ -18,10 +18,8 @@ def once(path: Path | None, send: bool) -> None:
     """
     daemon = Daemon(*configure(path))
     stop_on_signals(daemon.stop)
-    try:
+    with explained():
         result = daemon.run_once(send)
-    except PluginError as error:
-        raise click.ClickException(str(error)) from None
     if result.interrupted:
         raise click.Abort
     print_page(result.tables)

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
+from jobbus.cli.errors import BadConfiguration, explained
 from jobbus.cli.options import config_file_option
 from jobbus.cli.shared import (
-    BadConfiguration,
     collect_garbage_rarely,
     configure,
     parse_speed,
@@ -14,8 +14,10 @@ from jobbus.cli.shared import (
     stop_on_signals,
 )
 from jobbus.config import Config, ConfigError, Entry, config_from_section
-from jobbus.plugin import Passage, PluginError, Sink, SinkSettings, Span
-from jobbus.runtime.replay import Replay, find_reels, reels_between
+from jobbus.plugin import PluginError, Span
+from jobbus.plugin.discovery import Registry
+from jobbus.plugin.recording import RecordingSink
+from jobbus.runtime.replay import Reel, Replay, find_reels, reels_between
 
 _WHEN = "2026-12-25T09:30 (local time unless it has a zone), or +10m from the recording's start"
 
@@ -46,7 +48,7 @@ def replay(
     if send and not path:
         raise click.UsageError("--send needs -c FILE, for its sinks")
     config, registry = configure(path, detect=False)
-    try:
+    with explained():
         reels, damaged = find_reels(recording)
         first = reels[0].opening
         window = _moment(start, first.time, "--from"), _moment(end, first.time, "--to")
@@ -55,7 +57,7 @@ def replay(
         if not (reels := reels_between(reels, *window)):
             raise PluginError(f"the recording starts at {datetime.fromtimestamp(first.time):%FT%T}")
         if not path:
-            config = config_from_section(reels[-1].opening.processors, str(recording), registry)
+            config = _as_recorded(reels[-1], recording, registry)
         if shown := [it.path for it in reels if set(config.daemon.hide) - set(it.opening.hide)]:
             raise BadConfiguration(f"{path} has `hide`, but {shown[0]} holds the real names")
         player = Replay(config, registry, _sinks(config) if send else [])
@@ -67,10 +69,6 @@ def replay(
             length=size, label="Replaying", file=sys.stderr, hidden=hidden
         ) as bar:
             tables = player.run(reels, *window, speed, bar.update)
-    except ConfigError as error:
-        raise BadConfiguration(f"{error}; give other processors with -c") from None
-    except PluginError as error:
-        raise click.ClickException(str(error)) from None
     if player.stopped:
         raise click.Abort
     if not player.ticks:
@@ -80,12 +78,13 @@ def replay(
     sys.exit(1 if damaged or player.failed else 0)
 
 
+def _as_recorded(reel: Reel, recording: Path, registry: Registry) -> Config:
+    try:
+        return config_from_section(reel.opening.processors, str(recording), registry)
+    except ConfigError as error:
+        raise ConfigError(f"{error}; give other processors with -c") from None
+
+
 def _sinks(config: Config) -> list[Entry]:
     """Leave out those that record, which could write into the very folder that is being read."""
-    return [
-        entry
-        for entry in config.of_role("sink")
-        if issubclass(entry.plugin, Sink)
-        and isinstance(entry.settings, SinkSettings)
-        and Passage not in entry.plugin.inputs(entry.settings)
-    ]
+    return [it for it in config.of_role("sink") if not issubclass(it.plugin, RecordingSink)]

@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from jobbus import __version__
+from jobbus.cli.errors import explained
 from jobbus.cli.shared import (
     collect_garbage_rarely,
     config_option,
@@ -16,7 +17,6 @@ from jobbus.cli.shared import (
     warn_of_likely_mistakes,
 )
 from jobbus.config import load_config
-from jobbus.plugin import PluginError
 from jobbus.runtime.daemon import Daemon
 
 _OPEN_FILES = 16_384
@@ -37,10 +37,8 @@ def run(path: Path | None) -> None:
     stop_on_signals(daemon.stop)
     signal.signal(signal.SIGHUP, lambda *_: daemon.request_reload())
     log.info("jobbus %s is starting; its state is in %s", __version__, config.daemon.state_path)
-    try:
+    with explained():
         daemon.run(partial(load_config, path, registry) if path else None)
-    except PluginError as error:
-        raise click.ClickException(str(error)) from None
     log.info("stopped")
 
 

@@ -11,9 +11,10 @@ from pathlib import Path
 
 import click
 
+from jobbus.cli.errors import explained
 from jobbus.cli.logs import start_logging
 from jobbus.cli.options import config_file_option
-from jobbus.config import Config, ConfigError, bare_config, detect_config, load_config
+from jobbus.config import Config, bare_config, detect_config, load_config
 from jobbus.exposition import Page
 from jobbus.model import Table
 from jobbus.plugin.discovery import Registry, discover
@@ -29,23 +30,15 @@ config_option = config_file_option(
 )
 
 
-class BadConfiguration(click.ClickException):
-    exit_code = 2
-
-
 def configure(path: Path | None, detect: bool = True) -> tuple[Config, Registry]:
     start_logging()
     registry = discover(defer=path is not None)
     for name, failure in registry.failures.items():
         log.warning("the plugin %s failed to load: %s", name, failure)
-    try:
-        return (
-            load_config(path, registry)
-            if path
-            else (detect_config if detect else bare_config)(registry)
-        ), registry
-    except ConfigError as error:
-        raise BadConfiguration(str(error)) from None
+    with explained():
+        if path:
+            return load_config(path, registry), registry
+        return (detect_config if detect else bare_config)(registry), registry
 
 
 def warn_of_likely_mistakes(config: Config, registry: Registry) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from jobbus.cli.errors import explained
 from jobbus.cli.options import cluster_option, list_option, queues_option, users_option
 from jobbus.cli.screens.events import event_line
 from jobbus.cli.screens.overview import notes_on, print_notes
@@ -17,7 +18,7 @@ from jobbus.cli.screens.terminal import (
     until_interrupted,
 )
 from jobbus.cli.sources.api import Api
-from jobbus.cli.sources.finding import daemon_options, explained, find_daemon
+from jobbus.cli.sources.finding import daemon_options, find_daemon
 from jobbus.plugin import PluginError, Url, matches_any
 from jobbus.views import EventView
 

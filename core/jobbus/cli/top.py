@@ -3,11 +3,12 @@ from typing import Any, get_args
 
 import click
 
+from jobbus.cli.errors import explained
 from jobbus.cli.options import cluster_option, list_option, queues_option, users_option
 from jobbus.cli.screens.live import LiveTable
 from jobbus.cli.screens.overview import look, print_notes, print_once
 from jobbus.cli.screens.terminal import is_a_screen, open_console, print_json, until_interrupted
-from jobbus.cli.sources.finding import daemon_options, explained, open_source
+from jobbus.cli.sources.finding import daemon_options, open_source
 from jobbus.model import JobState
 from jobbus.plugin import Url
 from jobbus.views import Flag, JobQuery, Sort

@@ -13,7 +13,7 @@ from msgspec import Meta, field
 from jobbus.config.convert import convert_struct, entries, suggest, without_secrets
 from jobbus.config.document import Item, read_document
 from jobbus.link.settings import BusSettings
-from jobbus.model import Role
+from jobbus.model.health import Role
 from jobbus.plugin import CollectorSettings, NameKind, Processor, Settings, doc
 from jobbus.plugin.base import Plugin
 from jobbus.plugin.discovery import Registry

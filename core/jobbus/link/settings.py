@@ -1,6 +1,5 @@
 """The `bus` section."""
 
-import ipaddress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Self
@@ -27,13 +26,6 @@ class Endpoint:
         if not text.startswith("tcp://"):
             raise ValueError(f"expected tcp://host:port such as tcp://127.0.0.1:9781, got {text!r}")
         return cls(Address.parse(text.removeprefix("tcp://").replace("*:", "0.0.0.0:")))
-
-    @property
-    def on_loopback(self) -> bool:
-        try:
-            return ipaddress.ip_address(self.address.host).is_loopback
-        except ValueError:
-            return self.address.host == "localhost"
 
     def __str__(self) -> str:
         return f"tcp://{self.address}"
@@ -81,7 +73,7 @@ class BusSettings(Settings, frozen=True, kw_only=True):
             raise ValueError("`key_file` is missing: make one with `jobbus keygen`")
         elif not self.insecure:
             for endpoint in [self.listen, *(hub.address for hub in hubs)]:
-                if endpoint and not endpoint.on_loopback:
+                if endpoint and not endpoint.address.on_loopback:
                     raise ValueError(
                         f"{endpoint} is not on loopback, so it needs keys: see `jobbus keygen`. "
                         "On a network that you trust, `insecure: true` does without"

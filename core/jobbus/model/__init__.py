@@ -1,6 +1,5 @@
 """The events and tables that plugins exchange."""
 
-from jobbus.model.commands import CommandExit, CommandView, WrappedCommand
 from jobbus.model.events import (
     Envelope,
     Event,
@@ -12,16 +11,9 @@ from jobbus.model.events import (
     Snapshot,
     make_key,
 )
-from jobbus.model.health import Component, Drops, Health, PluginStatus, Role
-from jobbus.model.indexes import (
-    IndexRanges,
-    count_indexes,
-    holds_index,
-    merge_indexes,
-    subtract_indexes,
-)
+from jobbus.model.health import Drops, Health, PluginStatus
+from jobbus.model.indexes import IndexRanges
 from jobbus.model.jobs import (
-    GENERIC_JOB_NAMES,
     ArrayTasks,
     GpuGrant,
     Job,
@@ -62,7 +54,7 @@ from jobbus.model.progress import (
     Progress,
     ProgressFact,
 )
-from jobbus.model.resources import Capacity, Disk, HostUsage, Node, NodeNames, Supply
+from jobbus.model.resources import Capacity, Disk, HostUsage, Node, Supply
 from jobbus.model.scheduling import (
     ALLOCATION_STATES,
     AllocationSummary,
@@ -87,7 +79,6 @@ from jobbus.model.usage import (
 
 __all__ = [
     "ALLOCATION_STATES",
-    "GENERIC_JOB_NAMES",
     "JOB_LABELS",
     "LATENCY_BUCKETS",
     "MAX_MESSAGE_LENGTH",
@@ -97,9 +88,6 @@ __all__ = [
     "AllocationSummary",
     "ArrayTasks",
     "Capacity",
-    "CommandExit",
-    "CommandView",
-    "Component",
     "Disk",
     "Distribution",
     "Drops",
@@ -137,7 +125,6 @@ __all__ = [
     "MeterSource",
     "Metrics",
     "Node",
-    "NodeNames",
     "NodeUsage",
     "Origin",
     "Outcome",
@@ -147,7 +134,6 @@ __all__ = [
     "Progress",
     "ProgressFact",
     "Queue",
-    "Role",
     "Row",
     "SchedulerLatency",
     "SchedulerSnapshot",
@@ -160,11 +146,6 @@ __all__ = [
     "TableKey",
     "TaskGroup",
     "Value",
-    "WrappedCommand",
-    "count_indexes",
-    "holds_index",
     "job_fact_fields",
     "make_key",
-    "merge_indexes",
-    "subtract_indexes",
 ]

@@ -14,12 +14,6 @@ Outcome = Literal[
     "completed", "failed", "cancelled", "timeout", "oom", "preempted", "node_failed", "unknown"
 ]
 
-GENERIC_JOB_NAMES = (
-    *("wrap", "sbatch", "srun", "salloc", "interactive", "bash", "sh", "zsh", "python*"),
-    *("job", "job.sh", "run", "run.sh", "script.sh", "submit*", "test", "*jupyter*", "sys/*"),
-)
-"""Patterns of names that say nothing of what a job does."""
-
 
 class GpuGrant(Struct, frozen=True, omit_defaults=True, gc=False):
     """GPUs of one type that a job holds on one node: by UUID, by index, or as a mere count."""

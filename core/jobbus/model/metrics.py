@@ -4,8 +4,8 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from itertools import chain
-from operator import add, itemgetter
-from typing import Any, ClassVar, Literal, TypeVar
+from operator import add
+from typing import ClassVar, Literal, TypeVar
 
 from msgspec import Struct
 
@@ -16,8 +16,7 @@ JOB_LABELS = (*SCHEDULER_LABELS, "job_id")
 NODE_LABELS = ("cluster", "node")
 
 _NAME = re.compile(r"(?!__)[a-zA-Z_][a-zA-Z0-9_]*")
-_FIRST, _SECOND = itemgetter(0), itemgetter(1)
-_NUMBERS = frozenset([int, float])
+NUMBERS = frozenset([int, float])
 
 
 class Distribution(Struct, frozen=True, array_like=True, gc=False):
@@ -90,17 +89,13 @@ class Family(Struct, frozen=True, omit_defaults=True, cache_hash=True):
         origin: Origin = Origin(),  # noqa: B008 - it is frozen
     ) -> "Table":
         """Make a table of rows and their values, leaving out those that are None."""
-        if isinstance(values, dict):
-            return self.column(list(values), list(values.values()), origin)
-        pairs = list(values.items() if isinstance(values, Mapping) else values)
-        return self.column(list(map(_FIRST, pairs)), list(map(_SECOND, pairs)), origin)
-
-    def column(self, rows: list[Row], values: list[Any], origin: Origin) -> "Table":
-        """Like `table`, and faster where several families share their rows. The lists are kept."""
-        if None in values:
-            rows = [row for row, value in zip(rows, values, strict=True) if value is not None]
-            values = [value for value in values if value is not None]
-        return Table(self, origin, rows, values)
+        pairs = values.items() if isinstance(values, Mapping) else values
+        table = Table(self, origin, [], [])
+        for row, value in pairs:
+            if value is not None:
+                table.rows.append(row)
+                table.values.append(value)
+        return table
 
 
 TableKey = tuple[str, Origin]
@@ -114,35 +109,6 @@ class Table(Struct, frozen=True, gc=False):
     rows: list[Row]
     values: list[Value]
 
-    def check(self) -> None:
-        """Raise if it does not fit its family. The runtime does this for each that has changed."""
-        family = self.family
-        if set(map(len, self.rows)) - {len(family.labels)}:
-            raise ValueError(f"each row of {family.name} needs one value and {family.labels}")
-        self.check_values()
-
-    def check_values(self) -> None:
-        """The part of `check` that is needed when the rows are as they were."""
-        family = self.family
-        if len(self.rows) != len(self.values):
-            raise ValueError(f"each row of {family.name} needs one value and {family.labels}")
-        if not family.buckets and _NUMBERS.issuperset(map(type, self.values)):
-            return
-        if wrong := set(map(type, self.values)) - ({Distribution} if family.buckets else _NUMBERS):
-            raise TypeError(f"{family.name} cannot hold a {wrong.pop().__name__}")
-        if any(
-            isinstance(value, Distribution) and len(value.counts) != len(family.buckets) + 1
-            for value in self.values
-        ):
-            raise ValueError(f"{family.name} holds a distribution made for other buckets")
-
-    def check_labels(self) -> None:
-        """Raise unless each label value is text that UTF-8 can hold."""
-        try:
-            "".join(chain.from_iterable(self.rows)).encode()
-        except (TypeError, UnicodeError):
-            raise TypeError(f"a label of {self.family.name} is not valid text") from None
-
     @property
     def key(self) -> TableKey:
         return self.family.name, self.origin
@@ -155,6 +121,26 @@ class Table(Struct, frozen=True, gc=False):
         return Table(self.family, self.origin, [], [])
 
 
+def check_shape(table: Table) -> None:
+    """Raise unless its rows and values fit its family."""
+    family = table.family
+    if len(table.rows) != len(table.values) or set(map(len, table.rows)) - {len(family.labels)}:
+        raise ValueError(f"each row of {family.name} needs one value and {family.labels}")
+    if wrong := set(map(type, table.values)) - ({Distribution} if family.buckets else NUMBERS):
+        raise TypeError(f"{family.name} cannot hold a {wrong.pop().__name__}")
+    for value in table.values if family.buckets else ():
+        if isinstance(value, Distribution) and len(value.counts) != len(family.buckets) + 1:
+            raise ValueError(f"{family.name} holds a distribution made for other buckets")
+
+
+def check_labels(table: Table) -> None:
+    """Raise unless each label value is text that UTF-8 can hold."""
+    try:
+        "".join(chain.from_iterable(table.rows)).encode()
+    except (TypeError, UnicodeError):
+        raise TypeError(f"a label of {table.family.name} is not valid text") from None
+
+
 class Metrics(Snapshot, frozen=True):
     """A collector's own metrics, for what the rest of the model has no place for."""
 
@@ -164,7 +150,7 @@ class Metrics(Snapshot, frozen=True):
 
     def __post_init__(self) -> None:
         for table in self.tables:
-            table.check()
+            check_shape(table)
 
 
 LATENCY_BUCKETS = (0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1.0, 2.0, 5.0, 10.0, 30.0)

@@ -1,6 +1,5 @@
 """What a cluster and a machine have, and how much of it is taken."""
 
-from collections.abc import Container, Iterable
 from typing import ClassVar
 
 from msgspec import Struct
@@ -37,21 +36,6 @@ class Capacity(SchedulerSnapshot, frozen=True, kw_only=True):
     kind: ClassVar[str] = "capacity"
 
     nodes: tuple[Node, ...] = ()
-
-
-class NodeNames:
-    """Matches a scheduler's names for its nodes with those that daemons on them report under."""
-
-    def __init__(self, capacities: Iterable[Capacity]) -> None:
-        self._hosts = {node.name: node.host for it in capacities for node in it.nodes if node.host}
-
-    def among(self, reporting: Container[str], node: str) -> str:
-        """Try its own name and then its host's, in full and short. With no match, return `node`."""
-        for name in (node, self._hosts.get(node, node)):
-            for spelling in (name, name.partition(".")[0]):
-                if spelling in reporting:
-                    return spelling
-        return node
 
 
 class Disk(Struct, frozen=True):

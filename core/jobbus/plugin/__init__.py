@@ -6,11 +6,9 @@ from jobbus.plugin.commands import CommandError, run_command, stream_command
 from jobbus.plugin.context import CollectorContext, Context, Deadline
 from jobbus.plugin.errors import PluginError
 from jobbus.plugin.hooks import Register, RegisterEvent, hookimpl
-from jobbus.plugin.http import ClientTls, HttpClient, HttpError, Reply, Url
+from jobbus.plugin.http import HttpClient, HttpError, Reply, Url
 from jobbus.plugin.latency import CallTimer
 from jobbus.plugin.logs import LogChunk, LogProblem, LogReader, LogStream, LogUnreadableError
-from jobbus.plugin.mounts import Mount, list_mounts, mount_holding
-from jobbus.plugin.recording import RECORDING_SUFFIX, Passage, RecordingEncoder, SinkContext
 from jobbus.plugin.secrets import Secret, read_token
 from jobbus.plugin.settings import (
     Address,
@@ -26,10 +24,9 @@ from jobbus.plugin.settings import (
 )
 from jobbus.plugin.state import State
 from jobbus.plugin.tick import Tick
-from jobbus.plugin.worker import Worker
+from jobbus.plugin.tls import ClientTls
 
 __all__ = [
-    "RECORDING_SUFFIX",
     "Address",
     "Batch",
     "CallTimer",
@@ -48,33 +45,26 @@ __all__ = [
     "LogReader",
     "LogStream",
     "LogUnreadableError",
-    "Mount",
     "NameKind",
-    "Passage",
     "PluginError",
     "Processor",
     "ProcessorSettings",
-    "RecordingEncoder",
     "Register",
     "RegisterEvent",
     "Reply",
     "Secret",
     "Settings",
     "Sink",
-    "SinkContext",
     "SinkSettings",
     "Span",
     "State",
     "Tick",
     "Url",
-    "Worker",
     "check_listening",
     "check_writable",
     "doc",
     "hookimpl",
-    "list_mounts",
     "matches_any",
-    "mount_holding",
     "read_token",
     "run_command",
     "stream_command",

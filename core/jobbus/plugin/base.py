@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, get_type_hints
 
-from jobbus.model import Envelope, Event, Fact, Family, Role, Snapshot, Table
+from jobbus.model import Envelope, Event, Fact, Family, Snapshot, Table
+from jobbus.model.health import Role
 from jobbus.plugin.context import CollectorContext, Context
-from jobbus.plugin.recording import Passage, SinkContext
 from jobbus.plugin.settings import CollectorSettings, ProcessorSettings, Settings, SinkSettings
 from jobbus.plugin.tick import Tick
 
@@ -97,7 +97,6 @@ class Batch:
     snapshots: Sequence[Envelope[Snapshot]] = ()
     gone: Sequence[str] = ()
     """The keys of snapshots that have expired or been withdrawn."""
-    passages: Sequence[Passage] = ()
     time: float | None = None
     """That of the newest tick in it, if any. In a replay it is the recording's."""
     ready: bool = True
@@ -120,11 +119,10 @@ class Sink(Plugin, ABC):
     """Whether it spreads its output over writes. Shutdown then allows the last its `timeout`."""
 
     settings: SinkSettings
-    context: SinkContext
 
     @classmethod
-    def inputs(cls, settings: SinkSettings) -> tuple[type[Event | Table | Passage], ...]:
-        """Name what it takes: any of `Table`, `Fact`, `Snapshot` and `Passage`."""
+    def inputs(cls, settings: SinkSettings) -> tuple[type[Event | Table], ...]:
+        """Name what it takes: `Table`, and any types of fact or snapshot."""
         return (Table,)
 
     @abstractmethod

@@ -10,7 +10,9 @@ from importlib.metadata import EntryPoint
 import pluggy
 
 from jobbus import model
-from jobbus.model import Event, Fact, Role, Snapshot
+from jobbus.model import Event, Fact, Snapshot
+from jobbus.model.commands import CommandView, WrappedCommand
+from jobbus.model.health import Role
 from jobbus.plugin import hooks
 from jobbus.plugin.base import Collector, Plugin, Processor, Sink
 from jobbus.plugin.errors import PluginError
@@ -36,7 +38,7 @@ class Broken:
 
 
 def _model_events() -> dict[str, type[Event]]:
-    exported = [getattr(model, name) for name in model.__all__]
+    exported = [*(getattr(model, name) for name in model.__all__), CommandView, WrappedCommand]
     classes = [each for each in exported if inspect.isclass(each) and issubclass(each, Event)]
     return {event.kind: event for event in classes if hasattr(event, "kind")}
 

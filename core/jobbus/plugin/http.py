@@ -4,12 +4,10 @@ urllib3 is imported where it is used: most agents call no API, and it would cost
 """
 
 import re
-import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 from urllib.parse import urlencode, urlsplit
 
 import msgspec
@@ -17,7 +15,7 @@ import msgspec
 from jobbus.plugin.context import Deadline
 from jobbus.plugin.errors import PluginError
 from jobbus.plugin.latency import CALL_LOG
-from jobbus.plugin.settings import Settings, doc
+from jobbus.plugin.tls import ClientTls, load_context
 
 if TYPE_CHECKING:
     from urllib3 import BaseHTTPResponse
@@ -47,42 +45,6 @@ class Url(str):
                 f"expected http://host:port, https://... or unix:///path, got {text!r}"
             )
         return cls(text.rstrip("/"))
-
-
-class ClientTls(Settings, frozen=True, kw_only=True):
-    ca_file: Annotated[
-        Path | None, doc("Trusted certificates: a file or a hashed folder. Default: the system's.")
-    ] = None
-    cert_file: Annotated[Path | None, doc("The client's certificate, for mutual TLS.")] = None
-    key_file: Annotated[Path | None, doc("Its key, unless `cert_file` holds that too.")] = None
-    server_name: Annotated[
-        str | None, doc("The name in the server's certificate. Default: the URL's host.")
-    ] = None
-    skip_verify: Annotated[bool, doc("Accept any server certificate.")] = False
-
-    def context(self) -> ssl.SSLContext:
-        trusted = self.ca_file
-        try:
-            if trusted and trusted.is_dir():
-                context = ssl.create_default_context(capath=trusted)
-            else:
-                context = ssl.create_default_context(cafile=trusted)
-        except OSError as error:
-            raise PluginError(f"cannot load {trusted}: {error.strerror}") from None
-        if trusted:
-            # From Python 3.13 this refuses a CA with no key identifier, as older EKS clusters have.
-            context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        try:
-            if self.cert_file:
-                # With a password given, an encrypted key fails rather than waits for a terminal.
-                context.load_cert_chain(self.cert_file, self.key_file, password="")
-        except OSError as error:
-            files = f"{self.cert_file} with the key in {self.key_file or 'it'}"
-            raise PluginError(f"cannot load {files}: {error.strerror}") from None
-        if self.skip_verify:
-            context.check_hostname = False
-            context.verify_mode = ssl.CERT_NONE
-        return context
 
 
 class HttpError(PluginError):
@@ -125,7 +87,7 @@ class Reply:
 class HttpClient:
     """One server, for any thread. No proxy and no redirect, which could take a token elsewhere."""
 
-    def __init__(self, url: Url, tls: ClientTls | ssl.SSLContext | None = None) -> None:
+    def __init__(self, url: Url, tls: ClientTls | None = None) -> None:
         import urllib3
 
         from jobbus.plugin.http_pools import TlsPool, UnixPool
@@ -140,14 +102,14 @@ class HttpClient:
             self._pool = urllib3.HTTPConnectionPool(parts.hostname or "", parts.port, maxsize=4)
         else:
             tls = tls or ClientTls()
-            context = tls if isinstance(tls, ssl.SSLContext) else tls.context()
+            context = load_context(tls)
             self._pool = TlsPool(
                 parts.hostname or "",
                 parts.port,
                 maxsize=4,
                 ssl_context=context,
                 cert_reqs=context.verify_mode,
-                server_hostname=tls.server_name if isinstance(tls, ClientTls) else None,
+                server_hostname=tls.server_name,
             )
 
     def close(self) -> None:

@@ -1,20 +1,24 @@
-"""What a sink that records is given, and how it must store it for `jobbus replay`."""
+"""What the `record` sink is given, and how it must store it for `jobbus replay`."""
 
+import threading
 import zlib
-from collections.abc import Callable
+from abc import ABC
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from msgspec import Struct
-
+from jobbus.model import Event, Table
+from jobbus.plugin.base import Sink
 from jobbus.plugin.context import Context
+from jobbus.plugin.settings import SinkSettings
 
 FORMAT_VERSION = 1
 FIRST_LINE = b"jobbus recording %d\n" % FORMAT_VERSION
 RECORDING_SUFFIX = ".jbr"
+_MAX_WAITING_BYTES = 256 << 20
 
 
-class Passage(Struct, frozen=True, array_like=True):
-    """A stretch of the pipeline's inputs. It is given once, whether or not the write succeeds."""
+class Passage(NamedTuple):
+    """A stretch of the pipeline's inputs."""
 
     data: bytes
     time: float
@@ -22,10 +26,48 @@ class Passage(Struct, frozen=True, array_like=True):
     """It starts a new file. One comes first, after any loss, and on request."""
 
 
+class Passages:
+    """Those that wait for a sink. After an overflow, none is of use until the next opening."""
+
+    def __init__(self, context: Context) -> None:
+        self.wants_opening = True
+        self._context = context
+        self._lock = threading.RLock()
+        self._waiting: list[Passage] = []
+        self._bytes = 0
+        self._broken = False
+
+    def add(self, passage: Passage) -> None:
+        with self._lock:
+            if self._bytes > _MAX_WAITING_BYTES:
+                self._context.log.error("it is too far behind, so the recording will have a gap")
+                self._context.dropped("queue_full", len(self.take()))
+                self.wants_opening = self._broken = True
+            if passage.opens:
+                self.wants_opening = self._broken = False
+            if not self._broken:
+                self._waiting.append(passage)
+                self._bytes += len(passage.data)
+
+    def take(self) -> list[Passage]:
+        with self._lock:
+            waiting, self._waiting, self._bytes = self._waiting, [], 0
+        return waiting
+
+
 @dataclass(kw_only=True)
-class SinkContext(Context):
-    request_opening: Callable[[], None]
-    """Ask for a `Passage` that opens a new file."""
+class RecordingContext(Context):
+    passages: Passages
+
+
+class RecordingSink(Sink, ABC):
+    """Its batches are empty, and only say that passages may be waiting."""
+
+    context: RecordingContext
+
+    @classmethod
+    def inputs(cls, settings: SinkSettings) -> tuple[type[Event | Table], ...]:
+        return ()
 
 
 class RecordingEncoder:

@@ -1,5 +1,6 @@
 """Base classes and value types for plugins' settings."""
 
+import ipaddress
 import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -61,6 +62,14 @@ class Address:
         if match[1] == "":
             raise ValueError(f"name the host: 127.0.0.1{text}, or 0.0.0.0{text} for every address")
         return cls((match[1] or "127.0.0.1").strip("[]"), int(match[2]))
+
+    @property
+    def on_loopback(self) -> bool:
+        """Judged with no lookup, so of all names only `localhost` is."""
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"

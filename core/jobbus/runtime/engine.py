@@ -91,7 +91,7 @@ class Engine:
         staying = {(entry.plugin.role, entry.name) for entry in config.entries}
         for entry in leaving:
             if entry.plugin.role == "sink":
-                self._recorder.remove(self.sinks.remove(entry.name))
+                self._recorder.remove(self.sinks.remove(entry.name).passages)
             if (entry.plugin.role, entry.name) not in staying:
                 self._monitor.forget(entry.plugin.role, entry.name)
                 if entry.plugin.role == "collector":
@@ -106,8 +106,9 @@ class Engine:
                 self._add_sink(entry).offer(standing, ready=False, last=False, wait=False)
 
     def _add_sink(self, entry: Entry) -> SinkRunner:
-        if (runner := self.sinks.add(entry)).records:
-            self._recorder.add(runner, time.time(), time.monotonic())
+        runner = self.sinks.add(entry)
+        if runner.passages:
+            self._recorder.add(runner.passages, time.time(), time.monotonic())
         return runner
 
     def _withdraw_all_of(self, collector: str) -> None:

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Generic, TypeVar
 
-from jobbus.plugin import Context, Settings, Worker
+from jobbus.plugin import Context, Settings
 from jobbus.plugin.base import Plugin
-from jobbus.plugin.worker import ResultT, describe
+from jobbus.plugin.worker import ResultT, Worker, describe
 
 PluginT = TypeVar("PluginT", bound=Plugin)
 

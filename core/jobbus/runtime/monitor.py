@@ -7,7 +7,8 @@ from collections import Counter
 from functools import partial
 
 from jobbus import __version__
-from jobbus.model import Component, Drops, Health, PluginStatus
+from jobbus.model import Drops, Health, PluginStatus
+from jobbus.model.health import Component
 from jobbus.plugin import Context, PluginError
 from jobbus.plugin.worker import describe
 

@@ -6,11 +6,10 @@ from functools import partial
 from typing import Any, cast
 
 from jobbus.bus.codec import Codec, Stamper
-from jobbus.bus.journal import Journal, JournalError
+from jobbus.bus.journal import Journal, JournalError, StateChanges
 from jobbus.config import Entry
 from jobbus.model import Envelope, Fact, Snapshot, Standby, Table, TableKey
 from jobbus.plugin import Processor, ProcessorSettings
-from jobbus.plugin.state import StateChanges
 from jobbus.plugin.worker import describe
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.self_metrics import SelfMetrics

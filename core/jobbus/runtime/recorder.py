@@ -9,10 +9,9 @@ from jobbus.bus.codec import Codec, Stamper
 from jobbus.bus.journal import Journal, JournalError
 from jobbus.bus.recording import Checkpoint, Opening, TickRecord, encode_record
 from jobbus.model import Envelope
-from jobbus.plugin import Passage
+from jobbus.plugin.recording import Passage, Passages
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.pipeline import Pipeline
-from jobbus.runtime.sinking import SinkRunner
 
 
 class Recorder:
@@ -33,15 +32,15 @@ class Recorder:
         self._boot_id = stamper.boot_id
         self._monitor = monitor
         self._processors = processors
-        self._sinks: list[SinkRunner] = []
+        self._sinks: list[Passages] = []
         self._inputs: list[tuple[float, Raw]] = []
         self._ticks = 0
 
-    def add(self, sink: SinkRunner, now: float, uptime: float) -> None:
+    def add(self, sink: Passages, now: float, uptime: float) -> None:
         self._sinks.append(sink)
         self._open_files(now, uptime)
 
-    def remove(self, sink: SinkRunner) -> None:
+    def remove(self, sink: Passages | None) -> None:
         self._sinks = [each for each in self._sinks if each is not sink]
         if not self._sinks:
             self._inputs = []
@@ -50,7 +49,7 @@ class Recorder:
         if processors != self._processors:
             self._processors = processors
             for sink in self._sinks:
-                sink.wants_opening.set()
+                sink.wants_opening = True
 
     def note(self, envelope: Envelope[Any], uptime: float) -> None:
         if self._sinks:
@@ -64,7 +63,7 @@ class Recorder:
             self._open_files(now, uptime)
 
     def _open_files(self, now: float, uptime: float) -> None:
-        if not (wanting := [sink for sink in self._sinks if sink.wants_opening.is_set()]):
+        if not (wanting := [sink for sink in self._sinks if sink.wants_opening]):
             return
         try:
             state = self._journal.all_state()
@@ -83,11 +82,9 @@ class Recorder:
         snapshots = [(arrival, Raw(self._codec.encode(envelope))) for arrival, envelope in live]
         checkpoint = Checkpoint(uptime=uptime, state=state, snapshots=snapshots)
         data = encode_record(opening) + encode_record(checkpoint)
-        for sink in wanting:
-            sink.wants_opening.clear()
         _give(wanting, Passage(data, now, opens=True))
 
 
-def _give(sinks: Sequence[SinkRunner], passage: Passage) -> None:
+def _give(sinks: Sequence[Passages], passage: Passage) -> None:
     for sink in sinks:
-        sink.add_passage(passage)
+        sink.add(passage)

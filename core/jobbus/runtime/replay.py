@@ -24,8 +24,8 @@ from jobbus.bus.recording import (
 )
 from jobbus.config import Config, Entry
 from jobbus.model import Table
-from jobbus.plugin import RECORDING_SUFFIX
 from jobbus.plugin.discovery import Registry
+from jobbus.plugin.recording import RECORDING_SUFFIX
 from jobbus.runtime.fanout import Fanout
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.pipeline import Pipeline, TickOutput

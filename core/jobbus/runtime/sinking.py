@@ -3,8 +3,8 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from functools import lru_cache, partial
+from operator import methodcaller
 from typing import Any, cast
 
 from jobbus.bus.codec import Codec
@@ -12,14 +12,14 @@ from jobbus.bus.journal import Journal
 from jobbus.bus.local import LocalBus
 from jobbus.config import Entry
 from jobbus.model import Envelope, Fact, Snapshot, Table, TableKey
-from jobbus.plugin import Batch, Passage, Sink, SinkContext, SinkSettings
+from jobbus.plugin import Batch, Sink, SinkSettings
+from jobbus.plugin.recording import Passages, RecordingContext, RecordingSink
 from jobbus.plugin.worker import describe
 from jobbus.runtime.guard import Guard
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.pipeline import TickOutput
 
 _FACTS_PER_WRITE = 2000
-_MAX_PASSAGE_BYTES = 256 << 20
 _LAST_OFFER_SECONDS = 2.0
 _STOP_SECONDS = 5.0
 _ABANDONED_CHECK_SECONDS = 2.0
@@ -59,31 +59,6 @@ class _Backlog:
         self.tables, self.snapshots, self.gone = {}, {}, set()
 
 
-class _Passages:
-    """Each is handed on once. After an overflow, those up to the next opening are of no use."""
-
-    def __init__(self, context: SinkContext) -> None:
-        self._context = context
-        self._waiting: list[Passage] = []
-        self._bytes = 0
-        self._broken = False
-
-    def add(self, passage: Passage) -> None:
-        if self._bytes > _MAX_PASSAGE_BYTES:
-            self._context.log.error("it is too far behind, so the recording will have a gap")
-            self._context.dropped("queue_full", len(self.take()))
-            self._context.request_opening()
-            self._broken = True
-        self._broken &= not passage.opens
-        if not self._broken:
-            self._waiting.append(passage)
-            self._bytes += len(passage.data)
-
-    def take(self) -> list[Passage]:
-        waiting, self._waiting, self._bytes = self._waiting, [], 0
-        return waiting
-
-
 class SinkRunner:
     """`run` is for the sink's own thread, and the rest for the pipeline's."""
 
@@ -97,11 +72,10 @@ class SinkRunner:
         self._journal = journal
         self._codec = codec
         self._monitor = monitor
-        self.records = Passage in self._inputs
-        self.wants_opening = threading.Event()
-        self.wants_opening.set()
-        common = vars(monitor.context("sink", entry.name))
-        self._context = SinkContext(**common, request_opening=self.wants_opening.set)
+        self._context = monitor.context("sink", entry.name)
+        self.passages = Passages(self._context) if issubclass(sink, RecordingSink) else None
+        if self.passages:
+            self._context = RecordingContext(**vars(self._context), passages=self.passages)
         self._guard = Guard(sink, self._settings, self._context)
         self._sender, self._receiver = bus.channel()
         self._parcels: deque[Batch] = deque()
@@ -109,8 +83,6 @@ class SinkRunner:
         self._selects = lru_cache(4096)(self._settings.takes)
         self._unsent = _Backlog()
         self._unwritten = _Backlog()
-        self._unsent_passages = _Passages(self._context)
-        self._unwritten_passages = _Passages(self._context)
         self._takes_facts = any(issubclass(kind, Fact) for kind in self._inputs)
         self._cursor = journal.cursor(entry.name) if self._takes_facts else 0
         self._taken_before = self._cursor
@@ -130,9 +102,6 @@ class SinkRunner:
         self._tried.wait(self._settings.timeout + _STOP_SECONDS)
         return self._opening_error
 
-    def add_passage(self, passage: Passage) -> None:
-        self._unsent_passages.add(passage)
-
     def offer(self, output: TickOutput, ready: bool, last: bool, wait: bool) -> None:
         """Pass a tick's output on. If the sink is behind, `wait`, or keep it for a later tick."""
         tables = output.uncut_tables if self._uncut else output.tables
@@ -147,7 +116,6 @@ class SinkRunner:
                 tables=list(self._unsent.tables.values()),
                 snapshots=list(self._unsent.snapshots.values()),
                 gone=list(self._unsent.gone),
-                passages=self._unsent_passages.take(),
                 time=output.time,
                 ready=ready,
                 standing_by=output.standing_by,
@@ -187,8 +155,6 @@ class SinkRunner:
         for table in parcel.tables:
             self._unwritten.add(table)
         self._unwritten.add_snapshots(parcel.snapshots, parcel.gone)
-        for passage in parcel.passages:
-            self._unwritten_passages.add(passage)
 
     def _write(self, parcel: Batch) -> None:
         more = True
@@ -210,13 +176,10 @@ class SinkRunner:
                 last=parcel.last and not more,
             )
             self._unwritten.mark_shown()
-            self._guard.call(partial(self._hand_over, batch), self._settings.timeout)
+            self._guard.call(methodcaller("write", batch), self._settings.timeout)
             self._unwritten.clear()
             if stored:
                 self._advance(first=stored[0][0], last=stored[-1][0])
-
-    def _hand_over(self, batch: Batch, sink: Sink) -> None:
-        sink.write(replace(batch, passages=self._unwritten_passages.take()))
 
     def _advance(self, first: int, last: int) -> None:
         if (lost := first - max(self._cursor, self._taken_before) - 1) > 0:

@@ -5,10 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-from jobbus.bus.journal import Journal
+from jobbus.bus.journal import Journal, StateChanges
 from jobbus.model import Envelope, Fact, Snapshot, Table
 from jobbus.plugin import PluginError, Processor, ProcessorSettings, Tick
-from jobbus.plugin.state import StateChanges
 from jobbus.runtime.guard import Guard
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.saved_state import SavedState
@@ -99,7 +98,7 @@ class Stage:
         )
         started = time.monotonic()
         try:
-            output = self._guard.call(partial(_process, tick=tick), self._timeout)
+            output = self._guard.call(partial(_process, tick, state), self._timeout)
             passing = set(map(id, tables)) if self.rewrites_tables else ()
             output.tables = self._tables.update(cleared, output.tables, passing)
         except Exception as error:
@@ -128,7 +127,7 @@ class Stage:
         )
 
 
-def _process(processor: Processor, tick: Tick) -> StageOutput:
+def _process(tick: Tick, state: SavedState, processor: Processor) -> StageOutput:
     output = StageOutput()
     for result in processor.process(tick):
         if isinstance(result, Table):
@@ -137,5 +136,5 @@ def _process(processor: Processor, tick: Tick) -> StageOutput:
             output.facts.append(result)
         else:
             raise PluginError(f"a {type(result).__name__} is neither a Table nor a Fact")
-    output.state = tick.state.take_changes()
+    output.state = state.take_changes()
     return output

@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterable
 
 from jobbus.model import Origin, Table
+from jobbus.model.metrics import check_labels, check_shape
 
 _Group = dict[str, Table]
 """One origin's tables, by their family's name."""
@@ -72,11 +73,11 @@ class StandingTables:
             if before and not (rows is new_rows and before.rows is old_rows):
                 new_rows, old_rows, same_rows = rows, before.rows, rows == before.rows
             if not (before and same_rows and before.family == family):
-                table.check()
-                table.check_labels()
+                check_shape(table)
+                check_labels(table)
                 changed.append(Table(family, self._marked(origin), rows, table.values))
             elif before.values != table.values:
-                table.check_values()
+                check_shape(table)
                 # With the rows that it had, later comparisons end at once.
                 changed.append(Table(family, before.origin, before.rows, table.values))
         return changed

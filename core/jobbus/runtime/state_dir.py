@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from jobbus.bus.journal import Journal, JournalError
-from jobbus.plugin import mount_holding
+from jobbus.plugin.mounts import mount_holding
 
 log = logging.getLogger("jobbus.journal")
 

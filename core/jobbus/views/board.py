@@ -17,14 +17,14 @@ from jobbus.model import (
     Job,
     JobEnded,
     JobSummary,
-    NodeNames,
     Origin,
     Progress,
     Queue,
     Snapshot,
     Table,
 )
-from jobbus.plugin import Batch, Context, Passage, Settings, Sink, SinkSettings
+from jobbus.model.names import NodeNames
+from jobbus.plugin import Batch, Context, Settings, Sink, SinkSettings
 from jobbus.views import rows, summary
 from jobbus.views.events import Events
 from jobbus.views.figures import Figures, JobKey
@@ -179,7 +179,7 @@ class BoardSink(Sink):
         self.board = Board()
 
     @classmethod
-    def inputs(cls, settings: SinkSettings) -> tuple[type[Event | Table | Passage], ...]:
+    def inputs(cls, settings: SinkSettings) -> tuple[type[Event | Table], ...]:
         return Table, Fact, Queue, *_KEPT
 
     def write(self, batch: Batch) -> None:

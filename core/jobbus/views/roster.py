@@ -6,7 +6,8 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from jobbus.model import Envelope, Job, JobEnded, JobState, JobSummary, Queue, holds_index
+from jobbus.model import Envelope, Job, JobEnded, JobState, JobSummary, Queue
+from jobbus.model.indexes import holds_index
 from jobbus.views.figures import JobKey
 
 Entry = tuple[JobKey, Job]

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from jobbus.model import Envelope, Gpu, GpuUsage, Job, Meter, NodeNames, Progress
+from jobbus.model import Envelope, Gpu, GpuUsage, Job, Meter, Progress
+from jobbus.model.names import NodeNames
 from jobbus.views.figures import Figures, JobKey
 from jobbus.views.shapes import GpuView, JobView, MeterView, NodeView
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 
 from jobbus.model import Job, JobSummary, Meter
+from jobbus.wording import GIB, MIB, counted, duration, size
 
 _ENOUGH_SECONDS = 60
 _ENOUGH_SAMPLED = 0.8
@@ -13,7 +14,6 @@ _TIGHT = 0.9
 _STARVED_GPU = 0.3
 _HEADROOM = 1.25
 _TIME_HEADROOM = 1.5
-_MIB, _GIB = 1 << 20, 1 << 30
 
 
 def describe(summary: JobSummary, seconds: float | None = None) -> list[tuple[str, str]]:
@@ -70,27 +70,6 @@ def advise_unmeasured(job: Job) -> list[str]:
     return [_more_time(job.time_limit)] if job.outcome == "timeout" else []
 
 
-def duration(seconds: float) -> str:
-    if seconds < 59.95:
-        return f"{seconds:.{2 if seconds < 10 else 1}f}s"
-    minutes, rest = divmod(round(seconds), 60)
-    if minutes < 60:
-        return f"{minutes}m {rest}s" if rest else f"{minutes}m"
-    hours, minutes = divmod(minutes, 60)
-    return f"{hours}h {minutes}m" if minutes else f"{hours}h"
-
-
-def size(count: float) -> str:
-    if count < _GIB - _MIB / 2:
-        return f"{max(1, round(count / _MIB))} MiB"
-    return f"{count / _GIB:.1f}".removesuffix(".0") + " GiB"
-
-
-def printable(line: str) -> str:
-    """Names and errors are users' text, which must not forge a line or steer the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
-
-
 def _cpu(summary: JobSummary, seconds: float | None, whole: bool) -> Iterator[str]:
     if summary.cpu_seconds is None:
         return
@@ -98,7 +77,7 @@ def _cpu(summary: JobSummary, seconds: float | None, whole: bool) -> Iterator[st
     if seconds:
         yield f"{summary.cpu_seconds / seconds:.1f} cores on average"
     if summary.cpu_efficiency is not None:
-        held = _count(summary.cpus, "CPU") if whole and summary.cpus else "its CPUs"
+        held = counted(summary.cpus, "CPU") if whole and summary.cpus else "its CPUs"
         yield f"{summary.cpu_efficiency:.0%} of {held}"
 
 
@@ -109,7 +88,7 @@ def _memory(summary: JobSummary, whole: bool) -> Iterator[str]:
         held = size(summary.memory_bytes) if whole and summary.memory_bytes else "its limit"
         yield f"{summary.memory_efficiency:.0%} of {held}"
     if summary.oom_kills:
-        yield _count(summary.oom_kills, "out-of-memory kill")
+        yield counted(summary.oom_kills, "out-of-memory kill")
 
 
 def _gpu(summary: JobSummary, whole: bool) -> Iterator[str]:
@@ -152,13 +131,13 @@ def _more_time(limit: float | None) -> str:
 
 def _fewer_cpus(summary: JobSummary) -> Iterator[str]:
     if summary.cpus is None and summary.cpu_seconds is not None and summary.run_seconds:
-        yield _count(_cpus_for(summary.cpu_seconds / summary.run_seconds), "CPU")
+        yield counted(_cpus_for(summary.cpu_seconds / summary.run_seconds), "CPU")
     elif summary.cpus and summary.cpu_efficiency is not None and summary.cpu_efficiency < _WASTEFUL:
         enough = max(
             _cpus_for(summary.cpus * summary.cpu_efficiency), summary.nodes, summary.gpus_used or 0
         )
         if enough < summary.cpus:
-            yield f"{_count(enough, 'CPU')} (not {summary.cpus:g})"
+            yield f"{counted(enough, 'CPU')} (not {summary.cpus:,g})"
 
 
 def _cpus_for(mean_cores: float) -> int:
@@ -168,7 +147,7 @@ def _cpus_for(mean_cores: float) -> int:
 def _other_memory(summary: JobSummary) -> Iterator[str]:
     if not (peak := summary.peak_node_memory_bytes):
         return
-    step = _GIB if peak > 2 * _GIB else 256 * _MIB
+    step = GIB if peak > 2 * GIB else 256 * MIB
     enough = math.ceil(peak * _HEADROOM / step) * step
     wanted = f"{size(enough)} of memory" + (" on each node" if summary.nodes > 1 else "")
     if not summary.memory_bytes:
@@ -181,10 +160,10 @@ def _other_memory(summary: JobSummary) -> Iterator[str]:
 
 def _fewer_gpus(summary: JobSummary) -> Iterator[str]:
     if summary.gpus is None and summary.gpus_used:
-        yield _count(summary.gpus_used, "GPU")
+        yield counted(summary.gpus_used, "GPU")
     elif summary.gpus and summary.gpus_used is not None and summary.gpus_used < summary.gpus:
-        wanted = _count(summary.gpus_used, "GPU") if summary.gpus_used else "no GPU"
-        yield f"{wanted} (not {summary.gpus})"
+        wanted = counted(summary.gpus_used, "GPU") if summary.gpus_used else "no GPU"
+        yield f"{wanted} (not {summary.gpus:,})"
 
 
 def _other_time(summary: JobSummary) -> Iterator[str]:
@@ -195,7 +174,3 @@ def _other_time(summary: JobSummary) -> Iterator[str]:
         yield f"a limit of {duration(enough)}"
     elif took > limit * _TIGHT or (took < limit * _WASTEFUL and enough < limit):
         yield f"a limit of {duration(enough)} (not {duration(limit)})"
-
-
-def _count(number: float, noun: str) -> str:
-    return f"{number:g} {noun}{'' if number == 1 else 's'}"

@@ -14,7 +14,8 @@ import msgspec
 from msgspec.structs import replace
 
 from jobbus.config import Config, ConfigError, Entry, bare_config, load_config
-from jobbus.model import CommandExit, CommandView, JobSummary, WrappedCommand
+from jobbus.model import JobSummary
+from jobbus.model.commands import CommandExit, CommandView, WrappedCommand
 from jobbus.plugin import CollectorSettings, Duration, PluginError
 from jobbus.plugin.discovery import Registry, discover
 from jobbus.plugin.secrets import redact

@@ -5,7 +5,8 @@ from functools import lru_cache
 from itertools import product
 from math import prod
 
-from jobbus.model import GpuGrant, IndexRanges, merge_indexes
+from jobbus.model import GpuGrant, IndexRanges
+from jobbus.model.indexes import merge_indexes
 
 MAX_HOSTS = 100_000
 MAX_HOST_LENGTH = 255

@@ -1,7 +1,6 @@
 """Listening, admitting connections and finding routes."""
 
 import errno
-import ipaddress
 import logging
 import os
 import re
@@ -98,7 +97,7 @@ class HttpServer(socketserver.ThreadingTCPServer):
 
     def _warn_if_exposed(self, tls: ServerTls | None, takes_secrets: bool) -> None:
         address, log = self.address, self.context.log
-        if isinstance(address, Path) or _is_loopback(address):
+        if isinstance(address, Path) or address.on_loopback:
             return
         if not (takes_secrets or (tls and tls.client_ca_file)):
             log.warning("%s is open to anyone who can reach it: set `auth`", address)
@@ -172,11 +171,6 @@ class HttpServer(socketserver.ThreadingTCPServer):
         client_left = isinstance(sys.exception(), OSError)
         level = logging.DEBUG if client_left else logging.ERROR
         self.context.log.log(level, "a request failed", exc_info=True)
-
-
-def _is_loopback(address: Address) -> bool:
-    found = socket.getaddrinfo(address.host, address.port)
-    return all(ipaddress.ip_address(each[4][0]).is_loopback for each in found)
 
 
 def _compile(name: str) -> tuple[str, re.Pattern[str]]:

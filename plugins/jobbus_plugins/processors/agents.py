@@ -8,13 +8,13 @@ from jobbus.model import (
     Family,
     GpuUsage,
     Health,
-    NodeNames,
     NodeUsage,
     Origin,
     Row,
     Snapshot,
     Table,
 )
+from jobbus.model.names import NodeNames
 from jobbus.plugin import Processor, Register, Tick, hookimpl
 
 UP = Family(

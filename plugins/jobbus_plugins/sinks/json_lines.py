@@ -2,7 +2,6 @@
 
 import os
 import re
-import stat
 import sys
 from datetime import UTC, datetime
 from pathlib import Path
@@ -74,20 +73,14 @@ class JsonSink(Sink):
 
 def _append(path: Path, lines: bytes) -> None:
     """Open the file anew each time, so that every kind of rotation just works."""
-    with path.open("ab") as file:
-        status = os.fstat(file.fileno())
-        regular = stat.S_ISREG(status.st_mode)
-        if regular and status.st_size and not _ends_a_line(path, status.st_size):
+    regular = path.is_file() or not path.exists()  # a pipe must not get us for its reader
+    with path.open("a+b" if regular else "ab") as file:
+        if regular and file.tell() and os.pread(file.fileno(), 1, file.tell() - 1).strip(b"\n"):
             file.write(b"\n")  # a crash or a full disk has torn the last line
         file.write(lines)
         file.flush()
         if regular:
             os.fsync(file.fileno())  # the journal is about to treat these facts as delivered
-
-
-def _ends_a_line(path: Path, size: int) -> bool:
-    with path.open("rb") as file:
-        return os.pread(file.fileno(), 1, size - 1) in (b"\n", b"")
 
 
 def _line(envelope: Envelope[Any]) -> bytes:

@@ -10,19 +10,16 @@ from typing import Annotated, BinaryIO
 from msgspec import Meta
 
 from jobbus.plugin import (
-    RECORDING_SUFFIX,
     Batch,
     Duration,
-    Passage,
     PluginError,
-    RecordingEncoder,
     Register,
-    Sink,
     SinkSettings,
     check_writable,
     doc,
     hookimpl,
 )
+from jobbus.plugin.recording import RECORDING_SUFFIX, Passage, RecordingEncoder, RecordingSink
 
 _OWN_FILE = re.compile(rf"(\d{{8,}})-\d{{8}}T\d{{6}}Z{re.escape(RECORDING_SUFFIX)}")
 _FILES_WITHIN_CAP = 8
@@ -41,14 +38,10 @@ class RecordSettings(SinkSettings, frozen=True, kw_only=True):
             raise ValueError("a recording must be whole, so it takes no `include` or `exclude`")
 
 
-class RecordSink(Sink):
+class RecordSink(RecordingSink):
     """Keeps the pipeline's inputs, for `jobbus replay`."""
 
     settings: RecordSettings
-
-    @classmethod
-    def inputs(cls, settings: SinkSettings) -> tuple[type[Passage]]:
-        return (Passage,)
 
     def open(self) -> None:
         self._make_folder()
@@ -64,7 +57,7 @@ class RecordSink(Sink):
 
     def write(self, batch: Batch) -> None:
         try:
-            for passage in batch.passages:
+            for passage in self.context.passages.take():
                 self._append(passage)
         except OSError as error:
             self._failure = f"cannot write to {self.settings.path}: {error.strerror}"
@@ -72,7 +65,7 @@ class RecordSink(Sink):
             self._next_file_at = time.monotonic() + _RETRY_SECONDS
         if time.monotonic() >= self._next_file_at:
             self._next_file_at = float("inf")
-            self.context.request_opening()
+            self.context.passages.wants_opening = True
         if self._failure:
             raise PluginError(self._failure)
 

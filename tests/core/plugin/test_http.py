@@ -7,6 +7,7 @@ import pytest
 import trustme
 
 from jobbus.plugin import ClientTls, Deadline, HttpClient, HttpError, PluginError, Url, read_token
+from jobbus.plugin.tls import load_context
 
 
 def get(url, tls=None, seconds=10, max_bytes=1 << 20, **options):
@@ -137,7 +138,7 @@ def test_a_named_authority_is_not_held_to_strict_x509(monkeypatch, tmp_path):
     usual = ssl.create_default_context
     monkeypatch.setattr(ssl, "create_default_context", as_in_python_3_13)
     trustme.CA().cert_pem.write_to_path(ca := tmp_path / "ca.pem")
-    named, systems = ClientTls(ca_file=ca).context(), ClientTls().context()
+    named, systems = load_context(ClientTls(ca_file=ca)), load_context(ClientTls())
     assert ssl.VERIFY_X509_STRICT not in named.verify_flags
     assert ssl.VERIFY_X509_STRICT in systems.verify_flags
     assert (named.verify_mode, named.check_hostname) == (ssl.CERT_REQUIRED, True)

@@ -212,7 +212,7 @@ def test_a_failed_write_is_reported_and_the_recording_goes_on_in_a_new_file(
     recording.start()
     eventually(lambda: bool(recording.files()))
     with monkeypatch.context() as patch:
-        patch.setattr("jobbus.plugin.RecordingEncoder.encode", full)
+        patch.setattr("jobbus.plugin.recording.RecordingEncoder.encode", full)
         eventually(lambda: recording.poll() or "No space left" in recording.host.problem)
     eventually(lambda: recording.poll() or not recording.host.problem)
     recording.poll()

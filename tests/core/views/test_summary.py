@@ -2,7 +2,8 @@ import pytest
 from msgspec.structs import replace
 
 from jobbus.model import Job, JobSummary, job_fact_fields
-from jobbus.views.summary import advise, describe, duration, printable, size
+from jobbus.views.summary import advise, describe
+from jobbus.wording import duration, printable, size
 
 GIB = 1 << 30
 WASTEFUL = JobSummary(

@@ -2,7 +2,7 @@ import psutil
 import pytest
 
 from jobbus.model import HostUsage
-from jobbus.plugin import Mount
+from jobbus.plugin.mounts import Mount
 from jobbus_plugins.collectors.host import HostCollector
 from jobbus_plugins.collectors.host.disks import local_disks
 

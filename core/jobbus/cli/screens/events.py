@@ -8,7 +8,7 @@ from rich.text import Text
 
 from jobbus.cli.screens.words import count, listed, percent, share_done, span, text
 from jobbus.views import EventView
-from jobbus.views.summary import size
+from jobbus.wording import size
 
 _STYLES = {
     **dict.fromkeys(["job_stalled", "job_will_miss_limit", "job_oom_kill"], "bold red"),

@@ -14,7 +14,7 @@ from jobbus.cli.screens.words import FLAGS, moment, text
 from jobbus.cli.sources.finding import Source
 from jobbus.plugin import PluginError
 from jobbus.views import JobList, JobQuery
-from jobbus.views.summary import printable
+from jobbus.wording import printable
 
 _STATES = ("running", "suspended", "pending", "ended")
 _LONGEST_NOTE = 3

@@ -6,7 +6,7 @@ from datetime import datetime
 from rich.text import Text
 
 from jobbus.views import Flag, JobView
-from jobbus.views.summary import printable, size
+from jobbus.wording import counted, printable, size
 
 FLAGS: dict[Flag, tuple[str, str]] = {
     "stalled": ("stalled", "bold red"),
@@ -79,7 +79,7 @@ def _rounded(number: float) -> str:
 
 
 def count(number: float | None, noun: str) -> str:
-    return f"{number:,g} {noun}{'s' * (number != 1)}" if number else ""
+    return counted(number, noun) if number else ""
 
 
 def listed(*parts: str) -> str:

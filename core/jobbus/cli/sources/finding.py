@@ -17,7 +17,6 @@ from jobbus.config.convert import convert_struct
 from jobbus.config.document import read_document
 from jobbus.plugin import HttpError, PluginError, Url
 from jobbus.views import HealthView, JobDetail, JobList, JobQuery
-from jobbus.views.summary import printable
 
 CLIENT_FILE = Path("/etc/jobbus/client.yaml")
 LOOPBACK = Url("http://127.0.0.1:9782")
@@ -51,17 +50,6 @@ def daemon_options(command: CommandT) -> CommandT:
         help="Holds the token that the daemon asks for.",
     )
     return url(token_file(command))
-
-
-@contextmanager
-def explained() -> Iterator[None]:
-    """Turn a foreseen failure into one line and an exit status."""
-    try:
-        yield
-    except (PluginError, ConfigError) as error:
-        failure = click.ClickException(printable(str(error)))
-        failure.exit_code = 2 if isinstance(error, ConfigError) else 1  # type: ignore[misc]
-        raise failure from None
 
 
 def find_daemon(url: Url | None, token_file: Path | None) -> tuple[Api, JobList]:

@@ -11,13 +11,13 @@ from typing import cast
 from jobbus.bus.codec import Codec, Stamper
 from jobbus.bus.journal import Journal
 from jobbus.config import Config, Entry
-from jobbus.model import Component, SchedulerLatency, Snapshot, Table
+from jobbus.model import SchedulerLatency, Snapshot, Table
+from jobbus.model.health import Component
 from jobbus.plugin import (
     CollectorSettings,
     Context,
     LogReader,
     Sink,
-    SinkContext,
     SinkSettings,
     check_writable,
 )
@@ -57,7 +57,7 @@ class Checkup:
                 self._examiner.finding(entry.plugin.role, entry.name)
             self._hider: Hider | None = None
             self._attempt("journal", "state_dir", self._check_state)
-            journal = stack.enter_context(closing(Journal(":memory:", daemon.max_facts, print)))
+            journal = stack.enter_context(closing(Journal.in_memory()))
             parts = (journal, self._codec, self._stamper, self._examiner)
             self._engine = Engine(self._config, [], *parts, linked=False, hider=self._hider)
             stack.callback(self._engine.close)
@@ -164,6 +164,5 @@ class Checkup:
 
 def _open_and_close(entry: Entry, context: Context) -> None:
     settings = cast(SinkSettings, entry.settings)
-    lent = SinkContext(**vars(context), request_opening=lambda: None)
-    with closing(Guard(entry.plugin, settings, lent)) as guard:
+    with closing(Guard(entry.plugin, settings, context)) as guard:
         guard.call(lambda opened: None, settings.timeout)

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
-from jobbus.model import Component
+from jobbus.model.health import Component
 from jobbus.plugin import Context
 from jobbus.plugin.latency import CALL_LOG
 from jobbus.plugin.secrets import redact

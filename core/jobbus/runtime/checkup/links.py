@@ -31,7 +31,7 @@ def greet_hub(hub: HubAddress, bus: BusSettings, context: Context) -> None:
     # Under the node's own name, the hub would take this for a rival of the daemon there.
     context.node += " (check)"
     outcomes: list[Exception | None] = []
-    with closing(Reactor()) as reactor, closing(Journal(":memory:", 1, print)) as journal:
+    with closing(Reactor()) as reactor, closing(Journal.in_memory()) as journal:
         parts = (reactor, journal, Codec({}), Stamper(context.node))
         uplink = Uplink(hub, keys, bus.timeout, *parts, (), context, outcomes.append)
         while not outcomes:

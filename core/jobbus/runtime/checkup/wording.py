@@ -19,15 +19,12 @@ from jobbus.model import (
     Standby,
     Table,
 )
+from jobbus.wording import counted
 
 _LISTED = 5
 _SERIES_DROPPED = "jobbus_series_dropped"
 _BESIDE_BUCKETS = 3
 """A histogram's +Inf, sum and count."""
-
-
-def counted(number: float, noun: str) -> str:
-    return f"{round(number, 1):,.12g} {noun}{'s' * (number != 1)}"
 
 
 def describe_snapshot(snapshot: Snapshot) -> str:
@@ -70,7 +67,7 @@ def describe_snapshot(snapshot: Snapshot) -> str:
 
 
 def describe_calls(calls: Counter[str], per_poll: int, interval: float) -> Iterator[str]:
-    rate = counted(per_poll * 60 / interval, "call")
+    rate = counted(round(per_poll * 60 / interval, 1), "call")
     yield f"{rate} a minute: {per_poll:,} a poll, every {interval:g}s"
     if len(calls) <= 2 * _LISTED:
         yield from (f"  {count} x {call}" for call, count in calls.items())

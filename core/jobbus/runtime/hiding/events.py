@@ -7,7 +7,6 @@ from msgspec.structs import asdict, replace
 
 from jobbus.model import (
     AllocationSummary,
-    CommandView,
     Event,
     Fact,
     FairShare,
@@ -23,9 +22,9 @@ from jobbus.model import (
     Queue,
     Table,
     TaskGroup,
-    WrappedCommand,
     make_key,
 )
+from jobbus.model.commands import CommandView, WrappedCommand
 from jobbus.runtime.hiding.pseudonyms import Pseudonyms
 
 

@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from jobbus.config import DaemonSettings
-from jobbus.model import GENERIC_JOB_NAMES
+from jobbus.model.names import GENERIC_JOB_NAMES, WHOLE_JOB_METER
 from jobbus.plugin import NameKind, PluginError, matches_any, read_token
 
 KEY_FILE = "hide.key"
@@ -19,7 +19,6 @@ _SHORTEST_KEY = 16
 _PSEUDONYM = re.compile(r"[a-z]+-[0-9a-f]{12}")
 _LAUNCH = re.compile(r"(/dispatch-|/periodic-[0-9]+)")
 """How a Nomad child's id joins its parent's, which the `nomad` profile reads."""
-_WHOLE_JOB_METER = "job"
 _CACHED = 1 << 14
 
 
@@ -75,7 +74,7 @@ class Pseudonyms:
 
     def meter(self, name: str) -> str:
         """A slash marks a meter of only a part of the job, so it stays."""
-        if not self.hides_jobs or name == _WHOLE_JOB_METER:
+        if not self.hides_jobs or name == WHOLE_JOB_METER:
             return name
         return "/".join(self.of("meter", part) for part in name.split("/"))
 

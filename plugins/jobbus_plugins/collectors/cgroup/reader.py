@@ -10,7 +10,8 @@ from itertools import accumulate
 from pathlib import Path
 
 from jobbus.model import GroupUsage, NodeUsage, Owner
-from jobbus.plugin import PluginError, mount_holding
+from jobbus.plugin import PluginError
+from jobbus.plugin.mounts import mount_holding
 from jobbus_plugins.collectors.cgroup.figures import Figures
 from jobbus_plugins.collectors.cgroup.files import Hierarchies, OpenFiles, entry, inode, read
 from jobbus_plugins.collectors.cgroup.layouts import (

@@ -5,7 +5,8 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from jobbus.plugin import PluginError, Worker
+from jobbus.plugin import PluginError
+from jobbus.plugin.worker import Worker
 from jobbus_plugins.collectors.cgroup.files import read, subfolders, whole
 
 _TITLE = re.compile(rb"slurmstepd: \[(\d+)\.")

@@ -9,8 +9,6 @@ import psutil
 from msgspec.structs import replace
 
 from jobbus.model import (
-    CommandExit,
-    CommandView,
     GpuUsage,
     Job,
     JobMeters,
@@ -21,8 +19,8 @@ from jobbus.model import (
     Progress,
     Queue,
     Snapshot,
-    WrappedCommand,
 )
+from jobbus.model.commands import CommandExit, CommandView, WrappedCommand
 from jobbus.plugin import (
     Collector,
     CollectorContext,

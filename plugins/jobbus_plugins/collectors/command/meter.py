@@ -6,7 +6,8 @@ from contextlib import suppress
 import psutil
 from msgspec.structs import replace
 
-from jobbus.model import GroupUsage, Owner, WrappedCommand
+from jobbus.model import GroupUsage, Owner
+from jobbus.model.commands import WrappedCommand
 from jobbus_plugins.collectors.cgroup.reader import OwnerReader
 from jobbus_plugins.collectors.command import tree
 

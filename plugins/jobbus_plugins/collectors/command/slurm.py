@@ -9,7 +9,8 @@ from logging import Logger
 
 from msgspec.structs import replace
 
-from jobbus.model import Gpu, GpuGrant, Job, Placement, WrappedCommand
+from jobbus.model import Gpu, GpuGrant, Job, Placement
+from jobbus.model.commands import WrappedCommand
 from jobbus.plugin import CommandError, Deadline, run_command
 from jobbus_plugins.collectors.slurm_notation import MAX_HOSTS, MIB, expand_hosts
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from jobbus.model import WrappedCommand
+from jobbus.model.commands import WrappedCommand
 
 _KIB_FIGURE = re.compile(rb"(?m)^(\w+):\s+(\d+) kB$")
 

@@ -9,7 +9,8 @@ from typing import Annotated
 import psutil
 
 from jobbus.model import HostUsage
-from jobbus.plugin import Collector, CollectorSettings, Register, doc, hookimpl, list_mounts
+from jobbus.plugin import Collector, CollectorSettings, Register, doc, hookimpl
+from jobbus.plugin.mounts import list_mounts
 from jobbus_plugins.collectors.host import container
 from jobbus_plugins.collectors.host.disks import DiskReader, local_disks
 

@@ -8,7 +8,9 @@ from pathlib import Path
 import psutil
 
 from jobbus.model import Disk
-from jobbus.plugin import Mount, PluginError, Worker
+from jobbus.plugin import PluginError
+from jobbus.plugin.mounts import Mount
+from jobbus.plugin.worker import Worker
 
 _DISK_TYPES = frozenset({"btrfs", "ext2", "ext3", "ext4", "f2fs", "vfat", "xfs", "zfs"})
 _MEASURE_TIMEOUT = 1.0

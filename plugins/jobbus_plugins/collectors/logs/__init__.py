@@ -8,14 +8,8 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from jobbus.model import MAX_METERS, Envelope, Event, JobMeters, Progress, Queue
-from jobbus.plugin import (
-    Collector,
-    LogProblem,
-    LogUnreadableError,
-    Register,
-    hookimpl,
-    list_mounts,
-)
+from jobbus.plugin import Collector, LogProblem, LogUnreadableError, Register, hookimpl
+from jobbus.plugin.mounts import list_mounts
 from jobbus_plugins.collectors.logs.lanes import FileServers, Lanes
 from jobbus_plugins.collectors.logs.roster import Roster
 from jobbus_plugins.collectors.logs.runs import Followed, Run

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable
 from pathlib import PurePath
 from typing import Generic, TypeVar
 
-from jobbus.plugin import Deadline, Mount
+from jobbus.plugin import Deadline
+from jobbus.plugin.mounts import Mount
 
 TaskT = TypeVar("TaskT")
 

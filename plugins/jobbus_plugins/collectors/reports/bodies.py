@@ -9,9 +9,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from jobbus.model import MAX_MESSAGE_LENGTH, MAX_METERS
+from jobbus.model.names import WHOLE_JOB_METER
 from jobbus_plugins.http_server import Request, RequestError
 
-WHOLE_JOB = "job"
 _LARGEST_COUNT = 1e18
 
 
@@ -96,7 +96,7 @@ def _checked_report(report: Report) -> Report:
         raise bad_report("the report is empty: try progress=25/100")
     _check_numbers(done=report.done, increment=report.increment, total=report.total)
     message = report.message and _one_line(report.message)
-    return replace(report, meter=_one_line(report.meter) or WHOLE_JOB, message=message)
+    return replace(report, meter=_one_line(report.meter) or WHOLE_JOB_METER, message=message)
 
 
 def _checked_relay(relay: Relay) -> Relay:
@@ -109,7 +109,7 @@ def _checked_reading(reading: Reading) -> Reading:
     _check_numbers(done=reading.done, total=reading.total, elapsed=reading.elapsed)
     if reading.source == "report":  # a bar may overrun its total, and still shows signs of life
         check_fraction(reading.done, reading.total)
-    name = _one_line(reading.name) or WHOLE_JOB
+    name = _one_line(reading.name) or WHOLE_JOB_METER
     return replace(reading, name=name, message=_one_line(reading.message))
 
 

@@ -6,8 +6,8 @@ from http import HTTPStatus
 from msgspec.structs import asdict, replace
 
 from jobbus.model import MAX_METERS, Meter
+from jobbus.model.names import WHOLE_JOB_METER
 from jobbus_plugins.collectors.reports.bodies import (
-    WHOLE_JOB,
     Relay,
     Report,
     bad_report,
@@ -74,7 +74,7 @@ class Meters:
             source="report",
             done=done,
             total=total,
-            whole=report.meter == WHOLE_JOB,
+            whole=report.meter == WHOLE_JOB_METER,
             time=now,
             message=old.message if report.message is None else report.message,
         )

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from jobbus.model import MAX_METERS, Meter, MeterSource
+from jobbus.model.names import WHOLE_JOB_METER
 from jobbus_plugins.collectors.scanner.counts import Bar, Count, Reading
-from jobbus_plugins.collectors.scanner.markers import WHOLE_JOB, read_markers, read_resumable
+from jobbus_plugins.collectors.scanner.markers import read_markers, read_resumable
 from jobbus_plugins.collectors.scanner.other_bars import Keras, read_lightning, read_snakemake
 from jobbus_plugins.collectors.scanner.patterns import Pattern, read_pattern
 from jobbus_plugins.collectors.scanner.text import BEGINNING, MIDDLE, Text
@@ -68,7 +69,7 @@ class Scanner:
         for reading in read_markers(text):
             _state(self._reports, "report", reading, now)
             if len(self._reports) > MAX_METERS:
-                del self._reports[next(name for name in self._reports if name != WHOLE_JOB)]
+                del self._reports[next(name for name in self._reports if name != WHOLE_JOB_METER)]
         if (resumable := read_resumable(text)) is not None:
             self.resumable = resumable
         for reading in (*stream.tqdm.read(text), *stream.keras.read(text)):

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 
 from jobbus.model import MAX_MESSAGE_LENGTH, MAX_METERS
+from jobbus.model.names import WHOLE_JOB_METER
 from jobbus_plugins.collectors.scanner.counts import Reading
 from jobbus_plugins.collectors.scanner.text import MAX_LINE, Text, plain
 
-WHOLE_JOB = "job"
 NAME = r"[\w.:/-]{1,64}"
 NUMBER = rb"\d{1,18}(?:\.\d{1,18})?"
 
@@ -94,7 +94,7 @@ def _fields(line: bytes) -> dict[bytes, bytes]:
 
 def _reading(fields: dict[bytes, bytes]) -> Reading | None:
     fraction = _FRACTION.fullmatch(fields.get(b"progress", b""))
-    name = fields[b"meter"].decode(errors="replace") if b"meter" in fields else WHOLE_JOB
+    name = fields[b"meter"].decode(errors="replace") if b"meter" in fields else WHOLE_JOB_METER
     if not fraction or not re.fullmatch(NAME, name):
         return None
     done, total = float(fraction[1]), float(fraction[2])
@@ -102,4 +102,4 @@ def _reading(fields: dict[bytes, bytes]) -> Reading | None:
     if not message.isprintable():
         message = "".join(each if each.isprintable() else " " for each in message)
     sound = total > 0 and done <= total
-    return Reading(name, done, total, name == WHOLE_JOB, message=message) if sound else None
+    return Reading(name, done, total, name == WHOLE_JOB_METER, message=message) if sound else None

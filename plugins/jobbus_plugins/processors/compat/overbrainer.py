@@ -4,18 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
-from jobbus.model import (
-    Capacity,
-    Disk,
-    Envelope,
-    Family,
-    GpuUsage,
-    HostUsage,
-    Job,
-    NodeNames,
-    Queue,
-    Table,
-)
+from jobbus.model import Capacity, Disk, Envelope, Family, GpuUsage, HostUsage, Job, Queue, Table
+from jobbus.model.names import NodeNames
 from jobbus_plugins.processors.compat.profile import CompatSettings, Profile, View
 
 

@@ -7,16 +7,8 @@ from itertools import filterfalse
 from msgspec import Struct
 from msgspec.structs import replace
 
-from jobbus.model import (
-    Envelope,
-    IndexRanges,
-    Job,
-    JobFact,
-    Queue,
-    holds_index,
-    merge_indexes,
-    subtract_indexes,
-)
+from jobbus.model import Envelope, IndexRanges, Job, JobFact, Queue
+from jobbus.model.indexes import holds_index, merge_indexes, subtract_indexes
 from jobbus.plugin import State
 from jobbus_plugins.processors.lifecycle.facts import FactMaker, Known, TaskNamer
 

@@ -5,7 +5,7 @@ from operator import attrgetter
 from typing import Literal
 
 from jobbus.model import NODE_LABELS, Envelope, Family, GpuUsage, Row, Table
-from jobbus_plugins.processors.columns import tabulate_columns
+from jobbus_plugins.processors.columns import column, tabulate_columns
 
 
 def _family(
@@ -85,7 +85,7 @@ def tabulate(snapshot: Envelope[GpuUsage]) -> Iterator[Table]:
     yield Table(INFO, origin, described, [1] * len(rows))
     yield from tabulate_columns(_PLAIN, rows, [_figures_of(gpu) for _, gpu in gpus], origin)
     counts = [None if gpu.processes is None else len(gpu.processes) for _, gpu in gpus]
-    yield PROCESSES.column(rows, counts, origin)
+    yield column(PROCESSES, rows, counts, origin)
     for field, family in _BREAKDOWNS.items():
         table = Table(family, origin, [], [])
         for row, gpu in gpus:

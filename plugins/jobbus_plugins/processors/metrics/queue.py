@@ -6,6 +6,7 @@ from math import inf
 from operator import attrgetter
 
 from jobbus.model import JOB_LABELS, SCHEDULER_LABELS, Envelope, Family, Job, Queue, Row, Table
+from jobbus_plugins.processors.columns import column
 
 _STATES = ("pending", "running", "suspended")
 _QUEUE_LABELS = (*SCHEDULER_LABELS, "queue")
@@ -104,4 +105,4 @@ def _job_tables(snapshot: Envelope[Queue]) -> Iterator[Table]:
     yield Table(JOB_INFO, origin, described, [1] * len(jobs))
     rows: list[Row] = [(cluster, scheduler, job.id) for job in jobs]
     for family, figure in _JOB_FIGURES.items():
-        yield family.column(rows, list(map(figure, jobs)), origin)
+        yield column(family, rows, list(map(figure, jobs)), origin)

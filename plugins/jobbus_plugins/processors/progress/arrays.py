@@ -2,15 +2,8 @@
 
 from collections import defaultdict
 
-from jobbus.model import (
-    Envelope,
-    IndexRanges,
-    JobMeters,
-    Meter,
-    Queue,
-    count_indexes,
-    merge_indexes,
-)
+from jobbus.model import Envelope, IndexRanges, JobMeters, Meter, Queue
+from jobbus.model.indexes import count_indexes, merge_indexes
 from jobbus.plugin import State
 
 

@@ -2,7 +2,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from jobbus.model import GENERIC_JOB_NAMES
+from jobbus.model.names import GENERIC_JOB_NAMES
 from jobbus.plugin import Duration, NameKind, ProcessorSettings, doc
 
 

@@ -5,7 +5,8 @@ from collections.abc import Container, Iterable
 
 from msgspec import Struct
 
-from jobbus.model import Envelope, Job, NodeNames, Owner, Placement, Queue, Row
+from jobbus.model import Envelope, Job, Owner, Placement, Queue, Row
+from jobbus.model.names import NodeNames
 
 JobKey = Row
 """Cluster, scheduler and job id."""

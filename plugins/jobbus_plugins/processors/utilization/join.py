@@ -11,12 +11,12 @@ from jobbus.model import (
     GpuFault,
     GpuUsage,
     JobEnded,
-    NodeNames,
     NodeUsage,
     Origin,
     Queue,
     Table,
 )
+from jobbus.model.names import NodeNames
 from jobbus.plugin import State, Tick
 from jobbus_plugins.processors.job_tables import JobTables
 from jobbus_plugins.processors.utilization import facts, tables

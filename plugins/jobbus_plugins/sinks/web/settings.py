@@ -1,6 +1,5 @@
 """The `web` sink's settings, and who may see what by them."""
 
-import ipaddress
 import re
 from http import HTTPStatus
 from typing import Annotated
@@ -28,7 +27,7 @@ class WebSettings(SinkSettings, frozen=True, kw_only=True):
             return
         if not re.fullmatch(r"[A-Za-z0-9_-]+", self.user_header):
             raise ValueError("`user_header` must be a header's name, such as X-Forwarded-User")
-        if not (self.auth or (self.tls and self.tls.client_ca_file) or _is_loopback(self.listen)):
+        if not (self.auth or (self.tls and self.tls.client_ca_file) or self.listen.on_loopback):
             raise ValueError(
                 f"anyone who reaches {self.listen} could send `{self.user_header}`: listen on "
                 "127.0.0.1, or set `auth` or `tls.client_ca_file` for the proxy"
@@ -49,10 +48,3 @@ class WebSettings(SinkSettings, frozen=True, kw_only=True):
             problem = f"come through the site's proxy, which must send one `{self.user_header}`"
             raise RequestError(HTTPStatus.FORBIDDEN, problem, "no_user")
         return "" if names[0] in self.admins else names[0]
-
-
-def _is_loopback(address: Address) -> bool:
-    try:
-        return ipaddress.ip_address(address.host).is_loopback
-    except ValueError:
-        return address.host == "localhost"

@@ -5,7 +5,8 @@ import pytest
 from msgspec.structs import replace
 
 from jobbus.model import MAX_METERS
-from jobbus.plugin import Duration, LogChunk, LogReader, LogStream, LogUnreadableError, Mount
+from jobbus.plugin import Duration, LogChunk, LogReader, LogStream, LogUnreadableError
+from jobbus.plugin.mounts import Mount
 from jobbus_plugins.collectors import logs as package
 from jobbus_plugins.collectors.logs.lanes import THREADS_PER_SERVER
 from jobbus_plugins.collectors.scanner import Pattern

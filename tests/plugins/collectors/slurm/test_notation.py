@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobbus.model import GpuGrant, count_indexes
+from jobbus.model import GpuGrant
+from jobbus.model.indexes import count_indexes
 from jobbus_plugins.collectors.slurm_notation import (
     expand_hosts,
     parse_array_indexes,
