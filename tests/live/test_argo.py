@@ -140,7 +140,7 @@ def test_watching_through_deletions_refusals_expiry_and_silence(start_kube, open
     wait_for_states(argo, gone | {"d": "running"})  # only a new list could miss how `c` went
 
     kube.signal(signal.SIGSTOP)
-    assert Queue not in wait_for_failure(argo, "timed out")
+    assert Queue not in wait_for_failure(argo, "workflows timed out")  # pods may be first
     kube.signal(signal.SIGCONT)
     finish(kube, "d", "Succeeded")
     wait_for_states(argo, gone | {"d": "completed"})
