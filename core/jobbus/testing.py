@@ -181,7 +181,7 @@ class _Bench:
         lost = [it for it in self.monitor.health().drops if it.reason == "malformed"]
         _require(not lost, "an event could not be encoded; the log says why")
         page = Page()
-        clashes = page.update(self.pipeline.tables.values())
+        clashes = page.update(self.pipeline.tables())
         _require(not clashes, f"some series appear twice, in {', '.join(clashes)}")
         return Checked(
             [envelope.event for envelope in self.pipeline.snapshots.latest(Snapshot)],

@@ -45,7 +45,7 @@ class Host:
 
     def page(self):
         page = Page()
-        page.update(self.engine.pipeline.tables.values())
+        page.update(self.engine.pipeline.tables())
         return Samples(b"".join(page.blocks().values()))
 
     def facts(self):

@@ -22,6 +22,8 @@ __all__ = ["Journal", "JournalError", "StateChanges"]
 StateChanges = dict[tuple[str, str], bytes | None]
 """Encoded values by mapping name and key; None is a deletion."""
 
+_COMMITS_A_SCRATCH_FILE_WAITS = 100
+"""A nameless file outlives no crash, so its state may as well wait in memory."""
 _NEWEST = "SELECT coalesce(max(position), 0) FROM facts"
 
 
@@ -45,6 +47,7 @@ class Journal:
         self._damage = ""
         """What is wrong with the file, until it has been set aside."""
         self._replaced = False
+        self._commits = 0
         self._db: sqlite3.Connection | None
         try:
             if Path(path).is_file() and not Path(path).stat().st_size:
@@ -116,6 +119,9 @@ class Journal:
             for owner, changes in state.items():
                 self._unsaved_state.setdefault(owner, {}).update(changes)
             self._unsaved_facts.update(facts)
+            self._commits += 1
+            if not (self._path or facts or self._commits % _COMMITS_A_SCRATCH_FILE_WAITS == 0):
+                return
             if (excess := len(self._unsaved_facts) - self._max_facts) > 0:
                 self._unsaved_facts = dict(islice(self._unsaved_facts.items(), excess, None))
                 self._on_overflow(excess)

@@ -8,7 +8,7 @@ from jobbus.model.events import Fact, Snapshot
 from jobbus.model.jobs import JobFact, Outcome
 
 
-class Owner(Struct, frozen=True, order=True, array_like=True, gc=False):
+class Owner(Struct, frozen=True, order=True, array_like=True, cache_hash=True, gc=False):
     """Whose a cgroup or a process is, as far as its node can tell."""
 
     scheduler: str
@@ -67,7 +67,7 @@ class GpuProcess(Struct, frozen=True, omit_defaults=True, gc=False):
     utilization: float | None = None
 
 
-class Gpu(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Gpu(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """A card, or one MIG instance of a card."""
 
     uuid: str

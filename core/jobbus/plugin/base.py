@@ -73,7 +73,7 @@ class Processor(Plugin, ABC):
     beside_collectors: ClassVar[bool] = False
     """Whether it runs on an agent too, and its facts go to the hubs. It skips what is relayed."""
     rewrites_tables: ClassVar[bool] = False
-    """Whether its tables go on in place of the earlier ones, rather than beside them."""
+    """Whether a table of its own replaces the earlier one of that key, until that one changes."""
 
     settings: ProcessorSettings
 

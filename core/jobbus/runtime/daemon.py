@@ -122,8 +122,7 @@ class Daemon:
                 while crew.busy and not self._stopping.is_set():
                     engine.receive(0.1)
             engine.tick()
-        tables = list(engine.pipeline.tables.values())
-        return Round(tables, self._monitor.failing(), self._stopping.is_set())
+        return Round(engine.pipeline.tables(), self._monitor.failing(), self._stopping.is_set())
 
     @contextmanager
     def stepping(self, lead: Entry) -> Iterator[None]:

@@ -34,8 +34,11 @@ class TickOutput:
         live = {envelope.key for envelope in self.snapshots}
         return replace(
             self,
-            tables=[*(table.emptied() for table in earlier.tables), *self.tables],
-            uncut_tables=[*(it.emptied() for it in earlier.uncut_tables), *self.uncut_tables],
+            tables=[*_withdrawals(earlier.tables, self.tables), *self.tables],
+            uncut_tables=[
+                *_withdrawals(earlier.uncut_tables, self.uncut_tables),
+                *self.uncut_tables,
+            ],
             gone=[*self.gone, *(each for each in earlier.snapshots if each.key not in live)],
         )
 
@@ -52,8 +55,6 @@ class Pipeline:
     ) -> None:
         """With no sinks of its own, an agent runs only the processors that its hubs cannot."""
         self.snapshots = SnapshotStore()
-        self.tables: dict[TableKey, Table] = {}
-        """All that sinks have been shown and that still stands."""
         self._journal = journal
         self._codec = codec
         self._stamper = stamper
@@ -64,9 +65,10 @@ class Pipeline:
         self._in_journal: dict[str, bool] = {}
         """Its answers in this tick: a processor asks of a fact, and then the pipeline does."""
         self._held: dict[TableKey, Table] = {}
+        self._saved_counters: dict[TableKey, Table] = {}
         self._stages: list[Stage] = []
         self._set_up_as: object = None
-        self._unconfirmed = TickOutput()
+        self._unconfirmed: TickOutput | None = None
         """Tables of earlier stages, which leave unless the present ones give them again."""
         self.use(processors, on_an_agent)
 
@@ -75,7 +77,7 @@ class Pipeline:
         if self._set_up_as == (processors, on_an_agent):
             return
         self._set_up_as = processors, on_an_agent
-        self._unconfirmed = replace(self.standing(), snapshots=())
+        self._unconfirmed = self._unconfirmed or replace(self.standing(), snapshots=())
         self.close()
         ordered = sorted(processors, key=lambda entry: cast(type[Processor], entry.plugin).order)
         self._stages = [
@@ -94,10 +96,17 @@ class Pipeline:
     def standing(self) -> TickOutput:
         """Return all that a sink which starts now must be told."""
         return TickOutput(
-            tables=list(self.tables.values()),
-            uncut_tables=_tables_of([it for it in self._stages if not it.rewrites_tables]),
+            tables=self.tables(),
+            uncut_tables=[table for stage in self._stages for table in stage.tables()],
             snapshots=self.snapshots.latest(Snapshot),
         )
+
+    def tables(self) -> list[Table]:
+        """Return all that sinks have been shown and that still stands."""
+        if self._unconfirmed:
+            return list(self._unconfirmed.tables)
+        shown = [table for table in _tables_after(self._stages) if table.key not in self._held]
+        return shown + [table for key, table in self._saved_counters.items() if key in self._held]
 
     def accept(self, envelope: Envelope[Any], uptime: float) -> bool:
         """Return False for a fact that is known already."""
@@ -114,23 +123,20 @@ class Pipeline:
         snapshots = self.snapshots.take_changes(uptime)
         tables: list[Table] = []
         uncut: list[Table] = []
-        upstream: list[Stage] = []
         state: dict[str, StateChanges] = {}
-        for stage in self._stages:
-            all_tables = partial(_tables_of, upstream)
+        for position, stage in enumerate(self._stages):
+            all_tables = partial(_tables_after, self._stages[:position])
             given = StageInput(now, uptime, snapshots, self._facts, tables, all_tables, self._knows)
             output = stage.run(given)
-            if stage.rewrites_tables:
-                tables, upstream = output.tables, [stage]
-            else:
-                tables, upstream = tables + output.tables, [*upstream, stage]
-                uncut += output.tables
-            state[stage.name] = output.state
+            if not stage.rewrites:
+                uncut += output.tables[len(tables) :]
+            tables, state[stage.name] = output.tables, output.state
             for fact in output.facts:
                 self._add_own_fact(fact, stage.name)
         problem = self._commit(state)
-        earlier, self._unconfirmed = self._unconfirmed, TickOutput()
-        changes = TickOutput(tables=tables, uncut_tables=uncut).in_place_of(earlier)
+        changes = TickOutput(tables=tables, uncut_tables=uncut)
+        if self._unconfirmed:
+            changes, self._unconfirmed = changes.in_place_of(self._unconfirmed), None
         return TickOutput(
             tables=self._release(changes.tables, committed=not problem),
             uncut_tables=changes.uncut_tables,
@@ -178,22 +184,30 @@ class Pipeline:
         self._monitor.report("journal", self._journal_context, None)
         return ""
 
-    def _release(self, tables: Sequence[Table], committed: bool) -> list[Table]:
+    def _release(self, tables: Sequence[Table], committed: bool) -> Sequence[Table]:
         """Pick what sinks should see. Counters wait for the journal, or a crash would undo them."""
-        candidates = self._held | {(it.family.name, it.origin): it for it in tables}
-        self._held = {}
-        released = []
-        for key, table in candidates.items():
-            if not table.rows:
-                if self.tables.pop(key, None):
-                    released.append(table)
-            elif not committed and table.family.cumulative and table.family.scope == "cluster":
-                self._held[key] = table
-            elif table != self.tables.get(key):
-                self.tables[key] = table
-                released.append(table)
-        return released
+        if self._held or not committed:
+            newest = self._held | {table.key: table for table in tables}
+            self._held = {} if committed else {k: it for k, it in newest.items() if _counts(it)}
+            tables = [table for key, table in newest.items() if key not in self._held]
+        for table in [it for it in tables if it.family.scope == "cluster"]:
+            self._saved_counters.pop(table.key, None)
+            if _counts(table):
+                self._saved_counters[table.key] = table
+        return tables
 
 
-def _tables_of(stages: list[Stage]) -> list[Table]:
-    return [table for stage in stages for table in stage.tables()]
+def _counts(table: Table) -> bool:
+    return bool(table.rows) and table.family.cumulative and table.family.scope == "cluster"
+
+
+def _withdrawals(earlier: Sequence[Table], now: Sequence[Table]) -> list[Table]:
+    staying = {table.key for table in now}
+    return [table.emptied() for table in earlier if table.key not in staying]
+
+
+def _tables_after(stages: list[Stage]) -> list[Table]:
+    tables: list[Table] = []
+    for stage in stages:
+        tables = stage.rewrites.over(tables) if stage.rewrites else tables + stage.tables()
+    return tables

@@ -121,7 +121,7 @@ class Replay:
                 self._fanout.offer(TickOutput(), True, last=True, wait=True)
                 self._fanout.join()
                 self._note_failures("sink")
-            return list(self._pipeline.tables.values()) if self._pipeline else []
+            return self._pipeline.tables() if self._pipeline else []
 
     def _ticks(self, reels: Sequence[Reel], on_read: Callable[[int], None]) -> Iterator[TickRecord]:
         for reel in reels:

@@ -12,7 +12,7 @@ from jobbus.runtime.guard import Guard
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.saved_state import SavedState
 from jobbus.runtime.snapshots import SnapshotChanges, SnapshotStore
-from jobbus.runtime.standing import StandingTables
+from jobbus.runtime.standing import Rewrites, StandingTables
 
 _RETRY_SECONDS = 5.0
 _RETRY_AFTER_DURATIONS = 10
@@ -48,7 +48,6 @@ class Stage:
         journal: Journal,
     ) -> None:
         self.name = name
-        self.rewrites_tables = processor.rewrites_tables
         self._inputs = processor.inputs
         self._timeout = settings.timeout
         self._monitor = monitor
@@ -56,25 +55,26 @@ class Stage:
         self._load_state = partial(journal.load, name)
         self._context = monitor.context("processor", name)
         self._guard = Guard(processor, settings, self._context)
-        self._tables = StandingTables(None if self.rewrites_tables else name, self._context.cluster)
+        self._tables = StandingTables(name, self._context.cluster)
+        self.rewrites = Rewrites() if processor.rewrites_tables else None
         self._state: SavedState | None = None
         """None until an instance has run, and again after it fails."""
         self._retry_at = float("-inf")
 
     def tables(self) -> list[Table]:
+        """Return those that it has added. A processor that rewrites has only `rewrites`."""
         return self._tables.all()
 
     def whole_state(self) -> StateChanges:
         return self._state.whole() if self._state else {}
 
     def run(self, given: StageInput) -> StageOutput:
-        """Run the processor if it is due. The output's tables are those that changed."""
+        """Run the processor if it is due. The output has changed tables, earlier ones' too."""
         changed = self._taken(given.snapshots.changed)
         gone = self._taken(given.snapshots.gone)
         facts = [fact for fact in given.facts if isinstance(fact, self._inputs)]
         tables = given.tables if Table in self._inputs else []
-        outdated = [] if self.rewrites_tables else [*changed, *given.snapshots.gone]
-        cleared = [envelope.origin for envelope in outdated]
+        cleared = [envelope.origin for envelope in (*changed, *given.snapshots.gone)]
 
         if self._state is None:
             if given.uptime < self._retry_at or self._guard.stuck:
@@ -83,7 +83,7 @@ class Stage:
             gone, cleared = [], self._tables.origins()
             tables = given.all_tables() if Table in self._inputs else []
         elif not (changed or gone or facts or tables):
-            return StageOutput(self._tables.update(cleared, []))
+            return StageOutput(given.tables + self._tables.update(cleared, []))
 
         state = self._state or SavedState(self._load_state, self._context)
         tick = Tick(
@@ -99,8 +99,10 @@ class Stage:
         started = time.monotonic()
         try:
             output = self._guard.call(partial(_process, tick, state), self._timeout)
-            passing = set(map(id, tables)) if self.rewrites_tables else ()
-            output.tables = self._tables.update(cleared, output.tables, passing)
+            if self.rewrites:
+                output.tables = self.rewrites.update(given.tables, output.tables)
+            else:
+                output.tables = given.tables + self._tables.update(cleared, output.tables)
         except Exception as error:
             pause = max(_RETRY_SECONDS, _RETRY_AFTER_DURATIONS * (time.monotonic() - started))
             self._state, self._retry_at = None, given.uptime + pause
@@ -118,13 +120,12 @@ class Stage:
         return [each for each in envelopes if isinstance(each.event, self._inputs)]
 
     def _stand_in(self, given: StageInput, missed: list[Fact]) -> StageOutput:
-        """Withdraw a failed processor's tables. If it would rewrite others', let those pass."""
+        """Withdraw a failed processor's tables. Those that it had rewritten come back."""
         if missed:
             self._context.dropped("processor_failed", len(missed))
-        passing = given.all_tables() if self.rewrites_tables else []
-        return StageOutput(
-            self._tables.update(self._tables.origins(), passing, set(map(id, passing)))
-        )
+        if self.rewrites:
+            return StageOutput(given.tables + self.rewrites.withdraw(given.all_tables()))
+        return StageOutput(given.tables + self._tables.update(self._tables.origins(), []))
 
 
 def _process(tick: Tick, state: SavedState, processor: Processor) -> StageOutput:

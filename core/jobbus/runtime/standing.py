@@ -1,18 +1,18 @@
 """The tables that one processor has given and that still stand."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 
-from jobbus.model import Origin, Table
-from jobbus.model.metrics import check_labels, check_shape
+from jobbus.model import Origin, Table, TableKey
+from jobbus.model.metrics import NUMBERS, check_labels, check_shape
 
 _Group = dict[str, Table]
 """One origin's tables, by their family's name."""
 
 
 class StandingTables:
-    """With an `owner`, origins are marked as its own, so that it replaces no other's tables."""
+    """Origins are marked as the owner's, so that it replaces no other processor's tables."""
 
-    def __init__(self, owner: str | None, default_cluster: str) -> None:
+    def __init__(self, owner: str, default_cluster: str) -> None:
         self._owner = owner
         self._default_cluster = default_cluster
         self._groups: dict[Origin, _Group] = {}
@@ -23,66 +23,100 @@ class StandingTables:
     def all(self) -> list[Table]:
         return [table for group in self._groups.values() for table in group.values()]
 
-    def update(
-        self, cleared: Iterable[Origin], tables: Iterable[Table], checked: Container[int] = ()
-    ) -> list[Table]:
+    def update(self, cleared: Iterable[Origin], tables: Iterable[Table]) -> list[Table]:
         """Return what has changed. Of a cleared origin, what is not given again is withdrawn.
 
-        If a table does not fit its family, raise and change nothing. `checked` has the ids of
-        those that are known to fit.
+        If a table does not fit its family, this raises, and `origins` must all be cleared.
         """
-        given: dict[Origin, _Group] = {origin: {} for origin in cleared}
-        replaced_whole = set(given)
+        given: dict[Origin, _Group] = {}
         origin = None
         for table in tables:
             if table.origin is not origin:
                 group = given.setdefault(origin := table.origin, {})
             group[table.family.name] = table
-        changes = {
-            origin: self._changes(origin, group, origin in replaced_whole, checked)
-            for origin, group in given.items()
-        }
-        for origin, changed in changes.items():
-            standing = self._groups.setdefault(origin, {})
-            for table in changed:
-                if table.rows:
-                    standing[table.family.name] = table
-                else:
-                    del standing[table.family.name]
-            if not standing:
-                del self._groups[origin]
-        return [table for changed in changes.values() for table in changed]
+        changed: list[Table] = []
+        leaving: list[tuple[Origin, str]] = []
+        for origin in filter(self._groups.__contains__, set(cleared)):
+            leaving += [(origin, it) for it in self._groups[origin].keys() - given.get(origin, ())]
+        for origin, group in given.items():
+            self._put(origin, group, changed, leaving)
+        return [self._withdraw(*place) for place in sorted(leaving)] + changed
 
-    def _changes(
-        self, origin: Origin, group: _Group, whole: bool, checked: Container[int]
-    ) -> list[Table]:
+    def _put(
+        self, origin: Origin, group: _Group, changed: list[Table], leaving: list[tuple[Origin, str]]
+    ) -> None:
         standing = self._groups.get(origin, {})
-        gone = standing.keys() - group if whole else ()
-        changed = [standing[name].emptied() for name in sorted(gone)]
-        new_rows, old_rows, same_rows = None, None, False
         for name, table in group.items():
-            before, family, rows = standing.get(name), table.family, table.rows
-            if not (rows or table.values):
-                if before:
-                    changed.append(Table(family, before.origin, [], []))
-                continue
-            if checked and id(table) in checked:
-                changed.append(table)
-                continue
-            # Families often share their list of rows, which is then compared once.
-            if before and not (rows is new_rows and before.rows is old_rows):
-                new_rows, old_rows, same_rows = rows, before.rows, rows == before.rows
-            if not (before and same_rows and before.family == family):
-                check_shape(table)
-                check_labels(table)
-                changed.append(Table(family, self._marked(origin), rows, table.values))
-            elif before.values != table.values:
-                check_shape(table)
+            family, values, before = table.family, table.values, standing.get(name)
+            if before and before.rows == table.rows and before.family == family:
+                if before.values == values:
+                    continue
+                plain = not family.buckets and NUMBERS.issuperset(map(type, values))
+                if not plain or len(values) != len(before.rows):
+                    check_shape(table)
                 # With the rows that it had, later comparisons end at once.
-                changed.append(Table(family, before.origin, before.rows, table.values))
-        return changed
+                table = Table(family, before.origin, before.rows, values)
+            elif table.rows or values:
+                _check(table)
+                table = Table(family, self._marked(origin), table.rows, values)
+                self._groups[origin] = standing
+                if before and before.family != family:
+                    changed.append(before.emptied())
+            else:
+                if before:
+                    leaving.append((origin, name))
+                continue
+            standing[name] = table
+            changed.append(table)
+
+    def _withdraw(self, origin: Origin, name: str) -> Table:
+        table = self._groups[origin].pop(name)
+        if not self._groups[origin]:
+            del self._groups[origin]
+        return table.emptied()
 
     def _marked(self, origin: Origin) -> Origin:
-        if self._owner is None:
-            return origin
         return Origin(origin.cluster or self._default_cluster, f"{self._owner}:{origin.key}")
+
+
+class Rewrites:
+    """The tables that stand in place of earlier processors', or beside them. The others pass."""
+
+    def __init__(self) -> None:
+        self._own: dict[TableKey, Table] = {}
+
+    def over(self, earlier: list[Table]) -> list[Table]:
+        """Return all that stands, given all that did before."""
+        passing = [table for table in earlier if table.key not in self._own]
+        return passing + [table for table in self._own.values() if table.rows]
+
+    def update(self, earlier: list[Table], tables: list[Table]) -> list[Table]:
+        """Return what has changed, given what had before. If it raises, nothing has."""
+        if not (self._own or tables):
+            return earlier
+        given = {table.key: table for table in tables}
+        changed = {key: table for key, table in given.items() if table != self._own.get(key)}
+        for table in changed.values():
+            _check(table)
+        self._own |= changed
+        passing = []
+        for table in earlier:
+            if (key := table.key) not in given:
+                self._own.pop(key, None)
+                passing.append(table)
+            elif given[key].rows or table.rows:
+                self._own[key] = given[key]
+            else:
+                self._own.pop(key, None)  # there is nothing left to hide
+        return passing + list(changed.values())
+
+    def withdraw(self, all_earlier: list[Table]) -> list[Table]:
+        """Return what it takes to undo them all."""
+        own, self._own = self._own, {}
+        undone = {key: table.emptied() for key, table in own.items()}
+        return list((undone | {it.key: it for it in all_earlier if it.key in own}).values())
+
+
+def _check(table: Table) -> None:
+    check_shape(table)
+    check_labels(table)

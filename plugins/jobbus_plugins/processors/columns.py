@@ -1,9 +1,14 @@
 """Tables of several families that share their rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import compress
+from operator import ne
 from typing import Any
 
 from jobbus.model import Family, Origin, Row, Table
+
+Figures = Mapping[Row, tuple[float | None, ...]]
+"""For each row, a value of each family."""
 
 
 def column(family: Family, rows: list[Row], values: list[Any], origin: Origin) -> Table:
@@ -13,15 +18,24 @@ def column(family: Family, rows: list[Row], values: list[Any], origin: Origin) -
     return Table(family, origin, rows, values)
 
 
-def tabulate_columns(
-    families: Sequence[Family],
-    rows: list[Row],
-    figures: Sequence[Sequence[float | None]],
-    origin: Origin,
-) -> list[Table]:
-    """`figures` has, for each row, a value of each family."""
-    columns = map(list, zip(*figures, strict=True)) if rows else [[] for _ in families]
-    return [
-        column(family, rows, values, origin)
-        for family, values in zip(families, columns, strict=True)
-    ]
+class Sheet:
+    """It gives only the tables that have changed, so its origin must not be a snapshot's."""
+
+    __slots__ = ("_columns", "_families", "_origin", "_rows")
+
+    def __init__(self, families: Sequence[Family], origin: Origin) -> None:
+        self._families = families
+        self._origin = origin
+        self._rows: list[Row] = []
+        self._columns: list[list[float | None]] = []
+
+    def update(self, figures: Figures) -> list[Table]:
+        if not figures:
+            withdrawn, self._rows, self._columns = self._families if self._rows else (), [], []
+            return [Table(family, self._origin, [], []) for family in withdrawn]
+        rows, columns = list(figures), list(map(list, zip(*figures.values(), strict=True)))
+        pairs: Any = zip(self._families, columns, strict=True)
+        if rows == self._rows:
+            rows, pairs = self._rows, compress(pairs, map(ne, columns, self._columns))
+        self._rows, self._columns = rows, columns
+        return [column(family, rows, values, self._origin) for family, values in pairs]

@@ -1,45 +1,51 @@
 """Per-job rows in tables of moderate size, so that one job's change does not redo them all."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from jobbus.model import Family, Origin, Row, Table
+from jobbus_plugins.processors.columns import Figures, Sheet
 
-Rows = Sequence[tuple[int, Row, float | None]]
-"""Each with the position of its family, and its value."""
+
+class _Part(NamedTuple):
+    sheets: list[Sheet]
+    jobs: dict[Row, Sequence[Figures]]
 
 
 class JobTables:
-    def __init__(self, families: Sequence[Family]) -> None:
-        self._families = families
+    """Each of the `layouts` is a group of families that share their rows."""
+
+    def __init__(self, *layouts: Sequence[Family]) -> None:
+        self._layouts = layouts
         self._origin_of: dict[Row, Origin] = {}
-        self._rows: defaultdict[Origin, dict[Row, Rows]] = defaultdict(dict)
+        self._parts: dict[Origin, _Part] = {}
         self._due: set[Origin] = set()
 
-    def put(self, job: Row, origin: Origin, rows: Rows) -> None:
-        """Jobs that change together should share an origin."""
+    def put(self, job: Row, origin: Origin, *figures: Figures) -> None:
+        """Take its rows in each layout. Jobs that change together should share an origin."""
         if self._origin_of.get(job) != origin:
             self.remove(job)
             self._origin_of[job] = origin
-        if self._rows[origin].get(job) != rows:
-            self._rows[origin][job] = rows
-            self._due.add(origin)
+            if origin not in self._parts:
+                self._parts[origin] = _Part([Sheet(it, origin) for it in self._layouts], {})
+        self._parts[origin].jobs[job] = figures
+        self._due.add(origin)
 
     def remove(self, job: Row) -> None:
         if origin := self._origin_of.pop(job, None):
-            del self._rows[origin][job]
+            del self._parts[origin].jobs[job]
             self._due.add(origin)
 
-    def take_changed(self) -> Iterator[Table]:
-        due, self._due = self._due, set()
-        for origin in sorted(due):
-            tables = [Table(family, origin, [], []) for family in self._families]
-            for rows in self._rows[origin].values():
-                for position, row, value in rows:
-                    if value is not None:
-                        table = tables[position]
-                        table.rows.append(row)
-                        table.values.append(value)
-            yield from tables
-            if not self._rows[origin]:
-                del self._rows[origin]
+    def take_changed(self) -> list[Table]:
+        tables = []
+        for origin in sorted(self._due):
+            sheets, jobs = self._parts[origin]
+            for position, sheet in enumerate(sheets):
+                rows: dict[Row, tuple[float | None, ...]] = {}
+                for figures in jobs.values():
+                    rows.update(figures[position])
+                tables += sheet.update(rows)
+            if not jobs:
+                del self._parts[origin]
+        self._due.clear()
+        return tables

@@ -64,7 +64,7 @@ class Checkup:
             self._poll_collectors(stack)
             self._together([*self._sink_checks(), *self._link_checks()])
             self._engine.tick()
-            tables = list(self._engine.pipeline.tables.values())
+            tables = self._engine.pipeline.tables()
             for entry in self._config.of_role("sink"):
                 self._count_series_of(entry, tables)
         findings = self._examiner.findings.values()

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from jobbus.model import NODE_LABELS, Family, Origin, Queue, Row, Table, TableKey
+from jobbus.model import NODE_LABELS, Family, Origin, Queue, Row, Table
 from jobbus.plugin import Processor, Register, Tick, hookimpl
 from jobbus_plugins.processors.cardinality.admission import JobAdmission
 from jobbus_plugins.processors.cardinality.limiter import FamilyLimiter
@@ -32,7 +32,6 @@ class Cardinality(Processor):
     def open(self) -> None:
         self._jobs = JobAdmission(self.settings.max_jobs, self.settings.jobs)
         self._limiters: dict[Family, FamilyLimiter] = {}
-        self._declared: dict[TableKey, Family] = {}
         self._dropped: dict[str, dict[Row, int]] = {}
 
     def process(self, tick: Tick) -> Iterator[Table]:
@@ -40,38 +39,22 @@ class Cardinality(Processor):
             self._jobs.forget_queue(snapshot)
         for snapshot in tick.changed(Queue):
             self._jobs.see_queue(snapshot)
-        unlimited: list[Table] = []
-        for family, tables in self._by_family(tick):
+        by_family: defaultdict[Family, list[Table]] = defaultdict(list)
+        for table in tick.tables:
+            by_family[table.family].append(table)
+        for family, tables in by_family.items():
             if family not in self._limiters:
                 self._warn_of_missing_labels(family)
                 self._limiters[family] = FamilyLimiter(
                     family, self.settings, self._jobs, tick.state
                 )
-            if self._limiters[family].has_no_limit:
-                unlimited += tables
-            else:
-                self._limiters[family].receive(tables, tick.now)
+            self._limiters[family].receive(tables, tick.now)
         changed_jobs = self._jobs.settle()
-        limited = [
-            table
-            for each in self._limiters.values()
-            for table in each.limit(changed_jobs, tick.now)
-        ]
+        limiters = [it for it in self._limiters.values() if changed_jobs or it.is_due]
+        limited = [table for each in limiters for table in each.limit(changed_jobs, tick.now)]
         # Withdrawals first: a table whose family was declared anew has both kinds.
-        yield from sorted([*unlimited, *limited], key=lambda table: bool(table.rows))
+        yield from sorted(limited, key=lambda table: bool(table.rows))
         yield from self._report()
-
-    def _by_family(self, tick: Tick) -> list[tuple[Family, list[Table]]]:
-        retired: defaultdict[Family, list[Table]] = defaultdict(list)
-        current: defaultdict[Family, list[Table]] = defaultdict(list)
-        for table in tick.tables:
-            earlier = self._declared.pop(key := table.key, table.family)
-            if earlier is not table.family and earlier != table.family:
-                retired[earlier].append(Table(earlier, table.origin, [], []))
-            if table.rows:
-                self._declared[key] = table.family
-            current[table.family].append(table)
-        return [*retired.items(), *current.items()]
 
     def _warn_of_missing_labels(self, family: Family) -> None:
         override = self.settings.overrides.get(family.name)
@@ -85,7 +68,7 @@ class Cardinality(Processor):
 
     def _report(self) -> Iterator[Table]:
         before, self._dropped = self._dropped, {}
-        for limiter in self._limiters.values():
+        for limiter in [it for it in self._limiters.values() if it.drops]:
             name = limiter.family.name
             for cluster, count in limiter.dropped().items():
                 rows, row = (

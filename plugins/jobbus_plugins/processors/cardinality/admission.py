@@ -4,7 +4,7 @@ from collections import Counter
 from heapq import nsmallest
 from math import inf
 
-from jobbus.model import Envelope, Family, Job, Origin, Queue, Row, Table, TableKey, make_key
+from jobbus.model import Envelope, Family, Job, Origin, Queue, Row, Table, make_key
 from jobbus.plugin import State
 from jobbus_plugins.processors.cardinality.settings import JobFilter
 
@@ -22,7 +22,6 @@ class JobAdmission:
         self._mentions: Counter[JobKey] = Counter()
         self._unsettled = False
         self._last_jobs_of: dict[Origin, tuple[list[Row], set[JobKey]]] = {}
-        self.jobs_in: dict[TableKey, set[JobKey]] = {}
         self.admitted: dict[JobKey, bool] = {}
         """With whether each holds GPUs."""
         self.refused: set[JobKey] = set()
@@ -36,15 +35,14 @@ class JobAdmission:
     def forget_queue(self, snapshot: Envelope[Queue]) -> None:
         self._details.pop((snapshot.cluster, snapshot.event.scheduler), None)
 
-    def see_table(self, table: Table) -> None:
-        before = self.jobs_in.pop(key := table.key, set())
+    def see_table(self, table: Table, before: set[JobKey]) -> set[JobKey]:
+        """Return its jobs. `before` are those of its predecessor."""
         # An origin's tables mostly have the same jobs, and can share one set.
         last_rows, last = self._last_jobs_of.pop(table.origin, ([], set()))
         now = last if table.rows is last_rows else {row[:3] for row in table.rows}
         if now is not last and now == last:
             now = last
         if now:
-            self.jobs_in[key] = now
             self._last_jobs_of[table.origin] = table.rows, now
         if now != before:
             self._unsettled = True
@@ -53,6 +51,7 @@ class JobAdmission:
                 self._mentions[job] -= 1
                 if not self._mentions[job]:
                     del self._mentions[job]
+        return now
 
     @property
     def all_admitted(self) -> bool:

@@ -36,48 +36,62 @@ class FamilyLimiter:
             self._rows = RowAdmission(max_series, barred)
         self._overflow = Overflow(family, max_series, state) if family.summable else None
         self._tables: dict[Origin, Table] = {}
-        self._shown: dict[Origin, Table] = {}
-        self._due: dict[Origin, Table] = {}
-        self._folding: set[Origin] = set()
+        self._jobs_in: dict[Origin, set[JobKey]] = {}
+        self._cut_to: dict[Origin, Table] = {}
+        """What is shown of those that are not shown whole."""
         self._over_limit: dict[Origin, int] = {}
+        self._hidden: list[Table] = []
+        self._due: dict[Origin, Table | None] = {}
+        """Those that have changed, each as it was before."""
 
     @property
-    def has_no_limit(self) -> bool:
-        return not (self._dropper or self._jobs or self._rows)
+    def is_due(self) -> bool:
+        return bool(self._due or self._hidden)
+
+    @property
+    def drops(self) -> bool:
+        return bool(self._over_limit or self._dropper)
 
     def receive(self, tables: list[Table], now: float) -> None:
         if self._dropper:
             for table in tables:
                 self._dropper.add(table.origin, table.items(), now, {})
+            self._hidden += [table.emptied() for table in tables if table.rows]
             tables = self._dropper.tables()
+        elif not (self._jobs or self._rows):
+            return
         for table in tables:
-            before = self._tables.get(table.origin)
-            self._tables[table.origin] = self._due[table.origin] = table
+            origin = table.origin
+            before = self._due[origin] = self._tables.get(origin)
+            self._tables[origin] = table
             if self._jobs and not (before and before.rows == table.rows):
-                self._jobs.see_table(table)
+                jobs_before = self._jobs_in.get(origin, set())
+                self._jobs_in[origin] = self._jobs.see_table(table, jobs_before)
             if not table.rows:
-                del self._tables[table.origin]
+                del self._tables[origin]
+                self._jobs_in.pop(origin, None)
 
     def limit(self, changed_jobs: set[JobKey], now: float) -> list[Table]:
-        """Return the tables that may have changed."""
-        if self._jobs and changed_jobs:
-            for origin, table in self._tables.items():
-                if not changed_jobs.isdisjoint(self._jobs.jobs_in[table.key]):
-                    self._due[origin] = table
-        if not self._due:
-            return []
+        """Return the tables that are to stand in place of those received, or beside them."""
         due, self._due = self._due, {}
-        if not self._rows and not self._folding and (not self._jobs or self._jobs.all_admitted):
-            self._shown |= due
-            for origin in [origin for origin, table in due.items() if not table.rows]:
-                del self._shown[origin]
-            return list(due.values())
-        qualified = {origin: self._of_admitted_jobs(table) for origin, table in due.items()}
+        all_fit = not (self._rows or self._cut_to) and (not self._jobs or self._jobs.all_admitted)
+        if all_fit and not self._dropper:
+            return []
+        for origin, jobs in self._jobs_in.items() if changed_jobs else ():
+            if not changed_jobs.isdisjoint(jobs):
+                due.setdefault(origin, self._tables[origin])
+        wholes = [self._tables.get(it) or Table(self.family, it, [], []) for it in due]
+        qualified = list(map(self._of_admitted_jobs, wholes))
         if self._rows:
-            for table in qualified.values():
+            for table in qualified:
                 self._rows.release(table)
-        shown = [self._cut(due[origin], table, now) for origin, table in qualified.items()]
-        return shown + (self._overflow.tables() if self._overflow else [])
+        replacing, self._hidden = self._hidden, []
+        for whole, table in zip(wholes, qualified, strict=True):
+            was_cut_to = self._cut_to.pop(whole.origin, None)
+            shown = self._cut(whole, table, was_cut_to or due[whole.origin], now)
+            if self._dropper or shown is not whole or was_cut_to:
+                replacing.append(shown)
+        return replacing + (self._overflow.tables() if self._overflow and due else [])
 
     def dropped(self) -> Counter[str]:
         """Count the rows that are over a limit, by cluster."""
@@ -87,11 +101,11 @@ class FamilyLimiter:
         return counts
 
     def _of_admitted_jobs(self, table: Table) -> Table:
-        if not self._jobs or self._jobs.admitted.keys() >= self._jobs.jobs_in.get(table.key, set()):
+        if not self._jobs or self._jobs.admitted.keys() >= self._jobs_in.get(table.origin, set()):
             return table
         return _select(table, [row[:3] in self._jobs.admitted for row in table.rows])
 
-    def _cut(self, whole: Table, qualified: Table, now: float) -> Table:
+    def _cut(self, whole: Table, qualified: Table, previous: Table | None, now: float) -> Table:
         origin, shown = whole.origin, qualified
         if self._rows and len(kept := self._rows.admit(qualified)) < len(qualified.rows):
             shown = _select(qualified, _among(qualified.rows, kept))
@@ -103,10 +117,8 @@ class FamilyLimiter:
         if over_limit:
             self._over_limit[origin] = over_limit
 
-        (self._folding.discard if shown is whole else self._folding.add)(origin)
-        previous = self._shown.pop(origin, None)
-        if shown.rows:
-            self._shown[origin] = shown
+        if shown is not whole:
+            self._cut_to[origin] = shown
         if self._overflow and shown is whole:
             self._overflow.add(origin, [], now, {})
         elif self._overflow:

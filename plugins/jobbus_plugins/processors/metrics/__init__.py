@@ -36,7 +36,6 @@ _TABULATORS: dict[type[Snapshot], Callable[[Envelope[Any]], Iterator[Table]]] = 
     FairShare: scheduling.tabulate_shares,
     HostUsage: host.tabulate,
     NodeUsage: cgroups.tabulate,
-    GpuUsage: gpus.tabulate,
     Metrics: _own_tables,
 }
 
@@ -44,7 +43,7 @@ _TABULATORS: dict[type[Snapshot], Callable[[Envelope[Any]], Iterator[Table]]] = 
 class MetricsProcessor(Processor):
     """Tabulates snapshots as they are: queues, capacity, hosts, GPUs and plugins' own metrics."""
 
-    inputs = tuple(_TABULATORS)
+    inputs = (*_TABULATORS, GpuUsage)
     families = (
         *queue.FAMILIES,
         *capacity.FAMILIES,
@@ -56,10 +55,22 @@ class MetricsProcessor(Processor):
     order = 400
     always_on = True
 
-    def process(self, tick: Tick) -> Iterator[Table]:
+    def open(self) -> None:
+        self._gpus: dict[str, gpus.GpuTables] = {}
+
+    def process(self, tick: Tick) -> list[Table]:
+        tables: list[Table] = []
         for kind, tabulate in _TABULATORS.items():
             for snapshot in tick.changed(kind):
-                yield from tabulate(snapshot)
+                tables += tabulate(snapshot)
+        for usage in tick.gone(GpuUsage):
+            if usage.key in self._gpus:
+                tables += self._gpus.pop(usage.key).update(())
+        for usage in tick.changed(GpuUsage):
+            if usage.key not in self._gpus:
+                self._gpus[usage.key] = gpus.GpuTables(usage)
+            tables += self._gpus[usage.key].update(usage.event.gpus)
+        return tables
 
 
 @hookimpl

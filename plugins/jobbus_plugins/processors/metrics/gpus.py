@@ -1,11 +1,11 @@
 """A node's GPUs as tables."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from operator import attrgetter
-from typing import Literal
+from typing import Any, Literal
 
-from jobbus.model import NODE_LABELS, Envelope, Family, GpuUsage, Row, Table
-from jobbus_plugins.processors.columns import column, tabulate_columns
+from jobbus.model import NODE_LABELS, Envelope, Family, Gpu, GpuUsage, Origin, Row, Table
+from jobbus_plugins.processors.columns import Sheet
 
 
 def _family(
@@ -63,33 +63,45 @@ _BREAKDOWNS = {
     ),
 }
 
-_PLAIN = tuple(_FIGURES.values())
+_PLAIN = (UP, PROCESSES, *_FIGURES.values())
 _figures_of = attrgetter(*_FIGURES)
-
-FAMILIES = (UP, INFO, *_PLAIN, PROCESSES, *_BREAKDOWNS.values())
-
-
-def _label(number: int | None) -> str:
-    return "" if number is None else str(number)
+_identity_of = attrgetter("uuid", "index", "name", "scheduler_index", "parent")
+_breakdowns_of = attrgetter(*_BREAKDOWNS)
+FAMILIES = (UP, INFO, *_FIGURES.values(), PROCESSES, *_BREAKDOWNS.values())
 
 
-def tabulate(snapshot: Envelope[GpuUsage]) -> Iterator[Table]:
-    origin, cluster, node = snapshot.origin, snapshot.cluster, snapshot.node
-    gpus = {(cluster, node, gpu.uuid): gpu for gpu in snapshot.event.gpus}.items()
-    rows: list[Row] = [row for row, _ in gpus]
-    yield Table(UP, origin, rows, [int(gpu.up) for _, gpu in gpus])
-    described: list[Row] = [
-        (cluster, node, it.uuid, _label(it.index), it.name, _label(it.scheduler_index), it.parent)
-        for _, it in gpus
-    ]
-    yield Table(INFO, origin, described, [1] * len(rows))
-    yield from tabulate_columns(_PLAIN, rows, [_figures_of(gpu) for _, gpu in gpus], origin)
-    counts = [None if gpu.processes is None else len(gpu.processes) for _, gpu in gpus]
-    yield column(PROCESSES, rows, counts, origin)
-    for field, family in _BREAKDOWNS.items():
-        table = Table(family, origin, [], [])
-        for row, gpu in gpus:
-            for key, value in getattr(gpu, field).items():
-                table.rows.append((*row, str(key)))
-                table.values.append(int(value))
-        yield table
+class GpuTables:
+    """Of one collector. Most of what it says is as it was, and is not tabulated again."""
+
+    __slots__ = ("_breakdowns", "_here", "_identities", "_origin", "_sheet")
+
+    def __init__(self, snapshot: Envelope[GpuUsage]) -> None:
+        self._here = snapshot.cluster, snapshot.node
+        self._origin = Origin(snapshot.cluster, f"of {snapshot.key}")
+        self._sheet = Sheet(_PLAIN, self._origin)
+        self._identities: list[tuple[Any, ...]] = []
+        self._breakdowns: list[tuple[dict[Any, int], ...]] = []
+
+    def update(self, gpus: Sequence[Gpu]) -> list[Table]:
+        cluster, node = self._here
+        figures: dict[Row, tuple[float | None, ...]] = {}
+        for gpu in gpus:
+            processes = None if gpu.processes is None else len(gpu.processes)
+            figures[cluster, node, gpu.uuid] = int(gpu.up), processes, *_figures_of(gpu)
+        tables = self._sheet.update(figures)
+        identities, breakdowns = list(map(_identity_of, gpus)), list(map(_breakdowns_of, gpus))
+        if (identities, breakdowns) != (self._identities, self._breakdowns):
+            self._identities, self._breakdowns = identities, breakdowns
+            tables += self._describe({gpu.uuid: gpu for gpu in gpus}.values())
+        return tables
+
+    def _describe(self, gpus: Collection[Gpu]) -> Iterator[Table]:
+        labels = [["" if it is None else str(it) for it in _identity_of(gpu)] for gpu in gpus]
+        yield INFO.table({(*self._here, *its): 1 for its in labels}, self._origin)
+        for field, family in _BREAKDOWNS.items():
+            values = {
+                (*self._here, gpu.uuid, str(key)): int(value)
+                for gpu in gpus
+                for key, value in getattr(gpu, field).items()
+            }
+            yield family.table(values, self._origin)

@@ -42,7 +42,7 @@ class ProgressProcessor(Processor):
 
     def open(self) -> None:
         self._sources = Sources()
-        self._tables = JobTables(tables.FAMILIES)
+        self._tables = JobTables(*tables.LAYOUTS)
         self._announcer = alarms.Announcer()
         self._with_history: dict[Origin, set[Row]] = {}
         self._looked_at: dict[Row, float] = {}
@@ -127,7 +127,7 @@ class ProgressProcessor(Processor):
 
         problems = sorted({entry.problem for _, entry in entries if entry.problem})
         origin = Origin(key[0], f"of {entries[0][0].origin.key if entries else key[1]}")
-        self._tables.put(key, origin, tables.rows(key, outlook, meters, watch, problems))
+        self._tables.put(key, origin, *tables.rows(key, outlook, meters, watch, problems))
 
     def _outlook(
         self,

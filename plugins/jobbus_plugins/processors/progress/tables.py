@@ -1,9 +1,9 @@
 """A job's outlook and meters as rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from jobbus.model import JOB_LABELS, Family, Meter, Row
-from jobbus_plugins.processors.job_tables import Rows
+from jobbus_plugins.processors.columns import Figures
 from jobbus_plugins.processors.progress.outlook import Outlook
 from jobbus_plugins.processors.progress.watch import Watch
 
@@ -33,20 +33,22 @@ FAMILIES = (
     _family("meter_expected", "What that count should reach.", "meter"),
     _family("meter_rate", "That count's rise each second.", "meter"),
 )
-_INFO, _UNREADABLE, _DONE, _EXPECTED, _RATE = range(6, len(FAMILIES))
+LAYOUTS = FAMILIES[:6], FAMILIES[6:7], FAMILIES[7:8], FAMILIES[8:]
+"""Of the job, its source, its problems and its meters."""
 
 
 def rows(
-    key: Row, outlook: Outlook, meters: Sequence[Meter], watch: Watch, problems: Sequence[str]
-) -> Rows:
-    flags = [None if flag is None else int(flag) for flag in (outlook.late, outlook.stalled)]
-    figures = [outlook.ratio, outlook.remaining, outlook.slack, *flags, outlook.silence]
-    found = [(position, key, figure) for position, figure in enumerate(figures)]
-    if outlook.source:
-        found.append((_INFO, (*key, outlook.source), 1))
-    found += [(_UNREADABLE, (*key, problem), 1) for problem in problems]
+    key: Row, outlook: Outlook, meters: Sequence[Meter], watch: Watch, problems: Iterable[str]
+) -> tuple[Figures, ...]:
+    late = None if outlook.late is None else int(outlook.late)
+    stalled = None if outlook.stalled is None else int(outlook.stalled)
+    of_meters = {}
     for meter in meters:
-        row, rate = (*key, meter.name), watch.tracks[meter.name].rate
-        found += [(_DONE, row, meter.done), (_EXPECTED, row, meter.total)]
-        found.append((_RATE, row, None if outlook.stalled else rate))
-    return found
+        rate = None if stalled else watch.tracks[meter.name].rate
+        of_meters[*key, meter.name] = meter.done, meter.total, rate
+    return (
+        {key: (outlook.ratio, outlook.remaining, outlook.slack, late, stalled, outlook.silence)},
+        {(*key, outlook.source): (1,)} if outlook.source else {},
+        {(*key, problem): (1,) for problem in sorted(problems)} if problems else {},
+        of_meters,
+    )

@@ -1,6 +1,6 @@
 """Which of a node's GPUs are a job's, and how much it does with them."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from math import inf
 
 from msgspec import Struct
@@ -13,7 +13,7 @@ from jobbus_plugins.processors.utilization.tally import GpuTally, higher, increa
 _UNUSED = Gpu(uuid="", processes=())
 
 
-class HeldGpu(Struct, frozen=True, gc=False):
+class HeldGpu(Struct, gc=False):
     gpu: Gpu
     part: float | None
     """How much of the GPU's work is this job's: 1 unless another job has processes on it."""
@@ -21,12 +21,15 @@ class HeldGpu(Struct, frozen=True, gc=False):
     utilization: float | None
     count: int = 1
     """More than one only for those that were granted as a count, and never used."""
+    is_idle: bool = False
+    idle_seconds: float | None = None
+    """None if its utilization is unknown."""
 
 
 def held_gpus(
     holding: Holding,
     gpus: Sequence[Gpu],
-    in_use: Sequence[Gpu],
+    in_use: Iterable[Gpu],
     used_before: Container[str],
     idle_below: float,
 ) -> list[HeldGpu]:
@@ -34,7 +37,7 @@ def held_gpus(
     if (grant := holding.gpus) is None:
         return [_held(holding, gpu) for gpu in in_use]
     uuids, indexes = grant.uuids, grant.indexes
-    named = [gpu for gpu in gpus if gpu.uuid in uuids or gpu.scheduler_index in indexes]
+    named = [gpu for gpu in gpus if gpu.scheduler_index in indexes or gpu.uuid in uuids]
 
     # The rest were granted as a count, or by an id that the node does not know.
     room = grant.count - len(named)

@@ -1,6 +1,7 @@
 """A job's CPU and memory on one node, from its cgroups."""
 
 from operator import attrgetter
+from typing import Any
 
 from jobbus.model import Envelope, GroupUsage, NodeUsage
 from jobbus_plugins.processors.utilization.holdings import Holding
@@ -11,81 +12,86 @@ from jobbus_plugins.processors.utilization.tally import (
     GroupTally,
     higher,
     increase,
-    plus,
 )
 
+MEMORY = (
+    "memory_working_set_bytes",
+    "memory_unreclaimable_bytes",
+    "memory_limit_bytes",
+    "memory_peak_bytes",
+)
 _REMEMBERED_ABSENT_GROUPS = 8
+
 _counts_of = attrgetter(*COUNTERS)
 _UNKNOWN: Counts = (None,) * len(COUNTERS)
 
 
-def summed(groups: list[GroupUsage], field: str) -> int | None:
-    """Add a figure up. It is unknown unless every group has it."""
-    result = 0
-    for group in groups:
-        if (figure := getattr(group, field)) is None:
-            return None
-        result += figure
-    return result if groups else None
-
-
-def held_cpus(holding: Holding, groups: list[GroupUsage]) -> float | None:
-    return holding.cpus or summed(groups, "cpu_limit")
-
-
-def held_memory(holding: Holding, groups: list[GroupUsage]) -> float | None:
-    return holding.memory_bytes or summed(groups, "memory_limit_bytes")
+def together(groups: list[GroupUsage]) -> GroupUsage:
+    """Add up their limits and their memory. A figure is unknown unless every group has it."""
+    if len(groups) == 1:
+        return groups[0]
+    figures = {field: [getattr(it, field) for it in groups] for field in ("cpu_limit", *MEMORY)}
+    sums: dict[str, Any] = {field: sum(its) for field, its in figures.items() if None not in its}
+    return GroupUsage(owner=groups[0].owner, **sums)
 
 
 def advance(
     before: GroupTally | None,
     holding: Holding,
     groups: list[GroupUsage],
+    whole: GroupUsage,
     snapshot: Envelope[NodeUsage],
 ) -> GroupTally:
-    """Take a sample in. The same sample again changes nothing."""
+    """Take a sample in: `whole` is the groups together. The same sample again changes nothing."""
     clock = snapshot.event.clock
     if before and before.clock == clock:
         return before
     previous = before or GroupTally(clock, {}, _UNKNOWN)
     # A group that one sample misses must not be counted from zero when it is back.
-    last = (
-        dict(previous.last) if len(previous.last) <= len(groups) + _REMEMBERED_ABSENT_GROUPS else {}
-    )
-    gained = _UNKNOWN
+    remembers = len(previous.last) <= len(groups) + _REMEMBERED_ABSENT_GROUPS
+    last = previous.last.copy() if remembers else {}
+    totals, cpu = previous.totals, None
     for group in groups:
-        instance, earlier = previous.last.get(group.path, (group.instance, _UNKNOWN))
+        instance, earlier = previous.last.get(group.path, (None, _UNKNOWN))
         earlier = earlier if instance == group.instance else _UNKNOWN
         counts: Counts = _counts_of(group)
-        gained = _added(gained, tuple(map(increase, earlier, counts)))
+        totals = _risen(totals, earlier, counts)
+        if (its_cpu := increase(earlier[CPU_SECONDS], group.cpu_seconds)) is not None:
+            cpu = (cpu or 0.0) + its_cpu
         if None in counts:
             pairs = zip(earlier, counts, strict=True)
             counts = tuple([old if new is None else new for old, new in pairs])
         last[group.path] = group.instance, counts
 
-    elapsed = max(0.0, clock - previous.clock)
-    cpu, cpus = gained[CPU_SECONDS], held_cpus(holding, groups)
-    cpu_elapsed = 0.0 if previous.cpu_clock is None else max(0.0, clock - previous.cpu_clock)
-    rate = cpu / cpu_elapsed if cpu_elapsed and cpu is not None else None
+    elapsed = clock - previous.clock
+    cpu_elapsed = 0.0 if previous.cpu_clock is None else clock - previous.cpu_clock
+    rate = cpu / cpu_elapsed if cpu_elapsed > 0 and cpu is not None else None
+    cpus = holding.cpus or whole.cpu_limit
     efficiency_seconds = cpu_elapsed if rate is not None and cpus else 0.0
-    without_cache = summed(groups, "memory_unreclaimable_bytes")
+    without_cache = whole.memory_unreclaimable_bytes
     if without_cache is None:
-        without_cache = summed(groups, "memory_working_set_bytes")
+        without_cache = whole.memory_working_set_bytes
     return GroupTally(
         clock,
         last,
-        _added(previous.totals, gained),
+        totals,
         rate,
-        previous.sampled_seconds + (elapsed if elapsed <= snapshot.ttl else 0.0),
+        previous.sampled_seconds + (elapsed if 0 < elapsed <= snapshot.ttl else 0.0),
         previous.sampled_cpu_seconds + (rate or 0.0) * efficiency_seconds,
         previous.sampled_held_cpu_seconds + (cpus or 0.0) * efficiency_seconds,
         higher(previous.peak_memory_bytes, without_cache),
-        higher(previous.peak_memory_with_cache_bytes, summed(groups, "memory_peak_bytes")),
-        held_memory(holding, groups) or previous.held_memory_bytes,
+        higher(previous.peak_memory_with_cache_bytes, whole.memory_peak_bytes),
+        holding.memory_bytes or whole.memory_limit_bytes or previous.held_memory_bytes,
         previous.cpu_clock if cpu is None else clock,
     )
 
 
-def _added(counts: Counts, more: Counts) -> Counts:
-    """Add up those that are known, column by column."""
-    return more if counts is _UNKNOWN else tuple(map(plus, counts, more))
+def _risen(totals: Counts, earlier: Counts, counts: Counts) -> Counts:
+    """Add the `increase` of each counter that is known, without a call for each."""
+    risen = []
+    for total, old, new in zip(totals, earlier, counts, strict=False):
+        if new is not None:
+            gain = new if old is None or new < old else new - old
+            total = gain if total is None else total + gain
+        risen.append(total)
+    return tuple(risen)

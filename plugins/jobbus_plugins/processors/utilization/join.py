@@ -1,7 +1,7 @@
 """Keeping the join of queues and nodes up to date, with work only where something has changed."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any
 
 from jobbus.model import (
@@ -12,7 +12,6 @@ from jobbus.model import (
     GpuUsage,
     JobEnded,
     NodeUsage,
-    Origin,
     Queue,
     Table,
 )
@@ -34,36 +33,42 @@ class Join:
         self._accounts = accounts
         self._ledger = Ledger(state)
         self._nodes: dict[NodeKey, NodeView] = {}
+        self._node_tables: dict[NodeKey, tables.NodeTables] = {}
         self._whole_queues = WholeQueues(state)
         self._readings: defaultdict[JobKey, dict[str, Reading]] = defaultdict(dict)
         self._whole_jobs = JobTables(tables.JOB_FAMILIES)
 
-    def advance(self, tick: Tick) -> Iterator[Table | Fact]:
-        known = set(self._nodes)
-        due = self._take_measurements(tick)
-        joined = {cluster for cluster, _ in self._nodes.keys() - known}
-        due |= self._take_queues(tick, joined)
+    def advance(self, tick: Tick) -> list[Table | Fact]:
+        due, clusters_with_new_nodes = self._take_measurements(tick)
+        due |= self._take_queues(tick, clusters_with_new_nodes)
+        whole_queues = {it: self._whole_queues.of(it, tick.now) for it in {key[0] for key in due}}
+        results: list[Table | Fact] = []
         jobs: set[JobKey] = set()
         for key in sorted(due):
             node = self._nodes[key]
             jobs.update(node.readings)
-            yield from self._read(node, tick.now)
+            results += self._read(node, whole_queues[node.cluster], tick.now)
             jobs.update(node.readings)
             if not (node.usage or node.gpu_usage):
-                del self._nodes[key]
-        yield from self._job_tables(jobs)
+                del self._nodes[key], self._node_tables[key]
+        results += self._job_tables(jobs)
         for fault in tick.facts(GpuFault):
-            yield from self._blame(fault)
+            results += self._blame(fault)
         for ending in tick.facts(JobEnded):
-            yield from self._summarise(ending)
+            results += self._summarise(ending)
         self._ledger.sweep(tick.now)
+        return results
 
-    def _take_measurements(self, tick: Tick) -> set[NodeKey]:
-        due = set()
+    def _take_measurements(self, tick: Tick) -> tuple[set[NodeKey], set[str]]:
+        """Return the nodes that have news, and the clusters that have new nodes."""
+        due, grown = set(), set()
 
         def node_of(snapshot: Envelope[Any]) -> NodeView:
             due.add(key := (snapshot.cluster, snapshot.node))
-            return self._nodes.get(key) or self._nodes.setdefault(key, NodeView(*key))
+            if key not in self._nodes:
+                self._nodes[key], self._node_tables[key] = NodeView(*key), tables.NodeTables(*key)
+                grown.add(snapshot.cluster)
+            return self._nodes[key]
 
         for usage in tick.gone(NodeUsage):
             node_of(usage).usage.pop(usage.key, None)
@@ -73,7 +78,7 @@ class Join:
             node_of(gpus).gpu_usage = None
         for gpus in tick.changed(GpuUsage):
             node_of(gpus).gpu_usage = gpus
-        return due
+        return due, grown
 
     def _take_queues(self, tick: Tick, clusters_with_new_nodes: set[str]) -> set[NodeKey]:
         """Hand each node its holdings, and return those for which they have changed."""
@@ -101,31 +106,39 @@ class Join:
                     due.add((cluster, name))
         return due
 
-    def _read(self, node: NodeView, now: float) -> Iterator[Table | Fact]:
-        whole_queues = self._whole_queues.of(node.cluster, now)
-        for key in node.readings:
-            del self._readings[key][node.name]
+    def _read(
+        self, node: NodeView, whole_queues: Mapping[str, float], now: float
+    ) -> list[Table | Fact]:
+        name, earlier, results = node.name, node.readings, list[Table | Fact]()
         node.readings = {}
         holdings = node.holdings(whole_queues, now)
         for holding in holdings if node.usage or node.gpu_usage else ():
-            before = self._ledger.get(holding.key, node.name)
+            key = holding.key
+            before = self._ledger.get(key, name)
             reading = node.read(holding, before, self._settings, now)
-            node.readings[holding.key] = self._readings[holding.key][node.name] = reading
-            if reading.tally.groups or reading.tally.gpus:
-                self._ledger.put(holding, node.name, reading.tally)
+            node.readings[key] = self._readings[key][name] = reading
+            tally, previous = reading.tally, earlier.pop(key, None)
+            if tally.groups or tally.gpus:
+                if not (before and previous and previous.holding is holding):
+                    self._ledger.enter(holding, name)
+                self._ledger.put(key, name, tally)
                 if reading.gpus and holding.job:
-                    self._accounts.note_use(holding.key, *reading.gpu_seconds)
-            if kill := facts.oom_kill(holding, node.name, before, reading.tally):
-                yield kill
-        yield from tables.node_tables(node, node.stray_processes(whole_queues, now))
-        yield from self._summarise_unlisted(node, whole_queues, now)
+                    self._accounts.note_use(key, *reading.gpu_seconds)
+            if kill := facts.oom_kill(holding, name, before, tally):
+                results.append(kill)
+        for key in earlier:
+            del self._readings[key][name]
+        strays = node.stray_processes(whole_queues, now)
+        its_tables = self._node_tables[node.cluster, name]
+        results += its_tables.update(node.readings.values(), node.gpus, strays)
+        results += self._summarise_unlisted(node, whole_queues, now)
+        return results
 
-    def _job_tables(self, jobs: Iterable[JobKey]) -> Iterator[Table]:
+    def _job_tables(self, jobs: Iterable[JobKey]) -> list[Table]:
         for key in sorted(jobs):
             if readings := self._readings[key]:
-                figures = enumerate(tables.job_figures(readings.values()))
-                rows = [(position, key, figure) for position, figure in figures]
-                self._whole_jobs.put(key, Origin(key[0], f"from {min(readings)}"), rows)
+                origin = self._node_tables[key[0], min(readings)].origin_of_jobs
+                self._whole_jobs.put(key, origin, {key: tables.job_figures(readings.values())})
             else:
                 del self._readings[key]
                 self._whole_jobs.remove(key)

@@ -1,6 +1,7 @@
 """The saved tallies of all jobs, from a job's first sample to its summary."""
 
 from collections import defaultdict
+from itertools import filterfalse
 
 from jobbus.plugin import State
 from jobbus_plugins.processors.utilization.holdings import Holding, JobKey, NodeKey
@@ -23,20 +24,22 @@ class Ledger:
     def get(self, key: JobKey, node: str) -> Tally | None:
         return self._tallies.get((*key, node))
 
-    def put(self, holding: Holding, node: str, tally: Tally) -> None:
-        self._tallies[*holding.key, node] = tally
-        if node not in self._nodes_of[holding.key]:
-            self._index(holding.key, node)
+    def enter(self, holding: Holding, node: str) -> None:
+        """Call this before a job's first `put` on a node, and when its holding changes."""
+        self._index(holding.key, node)
         if job := holding.job:
             granted = Granted(holding.nodes, job.cpus, job.memory_bytes, job.gpus, job.time_limit)
             self._granted[holding.key] = granted
+
+    def put(self, key: JobKey, node: str, tally: Tally) -> None:
+        self._tallies[*key, node] = tally
 
     def granted(self, key: JobKey) -> Granted | None:
         return self._granted.get(key)
 
     def unlisted_on(self, node: NodeKey) -> list[JobKey]:
         """Name the jobs that no queue has listed, and so will never say have ended."""
-        return sorted(key for key in self._jobs_on.get(node, ()) if key not in self._granted)
+        return sorted(filterfalse(self._granted.__contains__, self._jobs_on.get(node, ())))
 
     def nodes_of(self, key: JobKey) -> list[str]:
         return sorted(self._nodes_of.get(key, ()))

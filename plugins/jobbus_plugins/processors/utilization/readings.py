@@ -1,6 +1,6 @@
 """Joining one node's measurements to the jobs that are on it."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -17,22 +17,21 @@ _EMPTY_SECONDS = 300
 """A job's cgroup can be empty for a while between its steps."""
 
 
-class Reading(Struct, frozen=True):
+class Reading(Struct, frozen=True, gc=False):
     """One job on one node, now."""
 
     holding: Holding
     tally: Tally
-    groups: list[GroupUsage]
+    usage: GroupUsage | None
+    """Its cgroups together."""
     gpus: list[HeldGpu]
     strays: dict[str, int]
     """Its processes on GPUs that it does not hold, by UUID."""
-    idle_seconds: dict[str, float | None]
-    """For each GPU whose utilization is known. None if it is not idle."""
     gpu_seconds: tuple[float, float]
     """Observed, and busy, since the reading before."""
 
 
-@dataclass
+@dataclass(slots=True)
 class NodeView:
     """The latest from one node."""
 
@@ -56,19 +55,19 @@ class NodeView:
 
     def holdings(self, whole_queues: Mapping[str, float], now: float) -> list[Holding]:
         """List its jobs. Where a scheduler's whole queue is known, that alone says what is one."""
-        self._index_groups()
-        for queue in self.outdated_queues & self.listed.keys():
-            self.listed[queue] = [
-                it for it in self.listed[queue] if self._groups.keys() & it.owners
-            ]
-        listed = [holding for holdings in self.listed.values() for holding in holdings]
-        known = {owner for holding in listed for owner in holding.owners}
-        self._on_gpus = {}
-        for gpu in self.gpus:
-            for process in gpu.processes or ():
-                if process.owner:
-                    self._on_gpus.setdefault(process.owner, {})[gpu.uuid] = gpu
-        on_gpus = self._on_gpus.keys() - known
+        self._index_owners()
+        listed: list[Holding] = []
+        for queue, its in self.listed.items():
+            if queue in self.outdated_queues:
+                its = self.listed[queue] = [it for it in its if self._groups.keys() & it.owners]
+            listed += its
+        unknown = {*self._groups, *self._on_gpus}
+        for holding in listed:
+            unknown -= holding.owners
+        if not (unknown or self.unlisted_since):
+            return listed
+
+        on_gpus = self._on_gpus.keys() & unknown
         self.unlisted_since = {
             owner: self.unlisted_since.get(owner, now)
             for owner in on_gpus
@@ -76,7 +75,7 @@ class NodeView:
         }
         names = {owner: owner.key for owner in on_gpus}
         for owner, (_, its_groups) in self._groups.items():
-            if owner not in known and any(it.populated is not False for it in its_groups):
+            if owner in unknown and any(it.populated is not False for it in its_groups):
                 names[owner] = its_groups[0].job_id or owner.key
         revealed: defaultdict[JobKey, set[Owner]] = defaultdict(set)
         for owner, name in names.items():
@@ -104,7 +103,7 @@ class NodeView:
     def read(
         self, holding: Holding, before: Tally | None, settings: UtilizationSettings, now: float
     ) -> Reading:
-        job = holding.job
+        job, idle_below = holding.job, settings.idle_below
         if not before or (job and job.attempt != before.attempt):
             before = Tally(job.attempt if job else 0, now, now)
         its_groups: list[GroupUsage] = []
@@ -115,15 +114,15 @@ class NodeView:
                 source = source or found[0]
                 its_groups += found[1]
             in_use |= self._on_gpus.get(owner, {})
-        group_tally = before.groups
+        group_tally, usage = before.groups, None
         if source:
-            group_tally = groups.advance(group_tally, holding, its_groups, source)
+            usage = groups.together(its_groups)
+            group_tally = groups.advance(group_tally, holding, its_groups, usage, source)
 
         cards = self.gpus if holding.gpus and holding.gpus.count else ()
-        held = gpus.held_gpus(holding, cards, [*in_use.values()], before.gpus, settings.idle_below)
-        gpu_tallies = dict(before.gpus)
+        held = gpus.held_gpus(holding, cards, in_use.values(), before.gpus, idle_below)
+        gpu_tallies = before.gpus.copy()
         started = job.start_time if job and job.start_time else before.first_seen
-        idle: dict[str, float | None] = {}
         clock = self.gpu_usage.event.clock if self.gpu_usage else before.gpu_clock
         observed = busy = 0.0
         for each in held:
@@ -131,33 +130,33 @@ class NodeView:
             earlier = gpu_tallies.get(uuid)
             if earlier and earlier.clock != before.gpu_clock:
                 earlier = gpus.after_absence(earlier)
-            later = gpu_tallies[uuid] = gpus.advance(earlier, each, clock, settings.idle_below)
+            later = gpu_tallies[uuid] = gpus.advance(earlier, each, clock, idle_below)
             if earlier:
                 observed += later.observed_seconds - earlier.observed_seconds
                 busy += later.busy_seconds - earlier.busy_seconds
             if each.utilization is not None:
-                is_idle = each.utilization < settings.idle_below and now >= started + settings.grace
-                idle[uuid] = later.idle_seconds if is_idle else None
-        strays = {uuid: len(gpus.own_processes(holding, gpu)) for uuid, gpu in in_use.items()}
+                each.is_idle = each.utilization < idle_below and now >= started + settings.grace
+                each.idle_seconds = later.idle_seconds if each.is_idle else 0.0
+        strays = {}
+        for uuid, gpu in in_use.items():
+            strays[uuid] = len(gpus.own_processes(holding, gpu))
         tally = Tally(before.attempt, before.first_seen, now, group_tally, gpu_tallies, clock)
-        return Reading(holding, tally, its_groups, held, strays, idle, (observed, busy))
+        return Reading(holding, tally, usage, held, strays, (observed, busy))
 
-    def stray_processes(self, whole_queues: Mapping[str, float], now: float) -> Counter[str]:
+    def stray_processes(self, whole_queues: Mapping[str, float], now: float) -> dict[str, int]:
         """Count by UUID. `whole_queues` says how long each may take to list a new job."""
-        counts: Counter[str] = Counter()
+        counts: dict[str, int] = {}
         for reading in self.readings.values():
-            if reading.strays:
-                counts.update(reading.strays)
-        left_over = {
-            owner
-            for owner, since in self.unlisted_since.items()
-            if now > since + whole_queues[owner.scheduler]
-        }
-        for gpu in self.gpus if left_over else ():
-            counts[gpu.uuid] += sum(process.owner in left_over for process in gpu.processes or ())
+            for uuid, count in reading.strays.items():
+                counts[uuid] = counts.get(uuid, 0) + count
+        for owner, since in self.unlisted_since.items():
+            if now > since + whole_queues[owner.scheduler]:
+                for uuid, gpu in self._on_gpus[owner].items():
+                    its_own = sum(process.owner == owner for process in gpu.processes or ())
+                    counts[uuid] = counts.get(uuid, 0) + its_own
         return counts
 
-    def _index_groups(self) -> None:
+    def _index_owners(self) -> None:
         """Where two collectors see one job, the first to be named speaks for it."""
         self._groups = {}
         for _, snapshot in sorted(self.usage.items()):
@@ -165,3 +164,8 @@ class NodeView:
                 source, found = self._groups.setdefault(group.owner, (snapshot, []))
                 if source is snapshot:
                     found.append(group)
+        self._on_gpus = {}
+        for gpu in self.gpus:
+            for process in gpu.processes or ():
+                if process.owner:
+                    self._on_gpus.setdefault(process.owner, {})[gpu.uuid] = gpu

@@ -1,15 +1,12 @@
 """Readings as tables: of a job on one node, and of a job over all of its nodes."""
 
-from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Iterable, Mapping
 from operator import attrgetter
 
-from msgspec import Struct
-
-from jobbus.model import JOB_LABELS, NODE_LABELS, Family, GroupUsage, Origin, Row, Table
-from jobbus_plugins.processors.columns import tabulate_columns
-from jobbus_plugins.processors.utilization.groups import held_cpus, held_memory, summed
-from jobbus_plugins.processors.utilization.readings import NodeView, Reading
+from jobbus.model import JOB_LABELS, NODE_LABELS, Family, Gpu, Origin, Row, Table
+from jobbus_plugins.processors.columns import Sheet
+from jobbus_plugins.processors.utilization.groups import MEMORY
+from jobbus_plugins.processors.utilization.readings import Reading
 from jobbus_plugins.processors.utilization.tally import COUNTERS
 
 
@@ -35,15 +32,13 @@ _COUNTER_HELP = {
     "io_stall_seconds": "Time in which some of its tasks were waiting for I/O.",
 }
 _COUNTERS = [_family(f"{it}_total", _COUNTER_HELP[it], "node", summable=True) for it in COUNTERS]
-_MEMORY = {
-    field: _family(field, help, "node", summable=True)
-    for field, help in [
-        ("memory_working_set_bytes", "Its memory without inactive page cache."),
-        ("memory_unreclaimable_bytes", "Its anonymous and shared memory: what an OOM kill is for."),
-        ("memory_limit_bytes", "Its cgroup's limit, or an ancestor's; absent if there is none."),
-        ("memory_peak_bytes", "The kernel's high-water mark, page cache included."),
-    ]
+_MEMORY_HELP = {
+    "memory_working_set_bytes": "Its memory without inactive page cache.",
+    "memory_unreclaimable_bytes": "Its anonymous and shared memory: what an OOM kill is for.",
+    "memory_limit_bytes": "Its cgroup's limit, or an ancestor's; absent if there is none.",
+    "memory_peak_bytes": "The kernel's high-water mark, page cache included.",
 }
+_MEMORY = [_family(it, _MEMORY_HELP[it], "node", summable=True) for it in MEMORY]
 GPU_INFO = _family("gpu_info", "Always 1, for each GPU that the job holds.", "node", "uuid")
 GPU_IDLE = _family(
     "gpu_idle_seconds",
@@ -78,91 +73,81 @@ JOB_FAMILIES = (
     _family("observed_nodes_ratio", "The share of its nodes that these figures come from."),
 )
 
-_OF_GROUPS = (*_COUNTERS, *_MEMORY.values())
-_memory_of_one: Callable[[GroupUsage], tuple[int | None, ...]] = attrgetter(*_MEMORY)
+_OF_GROUPS = (*_COUNTERS, *_MEMORY)
+_OF_GPUS = (GPU_INFO, GPU_IDLE, GPU_MEMORY)
+FAMILIES = (*_OF_GROUPS, *JOB_FAMILIES, *_OF_GPUS, JOB_STRAYS, STRAYS)
 
-FAMILIES = (*_OF_GROUPS, *JOB_FAMILIES, GPU_INFO, GPU_IDLE, GPU_MEMORY, JOB_STRAYS, STRAYS)
+_memory_of = attrgetter(*MEMORY)
 
-JobFigures = tuple[float | None, ...]
-"""In the order of `JOB_FAMILIES`."""
-
-
-def node_tables(node: NodeView, strays: Counter[str]) -> list[Table]:
-    rows: list[Row] = []
-    figures: list[tuple[float | None, ...]] = []
-    known: list[Row] = []
-    memory: dict[Row, int | None] = {}
-    idle: dict[Row, float] = {}
-    astray: dict[Row, int] = {}
-    for key, reading in node.readings.items():
-        row = (*key, node.name)
-        if reading.groups and reading.tally.groups:
-            rows.append(row)
-            figures.append(reading.tally.groups.totals + _memory_of(reading.groups))
-        for each in reading.gpus:
-            on_gpu = (*row, uuid := each.gpu.uuid)
-            memory[on_gpu] = each.memory_bytes
-            if uuid:
-                known.append(on_gpu)
-            if uuid in reading.idle_seconds:
-                idle[on_gpu] = reading.idle_seconds[uuid] or 0.0
-        for uuid, count in reading.strays.items():
-            astray[*row, uuid] = count
-    origin, here = Origin(node.cluster, f"on {node.name}"), (node.cluster, node.name)
-    listing = {
-        (*here, it.uuid): strays.get(it.uuid, 0) for it in node.gpus if it.processes is not None
-    }
-    return [
-        *tabulate_columns(_OF_GROUPS, rows, figures, origin),
-        Table(GPU_INFO, origin, known, [1] * len(known)),
-        GPU_MEMORY.table(memory, origin),
-        GPU_IDLE.table(idle, origin),
-        JOB_STRAYS.table(astray, origin),
-        STRAYS.table(listing, origin),
-    ]
+_Figures = tuple[float | None, ...]
 
 
-def _memory_of(groups: list[GroupUsage]) -> tuple[float | None, ...]:
-    if len(groups) == 1:
-        return _memory_of_one(groups[0])
-    return tuple(summed(groups, field) for field in _MEMORY)
+class NodeTables:
+    __slots__ = ("_here", "_of_gpus", "_of_groups", "_strays", "_strays_by_job", "origin_of_jobs")
+
+    def __init__(self, cluster: str, node: str) -> None:
+        self._here = cluster, node
+        self.origin_of_jobs = Origin(cluster, f"from {node}")
+        """For the figures of the whole jobs whose first node this is."""
+        origin = Origin(cluster, f"on {node}")
+        self._of_groups, self._of_gpus = Sheet(_OF_GROUPS, origin), Sheet(_OF_GPUS, origin)
+        self._strays_by_job, self._strays = Sheet([JOB_STRAYS], origin), Sheet([STRAYS], origin)
+
+    def update(
+        self, readings: Iterable[Reading], gpus: Iterable[Gpu], strays: Mapping[str, int]
+    ) -> list[Table]:
+        cluster, node = self._here
+        of_groups: dict[Row, _Figures] = {}
+        of_gpus: dict[Row, _Figures] = {}
+        strays_by_job: dict[Row, _Figures] = {}
+        for reading in readings:
+            row = (*reading.holding.key, node)
+            if reading.usage and reading.tally.groups:
+                of_groups[row] = reading.tally.groups.totals + _memory_of(reading.usage)
+            for held in reading.gpus:
+                uuid = held.gpu.uuid
+                of_gpus[*row, uuid] = 1 if uuid else None, held.idle_seconds, held.memory_bytes
+            for uuid, count in reading.strays.items():
+                strays_by_job[*row, uuid] = (count,)
+        listing: dict[Row, _Figures] = {
+            (cluster, node, it.uuid): (strays.get(it.uuid, 0),)
+            for it in gpus
+            if it.processes is not None
+        }
+        return (
+            self._of_groups.update(of_groups)
+            + self._of_gpus.update(of_gpus)
+            + self._strays_by_job.update(strays_by_job)
+            + self._strays.update(listing)
+        )
 
 
-def job_figures(readings: Collection[Reading]) -> JobFigures:
-    cpu, memory, gpu, power = _Ratio(), _Ratio(), _Ratio(), _Ratio()
-    idle_gpus = observed = 0
+def job_figures(readings: Iterable[Reading]) -> _Figures:
+    """Give those of `JOB_FAMILIES`. Each ratio is of the parts where both its sides are known."""
+    cores = held_cores = memory = held_memory = busy = watts = watt_limit = 0.0
+    seen_gpus = idle_gpus = seen_nodes = 0
     for reading in readings:
-        holding, groups, idle = reading.holding, reading.groups, reading.idle_seconds
-        observed += bool(groups or idle)
-        if groups and reading.tally.groups:
-            cpu.add(reading.tally.groups.cpu_rate, held_cpus(holding, groups))
-            memory.add(summed(groups, "memory_working_set_bytes"), held_memory(holding, groups))
-        for each in reading.gpus:
-            if each.gpu.uuid in idle:
-                gpu.add(each.utilization, each.count)
-                idle_gpus += 0 if idle[each.gpu.uuid] is None else each.count
-            if each.part == 1:
-                power.add(each.gpu.power_watts, each.gpu.power_limit_watts)
+        holding, usage, tally = reading.holding, reading.usage, reading.tally.groups
+        if usage and tally:
+            if tally.cpu_rate is not None and (limit := holding.cpus or usage.cpu_limit):
+                cores, held_cores = cores + tally.cpu_rate, held_cores + limit
+            used = usage.memory_working_set_bytes
+            if used is not None and (limit := holding.memory_bytes or usage.memory_limit_bytes):
+                memory, held_memory = memory + used, held_memory + limit
+        seen_before = seen_gpus
+        for held in reading.gpus:
+            if held.utilization is not None:
+                busy, seen_gpus = busy + held.utilization, seen_gpus + held.count
+                idle_gpus += held.count if held.is_idle else 0
+            gpu = held.gpu
+            if held.part == 1 and gpu.power_watts is not None and gpu.power_limit_watts:
+                watts, watt_limit = watts + gpu.power_watts, watt_limit + gpu.power_limit_watts
+        seen_nodes += usage is not None or seen_gpus > seen_before
     return (
-        cpu.value(),
-        memory.value(),
-        gpu.value(),
-        idle_gpus if gpu.held else None,
-        power.value(),
-        observed / holding.nodes if holding.job and observed else None,
+        cores / held_cores if held_cores else None,
+        memory / held_memory if held_memory else None,
+        busy / seen_gpus if seen_gpus else None,
+        idle_gpus if seen_gpus else None,
+        watts / watt_limit if watt_limit else None,
+        seen_nodes / holding.nodes if holding.job and seen_nodes else None,
     )
-
-
-class _Ratio(Struct, gc=False):
-    """Used over held, of the pairs in which both are known."""
-
-    used: float = 0.0
-    held: float = 0.0
-
-    def add(self, used: float | None, held: float | None) -> None:
-        if used is not None and held:
-            self.used += used
-            self.held += held
-
-    def value(self) -> float | None:
-        return self.used / self.held if self.held else None

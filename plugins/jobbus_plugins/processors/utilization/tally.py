@@ -21,7 +21,7 @@ Counts = tuple[float | None, ...]
 """In the order of `COUNTERS`."""
 
 
-class GroupTally(Struct, frozen=True, array_like=True):
+class GroupTally(Struct, frozen=True, array_like=True, gc=False):
     """A job's cgroups on one node."""
 
     clock: float
@@ -40,7 +40,7 @@ class GroupTally(Struct, frozen=True, array_like=True):
     """Of the last sample that had CPU time."""
 
 
-class GpuTally(Struct, frozen=True, array_like=True):
+class GpuTally(Struct, frozen=True, array_like=True, gc=False):
     """One GPU of a job."""
 
     clock: float
@@ -55,7 +55,7 @@ class GpuTally(Struct, frozen=True, array_like=True):
     was_busy: bool = False
 
 
-class Tally(Struct, frozen=True, array_like=True):
+class Tally(Struct, frozen=True, array_like=True, gc=False):
     """One job on one node."""
 
     attempt: int
@@ -68,7 +68,7 @@ class Tally(Struct, frozen=True, array_like=True):
     """Of the last sample of the node's GPUs. A tally that is older was not the job's then."""
 
 
-class Granted(Struct, frozen=True, array_like=True):
+class Granted(Struct, frozen=True, array_like=True, gc=False):
     """What the queue last said of a running job. Its record may say less once it has ended."""
 
     nodes: int
