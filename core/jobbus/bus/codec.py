@@ -3,7 +3,8 @@
 import itertools
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 from itertools import chain
 from typing import Any, ClassVar
 
@@ -18,6 +19,10 @@ WIRE_VERSION = 1
 _MAX_FOREIGN_DEPTH = 32
 _LONGEST_TTL = 1e8
 _LATEST_TIME = 1e11
+
+
+class NewerFormatError(ValueError):
+    """A later release could read it."""
 
 
 class Withdrawal(Event, frozen=True):
@@ -81,20 +86,21 @@ class Codec:
     def decode(self, frame: bytes | msgspec.Raw, relayed: bool = False) -> Envelope[Any]:
         """Raise ValueError for a frame that is malformed."""
         try:
-            envelope = self.peek(frame)
+            envelope = self._envelopes.decode(frame)
             if envelope.version > WIRE_VERSION:
-                raise ValueError(f"it has format {envelope.version}: upgrade jobbus")
+                raise NewerFormatError(f"it has format {envelope.version}: upgrade jobbus")
             if not (0 <= envelope.ttl <= _LONGEST_TTL and 0 <= envelope.time <= _LATEST_TIME):
                 raise ValueError("its time or its ttl is out of range")
             event_type = self._events.get(envelope.kind)
-            event = (
-                msgspec.msgpack.decode(envelope.event, type=event_type)
-                if event_type
-                else _foreign(envelope)
-            )
+            event = _decoder(event_type)(envelope.event) if event_type else _foreign(envelope)
         except (RecursionError, TypeError, OverflowError) as error:
             raise ValueError(str(error)) from None
         return replace(envelope, event=event, relayed=relayed or envelope.relayed)
+
+
+@cache
+def _decoder(event_type: type[Event]) -> Callable[[msgspec.Raw], Event]:
+    return msgspec.msgpack.Decoder(event_type).decode
 
 
 def _check_depth(level: list[Any]) -> None:

@@ -20,6 +20,9 @@ class NodeNames:
     def __init__(self, capacities: Iterable[Capacity]) -> None:
         self._hosts = {node.name: node.host for it in capacities for node in it.nodes if node.host}
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, NodeNames) and self._hosts == other._hosts
+
     def among(self, reporting: Container[str], node: str) -> str:
         """Try its own name and then its host's, in full and short. With no match, return `node`."""
         for name in (node, self._hosts.get(node, node)):

@@ -3,11 +3,35 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from jobbus.model import Envelope, Fact, Snapshot, Table
+from jobbus.model import Envelope, Fact, Table
 from jobbus.plugin.context import ReadLatest, SnapshotT
 from jobbus.plugin.state import State
 
 FactT = TypeVar("FactT", bound=Fact)
+
+
+class ByType:
+    """Snapshots, sorted once so that each processor need not look at them all."""
+
+    def __init__(self, envelopes: Iterable[Envelope[Any]] = ()) -> None:
+        self._groups: dict[type, list[Envelope[Any]]] = {}
+        for envelope in envelopes:
+            self._groups.setdefault(type(envelope.event), []).append(envelope)
+
+    def __bool__(self) -> bool:
+        return bool(self._groups)
+
+    def only(self, kinds: tuple[type, ...]) -> "ByType":
+        narrowed = ByType()
+        narrowed._groups = {k: v for k, v in self._groups.items() if issubclass(k, kinds)}
+        return narrowed
+
+    def of(self, wanted: type) -> list[Envelope[Any]]:
+        found = []
+        for kind, envelopes in self._groups.items():
+            if issubclass(kind, wanted):
+                found += envelopes
+        return found
 
 
 class Tick:
@@ -17,8 +41,8 @@ class Tick:
         now: float,
         state: State,
         latest: ReadLatest,
-        changed: Sequence[Envelope[Snapshot]],
-        gone: Sequence[Envelope[Snapshot]],
+        changed: ByType,
+        gone: ByType,
         facts: Sequence[Fact],
         tables: Sequence[Table],
         is_known: Callable[[str], bool],
@@ -36,11 +60,11 @@ class Tick:
 
     def changed(self, kind: type[SnapshotT]) -> list[Envelope[SnapshotT]]:
         """Return the snapshots that are new since the processor last ran."""
-        return _holding(kind, self._changed)
+        return self._changed.of(kind)
 
     def gone(self, kind: type[SnapshotT]) -> list[Envelope[SnapshotT]]:
         """Return the snapshots that have expired or been withdrawn since it last ran."""
-        return _holding(kind, self._gone)
+        return self._gone.of(kind)
 
     def facts(self, kind: type[FactT]) -> list[FactT]:
         """Return new facts from collectors and earlier processors. Each is shown once."""
@@ -50,9 +74,3 @@ class Tick:
         """Keep those of the processor's own `facts` that are new, so that it counts each once."""
         distinct = {fact.id: fact for fact in facts}
         return [fact for fact in distinct.values() if not self._is_known(fact.id)]
-
-
-def _holding(
-    kind: type[SnapshotT], envelopes: Sequence[Envelope[Any]]
-) -> list[Envelope[SnapshotT]]:
-    return [envelope for envelope in envelopes if isinstance(envelope.event, kind)]

@@ -110,10 +110,10 @@ class Pipeline:
 
     def accept(self, envelope: Envelope[Any], uptime: float) -> bool:
         """Return False for a fact that is known already."""
-        if isinstance(envelope.event, Fact):
-            return self._add_fact(envelope)
         if isinstance(envelope.event, Snapshot):
             self.snapshots.put(envelope, uptime)
+        elif isinstance(envelope.event, Fact):
+            return self._add_fact(envelope)
         else:
             self.snapshots.withdraw(envelope)
         return True
@@ -140,8 +140,8 @@ class Pipeline:
         return TickOutput(
             tables=self._release(changes.tables, committed=not problem),
             uncut_tables=changes.uncut_tables,
-            snapshots=snapshots.changed,
-            gone=snapshots.gone,
+            snapshots=snapshots.changed.of(Snapshot),
+            gone=snapshots.gone.of(Snapshot),
             standing_by=frozenset(each.cluster for each in self.snapshots.latest(Standby)),
             time=now,
             journal_problem=problem,

@@ -1,9 +1,9 @@
 """The daemon's metrics about itself. They come after every other processor, so none hides them."""
 
-from collections import defaultdict
 from collections.abc import Iterator
+from operator import attrgetter
 
-from jobbus.model import NODE_LABELS, Family, Health, PluginStatus, Row, Table
+from jobbus.model import NODE_LABELS, Envelope, Family, Health, Origin, Table
 from jobbus.plugin import Processor, Tick
 
 UP = {
@@ -54,27 +54,52 @@ CONFIG_UP = Family(
 )
 BUILD = Family("jobbus_build_info", "Always 1.", (*NODE_LABELS, "version"), scope="node")
 
+_outcome_of = attrgetter("role", "name", "cluster", "error")
+
 
 class SelfMetrics(Processor):
     inputs = (Health,)
     families = (*UP.values(), JOURNAL_UP, CONFIG_UP, DURATION, LAST_SUCCESS, DROPPED, BUILD)
 
+    def open(self) -> None:
+        self._outcomes: dict[str, object] = {}
+        """What each daemon last said, but for the times of its polls. It seldom changes."""
+
     def process(self, tick: Tick) -> Iterator[Table]:
+        for report in tick.gone(Health):
+            self._outcomes.pop(report.key, None)
+            yield from (Table(family, _lasting(report), [], []) for family in self.families)
         for report in tick.changed(Health):
-            health, origin, here = report.event, report.origin, (report.cluster, report.node)
-            by_role: defaultdict[str, dict[Row, PluginStatus]] = defaultdict(dict)
-            for status in health.plugins:
-                if status.role in UP and status.name != self.context.name:
-                    by_role[status.role][status.cluster, report.node, status.name] = status
-            for role, statuses in by_role.items():
-                ups = {row: int(not status.error) for row, status in statuses.items()}
-                yield UP[role].table(ups, origin)
-            failing = {status.role for status in health.plugins if status.error}
-            yield Table(JOURNAL_UP, origin, [here], [int("journal" not in failing)])
-            yield Table(CONFIG_UP, origin, [here], [int("config" not in failing)])
-            polls = by_role["collector"].items()
-            yield DURATION.table({row: poll.duration for row, poll in polls}, origin)
-            yield LAST_SUCCESS.table({row: poll.last_success for row, poll in polls}, origin)
-            drops = {(*here, each.component, each.reason): each.count for each in health.drops}
-            yield DROPPED.table(drops, origin)
-            yield Table(BUILD, origin, [(*here, health.version)], [1])
+            health, origin = report.event, report.origin
+            outcomes = health.version, health.drops, list(map(_outcome_of, health.plugins))
+            if outcomes != self._outcomes.get(report.key):
+                self._outcomes[report.key] = outcomes
+                yield from self._tabulate_outcomes(report)
+            durations, successes = {}, {}
+            for it in health.plugins:
+                if it.role == "collector":
+                    row = it.cluster, report.node, it.name
+                    durations[row], successes[row] = it.duration, it.last_success
+            yield DURATION.table(durations.items(), origin)
+            yield LAST_SUCCESS.table(successes.items(), origin)
+
+    def _tabulate_outcomes(self, report: Envelope[Health]) -> Iterator[Table]:
+        health, origin, here = report.event, _lasting(report), (report.cluster, report.node)
+        for role, family in UP.items():
+            ups = {
+                (it.cluster, report.node, it.name): int(not it.error)
+                for it in health.plugins
+                if it.role == role and it.name != self.context.name
+            }
+            yield family.table(ups, origin)
+        failing = {status.role for status in health.plugins if status.error}
+        yield JOURNAL_UP.table({here: int("journal" not in failing)}, origin)
+        yield CONFIG_UP.table({here: int("config" not in failing)}, origin)
+        drops = {(*here, each.component, each.reason): each.count for each in health.drops}
+        yield DROPPED.table(drops, origin)
+        yield BUILD.table({(*here, health.version): 1}, origin)
+
+
+def _lasting(report: Envelope[Health]) -> Origin:
+    """For tables that stand until they are replaced, and not only until the next report."""
+    return Origin(report.cluster, f"of {report.key}")

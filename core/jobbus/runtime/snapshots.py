@@ -1,16 +1,18 @@
 """The latest snapshot of everything, and its expiry."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 from jobbus.model import Envelope, Snapshot
 from jobbus.plugin.context import SnapshotT
+from jobbus.plugin.tick import ByType
 
 
 @dataclass(frozen=True)
 class SnapshotChanges:
-    changed: list[Envelope[Snapshot]]
-    gone: list[Envelope[Snapshot]]
+    changed: ByType
+    gone: ByType
 
 
 class SnapshotStore:
@@ -18,16 +20,18 @@ class SnapshotStore:
 
     def __init__(self) -> None:
         self._live: dict[str, Envelope[Snapshot]] = {}
-        self._by_type: dict[type[Snapshot], dict[str, Envelope[Any]]] = {}
+        self._by_type: defaultdict[type[Snapshot], dict[str, Envelope[Any]]] = defaultdict(dict)
         self._expiry: dict[str, float] = {}
         self._changed: dict[str, Envelope[Snapshot]] = {}
         self._gone: dict[str, Envelope[Snapshot]] = {}
 
     def put(self, envelope: Envelope[Snapshot], uptime: float) -> None:
-        self._live[envelope.key] = self._changed[envelope.key] = envelope
-        self._by_type.setdefault(type(envelope.event), {})[envelope.key] = envelope
-        self._expiry[envelope.key] = uptime + envelope.ttl
-        self._gone.pop(envelope.key, None)
+        key, kind = envelope.key, type(envelope.event)
+        if (before := self._live.get(key)) and type(before.event) is not kind:
+            del self._by_type[type(before.event)][key]
+        self._live[key] = self._changed[key] = self._by_type[kind][key] = envelope
+        self._expiry[key] = uptime + envelope.ttl
+        self._gone.pop(key, None)
 
     def withdraw(self, withdrawal: Envelope[Any]) -> None:
         """Remove a snapshot, unless another publisher has taken its key over."""
@@ -44,11 +48,11 @@ class SnapshotStore:
 
     def take_changes(self, uptime: float) -> SnapshotChanges:
         # However short its ttl, a snapshot is shown once.
-        overdue = [key for key, expiry in self._expiry.items() if expiry < uptime]
-        for key in overdue:
-            if key not in self._changed:
-                self._remove(key)
-        changes = SnapshotChanges(list(self._changed.values()), list(self._gone.values()))
+        if min(self._expiry.values(), default=uptime) < uptime:
+            for key in [key for key, expiry in self._expiry.items() if expiry < uptime]:
+                if key not in self._changed:
+                    self._remove(key)
+        changes = SnapshotChanges(ByType(self._changed.values()), ByType(self._gone.values()))
         self._changed, self._gone = {}, {}
         return changes
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from jobbus.bus.journal import Journal, StateChanges
-from jobbus.model import Envelope, Fact, Snapshot, Table
+from jobbus.model import Fact, Origin, Snapshot, Table
 from jobbus.plugin import PluginError, Processor, ProcessorSettings, Tick
+from jobbus.plugin.tick import ByType
 from jobbus.runtime.guard import Guard
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.saved_state import SavedState
@@ -70,17 +71,18 @@ class Stage:
 
     def run(self, given: StageInput) -> StageOutput:
         """Run the processor if it is due. The output has changed tables, earlier ones' too."""
-        changed = self._taken(given.snapshots.changed)
-        gone = self._taken(given.snapshots.gone)
+        changed = given.snapshots.changed.only(self._inputs)
+        gone = given.snapshots.gone.only(self._inputs)
         facts = [fact for fact in given.facts if isinstance(fact, self._inputs)]
         tables = given.tables if Table in self._inputs else []
-        cleared = [envelope.origin for envelope in (*changed, *given.snapshots.gone)]
+        outdated = changed.of(Snapshot) + given.snapshots.gone.of(Snapshot)
+        cleared = [Origin(envelope.cluster, envelope.key) for envelope in outdated]
 
         if self._state is None:
             if given.uptime < self._retry_at or self._guard.stuck:
                 return self._stand_in(given, facts)
-            changed = self._taken(self._store.latest(Snapshot))
-            gone, cleared = [], self._tables.origins()
+            changed = ByType(self._store.latest(Snapshot)).only(self._inputs)
+            gone, cleared = ByType(), self._tables.origins()
             tables = given.all_tables() if Table in self._inputs else []
         elif not (changed or gone or facts or tables):
             return StageOutput(given.tables + self._tables.update(cleared, []))
@@ -115,9 +117,6 @@ class Stage:
 
     def close(self) -> None:
         self._guard.close()
-
-    def _taken(self, envelopes: list[Envelope[Snapshot]]) -> list[Envelope[Snapshot]]:
-        return [each for each in envelopes if isinstance(each.event, self._inputs)]
 
     def _stand_in(self, given: StageInput, missed: list[Fact]) -> StageOutput:
         """Withdraw a failed processor's tables. Those that it had rewritten come back."""

@@ -47,18 +47,23 @@ class StandingTables:
     ) -> None:
         standing = self._groups.get(origin, {})
         for name, table in group.items():
-            family, values, before = table.family, table.values, standing.get(name)
-            if before and before.rows == table.rows and before.family == family:
+            family, rows, values, before = (
+                table.family,
+                table.rows,
+                table.values,
+                standing.get(name),
+            )
+            if before and before.family == family and (before.rows is rows or before.rows == rows):
                 if before.values == values:
                     continue
                 plain = not family.buckets and NUMBERS.issuperset(map(type, values))
-                if not plain or len(values) != len(before.rows):
+                if not plain or len(values) != len(rows):
                     check_shape(table)
                 # With the rows that it had, later comparisons end at once.
                 table = Table(family, before.origin, before.rows, values)
-            elif table.rows or values:
+            elif rows or values:
                 _check(table)
-                table = Table(family, self._marked(origin), table.rows, values)
+                table = Table(family, self._marked(origin), rows, values)
                 self._groups[origin] = standing
                 if before and before.family != family:
                     changed.append(before.emptied())

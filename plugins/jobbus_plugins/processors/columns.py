@@ -1,6 +1,6 @@
 """Tables of several families that share their rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import compress
 from operator import ne
 from typing import Any
@@ -27,15 +27,15 @@ class Sheet:
         self._families = families
         self._origin = origin
         self._rows: list[Row] = []
-        self._columns: list[list[float | None]] = []
+        self._columns: list[tuple[float | None, ...]] = []
 
     def update(self, figures: Figures) -> list[Table]:
         if not figures:
             withdrawn, self._rows, self._columns = self._families if self._rows else (), [], []
             return [Table(family, self._origin, [], []) for family in withdrawn]
-        rows, columns = list(figures), list(map(list, zip(*figures.values(), strict=True)))
-        pairs: Any = zip(self._families, columns, strict=True)
+        rows, columns = list(figures), list(zip(*figures.values(), strict=True))
+        changed: Iterable[int] = range(len(columns))
         if rows == self._rows:
-            rows, pairs = self._rows, compress(pairs, map(ne, columns, self._columns))
+            rows, changed = self._rows, compress(changed, map(ne, columns, self._columns))
         self._rows, self._columns = rows, columns
-        return [column(family, rows, values, self._origin) for family, values in pairs]
+        return [column(self._families[at], rows, [*columns[at]], self._origin) for at in changed]

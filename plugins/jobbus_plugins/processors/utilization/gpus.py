@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from jobbus.model import Gpu, GpuProcess
 from jobbus_plugins.processors.utilization.holdings import Holding
-from jobbus_plugins.processors.utilization.tally import GpuTally, higher, increase, plus, total
+from jobbus_plugins.processors.utilization.tally import GpuTally, higher, increase, total
 
 _UNUSED = Gpu(uuid="", processes=())
 
@@ -37,15 +37,16 @@ def held_gpus(
     if (grant := holding.gpus) is None:
         return [_held(holding, gpu) for gpu in in_use]
     uuids, indexes = grant.uuids, grant.indexes
-    named = [gpu for gpu in gpus if gpu.scheduler_index in indexes or gpu.uuid in uuids]
+    held = [_held(holding, it) for it in gpus if it.scheduler_index in indexes or it.uuid in uuids]
 
     # The rest were granted as a count, or by an id that the node does not know.
-    room = grant.count - len(named)
+    room = grant.count - len(held)
     if room <= 0:
-        return [_held(holding, gpu) for gpu in named]
+        return held
+    named = [each.gpu for each in held]
     left = [it for it in gpus if it.uuid in used_before and not it.processes]
     found = [gpu for gpu in [*in_use, *left] if gpu not in named][:room]
-    held = [_held(holding, gpu) for gpu in [*named, *found]]
+    held += [_held(holding, gpu) for gpu in found]
     unused = min(grant.unnamed, room - len(found))
     if unused and gpus and all(_is_accounted_for(gpu, idle_below) for gpu in gpus):
         held.append(HeldGpu(_UNUSED, 1.0, None, 0.0, unused))
@@ -109,28 +110,32 @@ def advance(before: GpuTally | None, held: HeldGpu, clock: float, idle_below: fl
     if before and before.clock == clock:
         return before
     gpu, utilization, part = held.gpu, held.utilization, held.part or 0.0
-    now = gpu.observed_seconds, gpu.busy_seconds, gpu.energy_joules
+    now = is_observed, is_busy, has_drawn = (
+        gpu.observed_seconds,
+        gpu.busy_seconds,
+        gpu.energy_joules,
+    )
     previous = before or GpuTally(clock, now)
     was_observed, was_busy, had_drawn = previous.last
-    observed = None if was_observed is None else increase(was_observed, gpu.observed_seconds)
-    busy = None if was_busy is None else increase(was_busy, gpu.busy_seconds)
     if utilization is None:
         observed = busy = 0.0
-    elif observed is None or busy is None:
+    elif was_observed is None or was_busy is None or is_observed is None or is_busy is None:
         observed = max(0.0, clock - previous.clock)
         busy = observed * utilization
-    else:
-        busy *= part  # the GPU's own counters also cover the snapshots that did not reach us
-    is_busy = (utilization or 0.0) >= idle_below or busy >= idle_below * observed > 0
+    else:  # the GPU's own counters also cover the snapshots that did not reach us
+        observed, busy = increase(was_observed, is_observed), increase(was_busy, is_busy) * part
+    worked = (utilization or 0.0) >= idle_below or busy >= idle_below * observed > 0
+    energy = previous.energy_joules
     # What a GPU draws while another job is on it cannot be divided between the two.
-    energy = None if had_drawn is None or part != 1 else increase(had_drawn, gpu.energy_joules)
+    if part == 1 and had_drawn is not None and has_drawn is not None:
+        energy = (energy or 0.0) + increase(had_drawn, has_drawn)
     return GpuTally(
         clock,
         now,
-        0.0 if is_busy else previous.idle_seconds + observed,
+        0.0 if worked else previous.idle_seconds + observed,
         previous.observed_seconds + observed * held.count,
         previous.busy_seconds + busy,
-        plus(previous.energy_joules, energy),
+        energy,
         higher(previous.peak_memory_bytes, held.memory_bytes),
-        previous.was_busy or is_busy,
+        previous.was_busy or worked,
     )

@@ -11,7 +11,6 @@ from jobbus_plugins.processors.utilization.tally import (
     Counts,
     GroupTally,
     higher,
-    increase,
 )
 
 MEMORY = (
@@ -50,18 +49,19 @@ def advance(
     # A group that one sample misses must not be counted from zero when it is back.
     remembers = len(previous.last) <= len(groups) + _REMEMBERED_ABSENT_GROUPS
     last = previous.last.copy() if remembers else {}
-    totals, cpu = previous.totals, None
+    totals, cpu = list(previous.totals), None
     for group in groups:
         instance, earlier = previous.last.get(group.path, (None, _UNKNOWN))
         earlier = earlier if instance == group.instance else _UNKNOWN
-        counts: Counts = _counts_of(group)
-        totals = _risen(totals, earlier, counts)
-        if (its_cpu := increase(earlier[CPU_SECONDS], group.cpu_seconds)) is not None:
-            cpu = (cpu or 0.0) + its_cpu
-        if None in counts:
-            pairs = zip(earlier, counts, strict=True)
-            counts = tuple([old if new is None else new for old, new in pairs])
-        last[group.path] = group.instance, counts
+        counts = list(earlier)
+        for column, new in enumerate(_counts_of(group)):
+            if new is not None:
+                old, total = counts[column], totals[column]
+                gain = new if old is None or new < old else new - old  # a fall is a reset
+                counts[column], totals[column] = new, gain if total is None else total + gain
+                if column == CPU_SECONDS:
+                    cpu = (cpu or 0.0) + gain
+        last[group.path] = group.instance, tuple(counts)
 
     elapsed = clock - previous.clock
     cpu_elapsed = 0.0 if previous.cpu_clock is None else clock - previous.cpu_clock
@@ -74,7 +74,7 @@ def advance(
     return GroupTally(
         clock,
         last,
-        totals,
+        tuple(totals),
         rate,
         previous.sampled_seconds + (elapsed if 0 < elapsed <= snapshot.ttl else 0.0),
         previous.sampled_cpu_seconds + (rate or 0.0) * efficiency_seconds,
@@ -84,14 +84,3 @@ def advance(
         holding.memory_bytes or whole.memory_limit_bytes or previous.held_memory_bytes,
         previous.cpu_clock if cpu is None else clock,
     )
-
-
-def _risen(totals: Counts, earlier: Counts, counts: Counts) -> Counts:
-    """Add the `increase` of each counter that is known, without a call for each."""
-    risen = []
-    for total, old, new in zip(totals, earlier, counts, strict=False):
-        if new is not None:
-            gain = new if old is None or new < old else new - old
-            total = gain if total is None else total + gain
-        risen.append(total)
-    return tuple(risen)

@@ -1,7 +1,8 @@
 """What the schedulers have given to jobs, by the node that can report on it."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Iterable, Iterator
+from functools import cache, partial
 
 from msgspec import Struct
 
@@ -39,38 +40,50 @@ class Holding(Struct, frozen=True):
     """How many the whole job has."""
 
 
-def holdings_by_node(
-    snapshot: Envelope[Queue], names: NodeNames, reporting: Container[str]
-) -> dict[str, list[Holding]]:
-    """Leave out the nodes that do not report."""
-    queue = snapshot.event
-    layout = queue.runs_in or queue.scheduler
-    matched: dict[str, str] = {}
-    holdings = defaultdict(list)
-    for job in queue.jobs:
-        if not (job.placements and job.active):
-            continue
+class QueueHoldings:
+    """Of one queue, on the nodes that report. A job that is as it was keeps its objects."""
+
+    def __init__(self, names: NodeNames, reporting: frozenset[str]) -> None:
+        self._names, self._reporting = names, reporting
+        self._match = cache(partial(names.among, reporting))
+        self._known: dict[str, tuple[Job, dict[str, Holding]]] = {}
+
+    def fits(self, names: NodeNames, reporting: frozenset[str]) -> bool:
+        return (names, reporting) == (self._names, self._reporting)
+
+    def by_node(self, snapshot: Envelope[Queue]) -> dict[str, list[Holding]]:
+        before, self._known = self._known, {}
+        holdings = defaultdict(list)
+        for job in snapshot.event.jobs:
+            if job.placements and job.active:
+                known = before.get(job.id)
+                if not (known and known[0] == job):
+                    known = job, dict(self._of_job(snapshot, job))
+                self._known[job.id] = known
+                for node, holding in known[1].items():
+                    holdings[node].append(holding)
+        return holdings
+
+    def _of_job(self, snapshot: Envelope[Queue], job: Job) -> Iterator[tuple[str, Holding]]:
+        queue = snapshot.event
+        layout = queue.runs_in or queue.scheduler
         by_node = defaultdict(list)
         for placement in job.placements:
-            if placement.node not in matched:
-                matched[placement.node] = names.among(reporting, placement.node)
-            by_node[matched[placement.node]].append(placement)
+            by_node[self._match(placement.node)].append(placement)
         granted = job.gpus == 0 or any(placement.gpus for placement in job.placements)
         for node, placements in by_node.items():
-            if node not in reporting:
-                continue
-            part = len(placements) / len(job.placements)
-            holding = Holding(
-                (snapshot.cluster, queue.scheduler, job.id),
-                frozenset(Owner(layout, key) for each in placements for key in each.keys),
-                job,
-                _amount((each.cpus for each in placements), job.cpus, part),
-                _amount((each.memory_bytes for each in placements), job.memory_bytes, part),
-                _grant(placements) if granted else None,
-                len(by_node),
-            )
-            holdings[node].append(holding)
-    return holdings
+            if node in self._reporting:
+                part = len(placements) / len(job.placements)
+                holding = Holding(
+                    (snapshot.cluster, queue.scheduler, job.id),
+                    frozenset(Owner(layout, key) for each in placements for key in each.keys),
+                    job,
+                    _amount((each.cpus for each in placements), job.cpus, part),
+                    _amount((each.memory_bytes for each in placements), job.memory_bytes, part),
+                    _grant(placements) if granted else None,
+                    len(by_node),
+                )
+                yield node, holding
 
 
 def _amount(shares: Iterable[float | None], whole: float | None, part: float) -> float | None:

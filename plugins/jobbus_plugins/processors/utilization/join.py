@@ -20,7 +20,7 @@ from jobbus.plugin import State, Tick
 from jobbus_plugins.processors.job_tables import JobTables
 from jobbus_plugins.processors.utilization import facts, tables
 from jobbus_plugins.processors.utilization.accounts import Accounts
-from jobbus_plugins.processors.utilization.holdings import JobKey, NodeKey, holdings_by_node
+from jobbus_plugins.processors.utilization.holdings import JobKey, NodeKey, QueueHoldings
 from jobbus_plugins.processors.utilization.ledger import Ledger
 from jobbus_plugins.processors.utilization.readings import NodeView, Reading
 from jobbus_plugins.processors.utilization.settings import UtilizationSettings
@@ -34,6 +34,7 @@ class Join:
         self._ledger = Ledger(state)
         self._nodes: dict[NodeKey, NodeView] = {}
         self._node_tables: dict[NodeKey, tables.NodeTables] = {}
+        self._holdings: dict[str, QueueHoldings] = {}
         self._whole_queues = WholeQueues(state)
         self._readings: defaultdict[JobKey, dict[str, Reading]] = defaultdict(dict)
         self._whole_jobs = JobTables(tables.JOB_FAMILIES)
@@ -87,6 +88,7 @@ class Join:
         if renamed:
             stale |= {it.key: it for it in tick.latest(Queue) if it.cluster in renamed}
         for queue in tick.gone(Queue):
+            self._holdings.pop(queue.key, None)
             for node in self._nodes.values():
                 node.outdated_queues.add(queue.key)
         due: set[NodeKey] = set()
@@ -98,7 +100,10 @@ class Join:
             if not (nodes := {key[1]: it for key, it in self._nodes.items() if key[0] == cluster}):
                 continue
             names = NodeNames(it.event for it in tick.latest(Capacity) if it.cluster == cluster)
-            holdings = holdings_by_node(queue, names, nodes)
+            known = self._holdings.get(queue.key)
+            if not (known and known.fits(names, frozenset(nodes))):
+                known = self._holdings[queue.key] = QueueHoldings(names, frozenset(nodes))
+            holdings = known.by_node(queue)
             for name, node in nodes.items():
                 node.outdated_queues.discard(queue.key)
                 before, node.listed[queue.key] = node.listed.get(queue.key), holdings.get(name, [])

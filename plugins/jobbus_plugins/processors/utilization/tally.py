@@ -78,20 +78,15 @@ class Granted(Struct, frozen=True, array_like=True, gc=False):
     time_limit: float | None
 
 
-def increase(before: float | None, now: float | None) -> float | None:
+def increase(before: float, now: float) -> float:
     """Say how much a counter has risen. After a fall, which is a reset, that is all of it."""
-    if now is None or before is None or now < before:
-        return now
-    return now - before
+    return now if now < before else now - before
 
 
 def total(*figures: float | None) -> float | None:
     """Add up those that are known."""
-    return reduce(plus, figures, None)
-
-
-def plus(first: float | None, second: float | None) -> float | None:
-    return first if second is None else second if first is None else first + second
+    known = [figure for figure in figures if figure is not None]
+    return sum(known) if known else None
 
 
 def higher(first: int | None, second: int | None) -> int | None:
