@@ -64,10 +64,12 @@ class Agents:
         context = stack.enter_context(zmq.Context())
         context.max_sockets = AGENTS + 1
         self._sockets = [stack.enter_context(context.socket(zmq.DEALER)) for _ in range(AGENTS + 1)]
-        public = keys.public.raw
-        for socket in self._sockets:
+        for socket, role in zip(self._sockets, ["node"] * AGENTS + ["poller"], strict=True):
             socket.linger, socket.curve_serverkey = 0, hub_key.raw
-            socket.curve_publickey, socket.curve_secretkey = public, keys.secret
+            socket.curve_publickey, socket.curve_secretkey = (
+                keys[role].public.raw,
+                keys[role].secret,
+            )
             socket.connect(address)
         self._queue = cluster.poller_events(AGENTS, time.time())
         self._turns = itertools.count()
@@ -131,12 +133,14 @@ def measure(folder, command, hub_keys, keys, scraped):
 def main():
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    hub_keys, keys = KeyPair.generate(), KeyPair.generate()
+    hub_keys, keys = KeyPair.generate(), {it: KeyPair.generate() for it in ("node", "poller")}
     print(f"{'':16}{'of a core':>10}{'peak MB':>9}")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "hub.key").write_text(hub_keys.secret_text)
-        (folder / "allowed").write_text(f"poller {keys.public}")
+        (folder / "allowed").write_text(
+            "".join(f"{role} {it.public}\n" for role, it in keys.items())
+        )
         (folder / "hub.yaml").write_text(CONFIG)
         receiver = [sys.executable, "-m", "tests.benchmarks.bench_hub", "receive"]
         print(f"{'receiving alone':16}{measure(folder, receiver, hub_keys, keys, False)}")

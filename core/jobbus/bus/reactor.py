@@ -2,13 +2,14 @@
 
 import itertools
 from collections.abc import Callable
+from contextlib import suppress
 
 import zmq
 
 Handler = Callable[["zmq.Socket[bytes]"], None]
-"""Takes one message from the socket."""
+"""Takes one message from the socket. With none there, it lets `zmq.Again` pass."""
 
-_MESSAGES_IN_A_ROW = 256
+_MESSAGES_IN_A_ROW = 512
 
 
 class Reactor:
@@ -19,6 +20,7 @@ class Reactor:
         self._handlers: dict[zmq.Socket[bytes], Handler] = {}
         self._monitors: dict[zmq.Socket[bytes], zmq.Socket[bytes] | None] = {}
         """Of each socket that was opened here."""
+        self.after_each_run: list[Callable[[], None]] = []
         self._numbers = itertools.count()
 
     def open(self, socket_type: int, handler: Handler) -> "zmq.Socket[bytes]":
@@ -28,6 +30,7 @@ class Reactor:
         return socket
 
     def watch(self, socket: "zmq.Socket[bytes]", handler: Handler) -> None:
+        socket.rcvtimeo = 0  # cheaper than asking before each message whether there is one
         self._handlers[socket] = handler
         self._poller.register(socket, zmq.POLLIN)
 
@@ -52,10 +55,13 @@ class Reactor:
     def run(self, timeout: float) -> None:
         """Wait for messages, and handle those that have come."""
         for socket, _ in self._poller.poll(round(timeout * 1000)):
-            for _ in range(_MESSAGES_IN_A_ROW):
-                if socket.closed or not socket.get(zmq.EVENTS) & zmq.POLLIN:
-                    break
-                self._handlers[socket](socket)
+            with suppress(zmq.Again):
+                for _ in range(_MESSAGES_IN_A_ROW):
+                    if socket not in self._handlers:  # a handler has discarded it
+                        break
+                    self._handlers[socket](socket)
+        for callback in self.after_each_run:
+            callback()
 
     def close(self) -> None:
         for socket in list(self._monitors):

@@ -1,6 +1,5 @@
 """A hub's end of the link. It runs in the pipeline's thread, and never blocks."""
 
-import contextlib
 import errno
 import time
 from collections import defaultdict
@@ -12,7 +11,7 @@ import zmq
 from msgspec.structs import replace
 from zmq.utils.monitor import recv_monitor_message
 
-from jobbus.bus.codec import WIRE_VERSION, Codec
+from jobbus.bus.codec import WIRE_VERSION, Codec, NewerFormatError
 from jobbus.bus.reactor import Reactor
 from jobbus.link import wire
 from jobbus.link.gate import Allowance, Gate
@@ -24,6 +23,7 @@ from jobbus.plugin import Context, PluginError
 
 _ZAP_ADDRESS = "inproc://zeromq.zap.01"
 _WAITING_MESSAGES = 4
+_MORE_FOLLOWS = int(zmq.SNDMORE)
 _FRAME_OVERHEAD = 1 << 20
 _FORGET_SECONDS = 600
 _HANDSHAKE_MILLISECONDS = 10_000
@@ -57,6 +57,7 @@ class Hub:
         self._gate = Gate(settings, context)
         self._allowances: defaultdict[bytes, Allowance] = defaultdict(Allowance)
         self._unstored: dict[bytes, Receipt] = {}
+        self._answers: list[tuple[bytes, Receipt]] = []
         self._boots: dict[tuple[str, str], tuple[str, str, float]] = {}
         """By cluster and node: the daemon that spoke last, the one before it, and when."""
         self._problem = ""
@@ -74,6 +75,7 @@ class Hub:
         socket.ipv6 = ":" in settings.listen.address.host
         if keys:
             socket.curve_server, socket.curve_secretkey = True, keys.secret
+        reactor.after_each_run.append(self._send_answers)
         reactor.monitor(socket, _WATCHED_EVENTS, self._notice)
         try:
             socket.bind(str(settings.listen).replace("//localhost:", "//127.0.0.1:"))
@@ -90,7 +92,8 @@ class Hub:
             if problem:
                 self._context.dropped("not_stored")
                 receipt = replace(receipt, refused="not_stored", message=problem)
-            self._reply(peer, receipt)
+            self._answers.append((peer, receipt))
+        self._send_answers()
         self._gate.refresh()
         if (now := time.monotonic()) > self._next_tidying:
             self._next_tidying = now + _FORGET_SECONDS
@@ -99,8 +102,10 @@ class Hub:
             self._boots = {k: v for k, v in self._boots.items() if v[2] > now - _FORGET_SECONDS}
 
     def _receive(self, socket: "zmq.Socket[bytes]") -> None:
-        sender, *frames = socket.recv_multipart(copy=False)
-        peer, frame, now = sender.bytes, frames[0].bytes, time.monotonic()
+        peer, frames = socket.recv(), [socket.recv(copy=False)]
+        while frames[-1].more:
+            frames.append(socket.recv(copy=False))
+        frame, now = frames[0].bytes, time.monotonic()
         try:
             role = self._gate.role_of(_property(frames[0], "User-Id"))
             max_bytes, allowance = self._max_bytes[role], self._allowances[peer]
@@ -115,9 +120,8 @@ class Hub:
                 allowance.spend(size, max_bytes, now)
         except Refusal as refusal:
             self._report(refusal, _property(frames[0], "Peer-Address"))
-            self._reply(
-                peer, Receipt(WIRE_VERSION, wire.number_of(frame), 0, refusal.reason, str(refusal))
-            )
+            refused = Receipt(WIRE_VERSION, wire.number_of(frame), 0, refusal.reason, str(refusal))
+            self._answers.append((peer, refused))
             return
 
         receipt = Receipt(WIRE_VERSION, delivery.number, max_bytes)
@@ -139,7 +143,7 @@ class Hub:
         if has_facts:
             self._unstored[peer] = receipt
         else:
-            self._reply(peer, receipt)
+            self._answers.append((peer, receipt))
 
     def _take(self, envelope: Envelope[Any]) -> None:
         try:
@@ -149,14 +153,15 @@ class Hub:
 
     def _admit(self, raw: msgspec.Raw, role: KeyRole) -> Envelope[Any]:
         try:
-            if self._codec.peek(raw).version > WIRE_VERSION:
-                raise Postponement("newer_version", "an event has a newer format: upgrade the hub")
             envelope = self._codec.decode(raw, relayed=True)
-        except (ValueError, RecursionError) as error:
+        except NewerFormatError:
+            problem = "an event has a newer format: upgrade the hub"
+            raise Postponement("newer_version", problem) from None
+        except ValueError as error:
             raise Refusal("malformed", f"an event cannot be read: {error}") from None
         # A key or an id could take the place of a queue, or of a job's ending, whatever its kind.
-        names = {envelope.kind, envelope.key.partition("/")[0], envelope.key.rpartition("/")[2]}
-        if role == "node" and (kinds := names & self._pollers_kinds):
+        names = envelope.kind, envelope.key.partition("/")[0], envelope.key.rpartition("/")[2]
+        if role == "node" and (kinds := self._pollers_kinds.intersection(names)):
             raise (Postponement if isinstance(envelope.event, Fact) else Refusal)(
                 "not_permitted",
                 f"a node's key cannot publish `{min(kinds)}`: that takes a poller's",
@@ -175,9 +180,13 @@ class Hub:
         self._context.log.warning("from %.100s: %.300s", peer, refusal)
         return str(refusal)[:300]
 
-    def _reply(self, peer: bytes, receipt: Receipt) -> None:
-        """A router drops what it cannot send, and the agent then sends again."""
-        self._socket.send_multipart([peer, msgspec.msgpack.encode(receipt)])
+    def _send_answers(self) -> None:
+        """Sent together, they wake ZeroMQ's thread once. One that it drops is asked for again."""
+        answers = [(peer, msgspec.msgpack.encode(receipt)) for peer, receipt in self._answers]
+        self._answers.clear()
+        for peer, answer in answers:
+            self._socket.send(peer, _MORE_FOLLOWS)
+            self._socket.send(answer)
 
     def _notice(self, monitor: "zmq.Socket[bytes]") -> None:
         notice = recv_monitor_message(monitor)
@@ -195,6 +204,7 @@ class Hub:
 
 
 def _property(frame: zmq.Frame, name: str) -> str:
-    with contextlib.suppress(zmq.ZMQError):
+    try:
         return str(frame.get(name))
-    return ""
+    except zmq.ZMQError:
+        return ""

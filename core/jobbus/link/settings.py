@@ -9,7 +9,7 @@ from msgspec import Meta
 from jobbus.link.keys import PublicKey
 from jobbus.plugin import Address, Duration, Settings, doc
 
-GATHER_SECONDS = 0.05
+GATHER_SECONDS = 0.1
 """A hub's pause between reads: messages taken together cost half as much as one at a time."""
 
 _Mebibytes = Annotated[int, Meta(ge=1, le=1024)]
