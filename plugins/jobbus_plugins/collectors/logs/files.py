@@ -4,7 +4,8 @@ import errno
 import os
 import re
 import stat
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from jobbus.plugin import LogChunk, LogProblem, LogUnreadableError
 
@@ -19,7 +20,7 @@ _PROBLEMS: dict[int | None, LogProblem] = {
 }
 
 
-class Position(NamedTuple):
+class Position(Struct, frozen=True, gc=False):
     """Where a read ended. The bytes before it tell a file that grew from one written anew."""
 
     inode: int
@@ -49,9 +50,8 @@ class OwnedFile:
             problem = _PROBLEMS.get(error.errno, "failed")
             raise LogUnreadableError(problem, f"{self._path!r}: {error.strerror}") from None
         try:
-            self.status = os.fstat(
-                self._descriptor
-            )  # on NFS, only a real open brings it up to date
+            # On NFS, only a real open brings this up to date.
+            self.status = os.fstat(self._descriptor)
         except OSError:
             os.close(self._descriptor)
             raise

@@ -72,22 +72,25 @@ class Run:
 
     def report(self) -> JobMeters:
         meters: list[Meter] = []
-        resumable = False
+        resumable, problem = False, ""
         with self._lock:
             for prefix, part in self._parts.items():
-                scanner = part[0].scanner
-                resumable |= scanner.resumable
+                heard = whole = True
+                for each in part:
+                    problem = problem or each.problem or ""
+                    heard &= not each.problem or each.source.cursor is None
+                    whole &= each.source.stream.whole
+                resumable |= part[0].scanner.resumable
                 # Silence is taken for a stall, so meters are listed only if we would have heard.
-                if not any(each.problem and each.source.cursor is not None for each in part):
-                    whole = all(each.source.stream.whole for each in part)
-                    own = filter(self._is_this_runs, scanner.meters())
-                    meters += (_as_part_of_job(meter, prefix, whole) for meter in own)
+                for meter in part[0].scanner.meters() if heard else ():
+                    if self._is_this_runs(meter):
+                        meters.append(_as_part_of_job(meter, prefix, whole))
         return JobMeters(
             scheduler=self._scheduler,
             job_id=self.job.id,
             meters=tuple(meters),
             resumable=resumable,
-            problem=next((each.problem for each in self.followed.values() if each.problem), ""),
+            problem=problem,
         )
 
     def _is_this_runs(self, meter: Meter) -> bool:

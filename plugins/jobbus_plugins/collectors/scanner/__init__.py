@@ -50,9 +50,13 @@ class Scanner:
 
     def meters(self) -> tuple[Meter, ...]:
         """Of a report and a bar with one name, the report."""
-        names = sorted(self._reports) + sorted(self._bars.keys() - self._reports.keys())
-        counts = self._bars | self._reports
-        return tuple(counts[name].meter() for name in names[:MAX_METERS])
+        meters = []
+        for name in sorted(self._reports):
+            meters.append(self._reports[name].meter())
+        for name in sorted(self._bars):
+            if name not in self._reports:
+                meters.append(self._bars[name].meter())
+        return tuple(meters[:MAX_METERS])
 
     def _stream(self, name: str, continues: bool) -> _Stream:
         stream = self._streams.pop(name) if name in self._streams else _Stream()
@@ -66,20 +70,26 @@ class Scanner:
     def _scan(self, stream: _Stream, data: bytes, now: float) -> None:
         text = stream.text.followed_by(data)
         stream.text = text.tail()
+        if b"#" in text.data:
+            self._scan_for_markers(text, now)
+        for reading in stream.tqdm.read(text) + stream.keras.read(text):
+            if bar := self._bars.get(reading.name):
+                bar.see(reading, now)
+            else:
+                self._bars[reading.name] = Bar(reading, now)
+        stated = [read_lightning(text), read_snakemake(text)]
+        for pattern in self._patterns:
+            stated.append(read_pattern(pattern, text))
+        for reading in filter(None, stated):
+            _state(self._bars, "bar", reading, now)
+
+    def _scan_for_markers(self, text: Text, now: float) -> None:
         for reading in read_markers(text):
             _state(self._reports, "report", reading, now)
             if len(self._reports) > MAX_METERS:
                 del self._reports[next(name for name in self._reports if name != WHOLE_JOB_METER)]
         if (resumable := read_resumable(text)) is not None:
             self.resumable = resumable
-        for reading in (*stream.tqdm.read(text), *stream.keras.read(text)):
-            if bar := self._bars.get(reading.name):
-                bar.see(reading, now)
-            else:
-                self._bars[reading.name] = Bar(reading, now)
-        found = (read_pattern(pattern, text) for pattern in self._patterns)
-        for reading in (*read_lightning(text), *read_snakemake(text), *filter(None, found)):
-            _state(self._bars, "bar", reading, now)
 
 
 def _state(counts: dict[str, Count], source: MeterSource, reading: Reading, now: float) -> None:

@@ -36,8 +36,8 @@ _TRUTH = {b"": True, b"true": True, b"false": False}
 
 def read_markers(text: Text) -> list[Reading]:
     """Return each meter's last reading, in the order of the lines."""
-    data, start, end = text
-    end = data.rfind(b"progress=", start, end) + len(b"progress=") if b"#" in data else 0
+    data = text.data
+    end = data.rfind(b"progress=", text.start, text.end) + len(b"progress=")
     if end < len(b"progress="):
         return []
     wanted = min(_most_meters(text), MAX_METERS) if b"meter=" in data else 1
@@ -52,7 +52,7 @@ def read_markers(text: Text) -> list[Reading]:
 
 def _most_meters(text: Text) -> int:
     """Count without parsing, so as to stop early. Each unusual line could be one more."""
-    data, start, end = text
+    data, start, end = text.data, text.start, text.end
     usual = _USUAL_START.findall(data, start, end)
     named = len(usual) - usual.count((b"", b""))
     unusual = max(
@@ -62,10 +62,9 @@ def _most_meters(text: Text) -> int:
 
 
 def read_resumable(text: Text) -> bool | None:
-    if b"#" in text.data:
-        for fields in _marker_lines(text, b"resumable", text.end):
-            if (said := _TRUTH.get(fields.get(b"resumable", b"unsaid"))) is not None:
-                return said
+    for fields in _marker_lines(text, b"resumable", text.end):
+        if (said := _TRUTH.get(fields.get(b"resumable", b"unsaid"))) is not None:
+            return said
     return None
 
 

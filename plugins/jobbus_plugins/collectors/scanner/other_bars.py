@@ -26,7 +26,11 @@ class Keras:
         self._steps = 0
         """In this epoch, once a frame has said. A bar of another length is an evaluation's."""
 
-    def read(self, text: Text) -> Iterator[Reading]:
+    def read(self, text: Text) -> list[Reading]:
+        # A search for one byte is the quickest, and most output has no heading.
+        return list(self._read(text)) if self._epoch[0] or b"E" in text.data else []
+
+    def _read(self, text: Text) -> Iterator[Reading]:
         data, start = text.data, max(0, text.start - 1)
         at = data.find(b"E", max(0, start - 30))
         while at >= 0 and (at := data.find(b"Epoch ", at)) >= 0:
@@ -72,21 +76,21 @@ def _keras_step(line: bytes) -> tuple[int, int] | None:
     return (int(match[1]), int(match[2])) if match and 0 < int(match[1]) <= int(match[2]) else None
 
 
-def read_lightning(text: Text) -> Iterator[Reading]:
+def read_lightning(text: Text) -> Reading | None:
     """Its epochs count from 0, and its clock is only the epoch's."""
-    if _BULLET[-1:] in text.data:
+    if _BULLET[-1] in text.data:
         for line in text.lines_with(_BULLET, text.start, len(text.data)):
             if match := _LIGHTNING.search(line):
                 epoch, last, step, steps = map(int, match.groups())
                 if epoch <= last and step <= steps and steps:
                     done, total = epoch * steps + step, (last + 1) * steps
-                    yield Reading("lightning", float(done), float(total), True)
-                    return
+                    return Reading("lightning", float(done), float(total), True)
+    return None
 
 
-def read_snakemake(text: Text) -> Iterator[Reading]:
+def read_snakemake(text: Text) -> Reading | None:
     if b")" in text.data:
         for line in text.lines_with(b"%) done", text.start, text.end):
             if (match := _SNAKEMAKE.search(line)) and int(match[1]) <= int(match[2]) > 0:
-                yield Reading("snakemake", int(match[1]), int(match[2]), True)
-                return
+                return Reading("snakemake", int(match[1]), int(match[2]), True)
+    return None

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+
+from msgspec import Struct
 
 MAX_LINE = 1024
 """Bytes of a line or frame that are looked at."""
@@ -10,7 +11,7 @@ MAX_LINE = 1024
 _ESCAPE = re.compile(rb"\x1b\[[0-9;?]{0,30}[A-Za-z]|\x08+")
 
 
-class Text(NamedTuple):
+class Text(Struct, frozen=True, gc=False):
     """A line, here, ends at a carriage return too."""
 
     data: bytes
@@ -21,23 +22,19 @@ class Text(NamedTuple):
 
     def followed_by(self, more: bytes) -> "Text":
         data, start = self.data + more, self.end
-        newline = data.rfind(b"\n", start)
-        return Text(data, start, max(start, newline + 1, data.rfind(b"\r", newline + 1) + 1))
+        end = data.rfind(b"\n", start) + 1 or start
+        return Text(data, start, data.rfind(b"\r", end) + 1 or end)
 
     def tail(self) -> "Text":
         """Return what the next bytes need: an unfinished line, and the one before it."""
-        dropped = max(0, len(self.data) - 2 * MAX_LINE)
-        end = max(0, self.end - dropped)
-        return Text(self.data[dropped:], end, end)
+        kept = self.data[-2 * MAX_LINE :]
+        end = max(0, self.end - len(self.data) + len(kept))
+        return Text(kept, end, end)
 
     def line_start(self, at: int) -> int | None:
         low = max(0, at - MAX_LINE)
         found = max(self.data.rfind(b"\n", low, at), self.data.rfind(b"\r", low, at))
         return found + 1 if found >= 0 else None
-
-    def backwards(self, needle: bytes, start: int, end: int) -> Iterator[int]:
-        while (end := self.data.rfind(needle, start, end)) >= 0:
-            yield end
 
     def lines_with(self, needle: bytes, start: int, end: int) -> Iterator[bytes]:
         """Yield lines as far as the needle, the last first, without their escape codes."""

@@ -1,7 +1,6 @@
 """Finding the few tqdm frames that matter: each bar's first and last."""
 
 from collections.abc import Iterator
-from itertools import islice
 
 from jobbus_plugins.collectors.scanner.counts import Reading
 from jobbus_plugins.collectors.scanner.text import MAX_LINE, Text
@@ -10,48 +9,61 @@ from jobbus_plugins.collectors.scanner.tqdm_frames import Frame, read_frame
 _NO_RATE_YET = b", ?"
 _TRIES = 4
 
+_Found = dict[int, Frame]
+"""By where each starts."""
+
 
 class TqdmBars:
     """Of one stream."""
 
     def __init__(self) -> None:
-        self._needles: dict[str, bytes] = {}
+        self._last: dict[str, Frame] = {}
 
-    def read(self, text: Text) -> Iterator[Reading]:
+    def read(self, text: Text) -> list[Reading]:
         data = text.data
-        start = data.find(b"\r", max(0, text.start - 1))
+        start = data.find(b"\r", text.start - 1 if text.start else 0)
         if start < 0:
-            return
+            return []
+        readings: list[Reading] = []
         read_to: dict[str, int] = {}
-
-        def take(frames: dict[int, Frame]) -> Iterator[Reading]:
-            for at, frame in sorted(frames.items()):
-                if at >= read_to.get(frame.reading.name, start):
-                    read_to[frame.reading.name] = at + 1
-                    self._needles[frame.reading.name] = frame.needle
-                    yield frame.reading
-
-        for at, opening in _openings(text, start):
+        for at, opening in _openings(text, start) if b"?" in data else ():
             name = opening.reading.name
-            before = _latest(text, start, at)
-            yield from take(self._last_of(name, text, read_to.get(name, start), at))
-            yield from take(before | {at: opening})
-        frames = _latest(text, start, len(data))
-        latest = {frame.reading.name for frame in frames.values() if self._is_known(frame)}
-        for name in self._needles.keys() - latest:
-            frames |= self._last_of(name, text, read_to.get(name, start), len(data))
-        yield from take(frames)
+            before = self._latest(data, start, at)
+            self._take(self._last_of(name, data, read_to.get(name, start), at), read_to, readings)
+            self._take(before | {at: opening}, read_to, readings)
+        frames = self._latest(data, start, len(data))
+        unseen = set(self._last)
+        for frame in frames.values():
+            if (last := self._last.get(frame.reading.name)) and last.needle == frame.needle:
+                unseen.remove(frame.reading.name)
+        for name in unseen:
+            frames |= self._last_of(name, data, read_to.get(name, start), len(data))
+        self._take(frames, read_to, readings)
+        return readings
 
-    def _is_known(self, frame: Frame) -> bool:
-        return self._needles.get(frame.reading.name) == frame.needle
+    def _take(self, frames: _Found, read_to: dict[str, int], readings: list[Reading]) -> None:
+        for at in sorted(frames):
+            reading = frames[at].reading
+            if at >= read_to.get(reading.name, 0):
+                read_to[reading.name], self._last[reading.name] = at + 1, frames[at]
+                readings.append(reading)
 
-    def _last_of(self, name: str, text: Text, start: int, end: int) -> dict[int, Frame]:
-        needle = self._needles.get(name)
-        while needle and (found := text.data.rfind(needle, start, end)) >= 0:
-            at = text.data.rfind(b"\r", max(start, found - MAX_LINE), found)
-            if at >= 0 and (frame := read_frame(text.data, at)) and frame.reading.name == name:
+    def _last_of(self, name: str, data: bytes, start: int, end: int) -> _Found:
+        last = self._last.get(name)
+        while last and (found := data.rfind(last.needle, start, end)) >= 0:
+            at = data.rfind(b"\r", max(start, found - MAX_LINE), found)
+            if at >= 0 and (frame := read_frame(data, at)) and frame.reading.name == name:
                 return {at: frame}
             end = at if at >= 0 else max(start, found - MAX_LINE)
+        return {}
+
+    def _latest(self, data: bytes, start: int, end: int) -> _Found:
+        """This is how a bar is found whose first frame was missed, or whose total has changed."""
+        at, tries = data.rfind(b"]", start, end), _TRIES
+        while tries and at >= 0 and (at := data.rfind(b"\r", start, at)) >= 0:
+            if frame := read_frame(data, at, self._last):
+                return {at: frame}
+            tries -= 1
         return {}
 
 
@@ -66,12 +78,3 @@ def _openings(text: Text, start: int) -> Iterator[tuple[int, Frame]]:
             yield at, frame
         if (start := data.find(b"\r", found)) < 0:
             return
-
-
-def _latest(text: Text, start: int, end: int) -> dict[int, Frame]:
-    """This is how a bar is found whose first frame was missed, or whose total has changed."""
-    for found in islice(text.backwards(b"]", start, end), 1):
-        for at in islice(text.backwards(b"\r", start, found), _TRIES):
-            if frame := read_frame(text.data, at):
-                return {at: frame}
-    return {}

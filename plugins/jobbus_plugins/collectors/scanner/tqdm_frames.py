@@ -1,8 +1,10 @@
 """What one frame of a tqdm bar says. Hugging Face and Lightning print these too."""
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from jobbus_plugins.collectors.scanner.counts import Reading
 from jobbus_plugins.collectors.scanner.text import MAX_LINE, plain
@@ -29,6 +31,7 @@ _DEEPEST = 4
 _LONGEST_LEAP = 10
 """From one frame to the next, in multiples of what the frame's own rate allows."""
 
+_USUAL_LEAP = 1.25
 _PARTS = {
     "evaluation": rb"(?:\w+ ){0,2}"
     rb"(?:validat|eval|predict|(?:val|valid|test|testing|dev|sanity)(?![a-z]|\w* ?[=:] ?[\d.]))",
@@ -40,23 +43,36 @@ _PARTS = {
 }
 
 
-class Frame(NamedTuple):
+class Frame(Struct, frozen=True, gc=False):
     reading: Reading
     needle: bytes
     """What the bar's other frames have in them too."""
     per_second: float = 0.0
 
 
-def read_frame(data: bytes, at: int) -> Frame | None:
-    """Read the frame after the carriage return at `at`, unless it is torn or still arriving."""
+def read_frame(data: bytes, at: int, known: Mapping[str, Frame] = {}) -> Frame | None:
+    """Read the frame after the carriage return at `at`, unless it is torn or still arriving.
+
+    `known` has each bar's last frame. One that simply goes on from there needs no other witness.
+    """
     frame = _parse(data, at)
     if not frame or frame.reading.opens:
+        return frame
+    if (last := known.get(frame.reading.name)) and _goes_on(last, frame):
         return frame
     previous = data.rfind(b"\r", max(0, at - MAX_LINE), at)
     if previous < 0 or data.find(b"\n", previous, at) >= 0 or data.endswith(_UP, 0, at):
         return frame
     before = _parse(data, previous)
     return frame if not before or _can_follow(before.reading, frame) else None
+
+
+def _goes_on(last: Frame, frame: Frame) -> bool:
+    old, new = last.reading, frame.reading
+    seconds = (new.elapsed or 0) - (old.elapsed or 0)
+    possible = last.per_second * (_USUAL_LEAP * seconds + 1)
+    same_bar = old.likeness == new.likeness and old.total == new.total
+    return same_bar and seconds >= 0 and 0 <= new.done - old.done <= possible
 
 
 def _can_follow(before: Reading, frame: Frame) -> bool:
@@ -73,44 +89,43 @@ def _parse(data: bytes, at: int) -> Frame | None:
     if not found or b"]" not in (line := found[0]):
         return None
     if (bar := line.find(b"%|")) >= 0:
-        match = _WITH_TOTAL.match(line, bar)
-        title, percent = line[: max(0, bar - 3)], line[max(0, bar - 3) : bar].lstrip()
-        if not match or not percent.isdigit():
+        cut = bar - 3 if bar > 3 else 0
+        title, percent = line[:cut], line[cut:bar].lstrip()
+        if not (match := _WITH_TOTAL.match(line, bar)) or not percent.isdigit():
             return None
-        done, total = _amount(match["done"]), _amount(match["total"])
-        rounding = 0.51 if match["total"].isdigit() else 3
+        count, out_of, clock, speed, unit = match.groups()
+        done, total = _amount(count), _amount(out_of)
+        rounding = 0.51 if out_of.isdigit() else 3
         if not total or done > total or abs(100 * done / total - int(percent)) > rounding:
             return None
-        needle = b"/%s [" % match["total"]
+        needle = b"/%s [" % out_of
     elif match := _WITHOUT_TOTAL.match(line):
-        title, done, total = match["title"], _amount(match["done"]), None
+        title, count, clock, speed, unit = match.groups()
+        done, total = _amount(count), None
         needle = line[match.end("done") : match.start("clock")]
     else:
         return None
-
-    context = max(0, at - _CONTEXT), at
-    unfinished = found.end() == len(data) and len(line) < MAX_LINE
+    context = at - _CONTEXT if at > _CONTEXT else 0
     # Only what follows tells an inner bar from the outer one.
-    if unfinished and (b"\x1b" in line[match.end() :] or _MOVED_DOWN.search(data, *context)):
-        return None
-    name = _name(title, line.count(_UP), match["unit"])
-    opens = match["rate"] == b"?"
-    rate = 0.0 if opens else _amount(match["rate"])
-    elapsed = 0.0
-    for part in match["clock"].split(b":"):
+    if found.end() == len(data) and len(line) < MAX_LINE:
+        after_a_move = data.find(b"\n", context, at) >= 0 and _MOVED_DOWN.search(data, context, at)
+        if after_a_move or line.find(b"\x1b", match.end()) >= 0:
+            return None
+    name, elapsed = _name(title, line.count(_UP), unit), 0.0
+    for part in clock.split(b":"):
         elapsed = 60 * elapsed + int(part)
     whole = name == "bar" and total is not None
-    reading = Reading(
-        name,
-        done,
-        total,
-        whole and not (opens and _EPOCH_HEADING.search(data, *context)),
-        elapsed,
-        opens=opens,
-        follows_a_close=opens and bool(_CLOSED.search(data, *context)),
-        likeness=hash(title.translate(None, b"0123456789.: ") or total),
+    likeness = hash(title.translate(None, b"0123456789.: ") or total)
+    if speed != b"?":
+        rate = _amount(speed)
+        reading = Reading(name, done, total, whole, elapsed, likeness=likeness)
+        return Frame(reading, needle, 1 / rate if rate and unit.startswith(b"s/") else rate)
+    whole = whole and not _EPOCH_HEADING.search(data, context, at)
+    closed = bool(_CLOSED.search(data, context, at))
+    opening = Reading(
+        name, done, total, whole, elapsed, opens=True, follows_a_close=closed, likeness=likeness
     )
-    return Frame(reading, needle, 1 / rate if rate and match["unit"].startswith(b"s/") else rate)
+    return Frame(opening, needle)
 
 
 def _amount(text: bytes) -> float:
