@@ -13,6 +13,7 @@ from jobbus.bus.codec import Stamper
 from jobbus.model import Progress, Queue
 from jobbus_plugins.collectors.logs import LogsCollector
 from jobbus_plugins.collectors.slurm import SlurmCollector
+from jobbus_plugins.processors.progress.rate import MAX_POINTS
 from tests.benchmarks.meters import cpu_seconds, megabytes
 from tests.support.daemon import JOBBUS, RunningDaemon, fetch
 from tests.support.fake_slurm import FakeSlurm
@@ -20,7 +21,9 @@ from tests.support.rig import PluginBench
 
 JOBS = 1000
 INTERVAL, SCRAPE_SECONDS = 10, 15
-WARM_UP_SECONDS, MEASURED_SECONDS = 30, 60
+WARM_UP_SECONDS = (MAX_POINTS + 3) * INTERVAL
+"""An estimate costs most once it has all of its readings."""
+MEASURED_SECONDS = 60
 FRAMES_PER_SECOND = 10
 """tqdm's own limit, so these logs grow as fast as a bar can make them."""
 CONFIG = """

@@ -1,6 +1,8 @@
 """The `progress` processor."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from operator import attrgetter, itemgetter
 
 from msgspec.structs import replace
 
@@ -9,7 +11,6 @@ from jobbus.model import (
     Fact,
     Job,
     JobEnded,
-    JobMeters,
     Meter,
     Origin,
     Progress,
@@ -22,13 +23,20 @@ from jobbus_plugins.processors.job_tables import JobTables
 from jobbus_plugins.processors.progress import alarms, tables
 from jobbus_plugins.processors.progress.arrays import array_meters
 from jobbus_plugins.processors.progress.history import History
-from jobbus_plugins.processors.progress.outlook import Outlook, estimate, may_stall, whole_job_meter
+from jobbus_plugins.processors.progress.outlook import (
+    Outlook,
+    estimate,
+    go_by_earlier_runs,
+    may_stall,
+    whole_job_meter,
+)
 from jobbus_plugins.processors.progress.settings import ProgressSettings
-from jobbus_plugins.processors.progress.sources import Source, Sources, readings
+from jobbus_plugins.processors.progress.sources import Heard, Source, Sources, readings
 from jobbus_plugins.processors.progress.watch import Watch
 
 _DAY = 86400
 _KEPT_UNSEEN_DAYS = 2
+_METER, _SOURCE = itemgetter(0), attrgetter("source")
 
 
 class ProgressProcessor(Processor):
@@ -49,7 +57,7 @@ class ProgressProcessor(Processor):
         self._swept_on_day = 0
 
     def process(self, tick: Tick) -> Iterator[Table | Fact]:
-        self._now = tick.now
+        self._now, self._today = tick.now, int(tick.now // _DAY)
         self._watches = tick.state.rows("watches", Watch)
         self._history = History(tick.state, self.settings.generic_names)
         self._announcer.see_tables(tick.tables)
@@ -90,64 +98,59 @@ class ProgressProcessor(Processor):
         self._with_history[queue.origin] = {(*here, job.id) for job in covered}
         return before | self._with_history[queue.origin]
 
-    def _look_at(self, key: Row) -> Iterator[Fact]:
-        job, entries = self._sources.job(key), self._sources.of(key)
+    def _look_at(self, key: Row) -> Iterable[Fact]:
+        job, entries, now = self._sources.job(key), self._sources.of(key), self._now
         if not (job.active if job else entries):
             self._tables.remove(key)
             self._looked_at.pop(key, None)
-            return
-        before = self._watches.get(key) or Watch()
+            return ()
+        saved = self._watches.get(key)
+        before = saved or Watch()
         if job and before.run != (job.attempt, job.start_time):
             before = Watch() if before.run[1] else before  # or else it was known before its queue
             before = replace(before, run=(job.attempt, job.start_time))
-        watch = before.with_suspension(bool(job and job.state == "suspended"), self._now)
-
-        read = readings(entries, job)
-        looked_at = self._looked_at.get(key, watch.rhythm.moved_at)
-        usual_gap = max((source.ttl for source, _ in entries), default=0.0)
-        watch = watch.with_readings(read, unwatched=max(0.0, self._now - looked_at - usual_gap))
+        heard, read = Heard(entries), readings(entries, job)
+        watch = before.with_suspension(job is not None and job.state == "suspended", now)
+        unwatched = now - self._looked_at.get(key, watch.rhythm.moved_at) - heard.usual_gap
+        watch = watch.with_readings(read, unwatched if unwatched > 0 else 0.0)
         if read:
-            self._looked_at[key] = self._now
-        meters = [meter for meter, _ in read]
-        outlook = self._outlook(key, job, watch, meters, entries)
-        limit = job.time_limit if job and not self._is_resumable(job, entries) else None
-        if job and job.start_time and limit and outlook.remaining is not None:
-            cut_off = job.start_time + watch.suspended_seconds + limit
-            outlook.slack = cut_off - self._now - outlook.remaining
+            self._looked_at[key] = now
+        meters = list(map(_METER, read))
+        outlook = self._outlook(key, job, watch, meters, heard.checked_at)
+
+        lateness = watch.lateness
         if job:  # with its queue gone, nothing is known of its limit
-            watch = alarms.judge_lateness(watch, outlook, bool(meters), limit, self._now)
-        watch = replace(
-            watch,
-            stall=watch.stall.given(outlook.stalled, self._now),
-            seen_on_day=int(self._now // _DAY),
-        )
-        yield from self._announcer.facts(key, job, before, watch, outlook, self._now)
-        if key in self._watches or watch.tracks or watch.lateness != before.lateness:
+            limit = None if heard.resumable or self._is_set_resumable(job) else job.time_limit
+            if job.start_time and limit and outlook.remaining is not None:
+                cut_off = job.start_time + watch.suspended_seconds + limit
+                outlook.slack = cut_off - now - outlook.remaining
+            lateness = alarms.judge_lateness(lateness, outlook, bool(meters), limit, now)
+        stall = watch.stall.given(outlook.stalled, now)
+        watch = replace(watch, stall=stall, lateness=lateness, seen_on_day=self._today)
+        if saved or watch.tracks or lateness != before.lateness:
             self._watches[key] = watch
 
-        problems = sorted({entry.problem for _, entry in entries if entry.problem})
-        origin = Origin(key[0], f"of {entries[0][0].origin.key if entries else key[1]}")
-        self._tables.put(key, origin, *tables.rows(key, outlook, meters, watch, problems))
+        origin = _origin(key[0], entries[0][0].origin.key if entries else key[1])
+        self._tables.put(key, origin, *tables.rows(key, outlook, meters, watch, heard.problems))
+        if (stall.on, lateness.on) == (before.stall.on, before.lateness.on):
+            return ()
+        return self._announcer.facts(key, job, before, watch, outlook, now)
 
     def _outlook(
-        self,
-        key: Row,
-        job: Job | None,
-        watch: Watch,
-        meters: list[Meter],
-        entries: list[tuple[Source, JobMeters]],
+        self, key: Row, job: Job | None, watch: Watch, meters: list[Meter], checked_at: float
     ) -> Outlook:
-        elapsed = expected = None
+        elapsed = None
         if job and job.start_time:
             elapsed = max(0.0, self._now - job.start_time - watch.suspended_seconds)
-            expected = self._history.expected_seconds(key[0], key[1], job, elapsed)
         chosen = whole_job_meter(meters, watch, elapsed)
-        outlook = estimate(
-            chosen, watch, expected, elapsed, job.time_limit if job else None, self._now
-        )
-        if watch.suspended_at is None and any(meter.source != "steps" for meter in meters):
+        outlook = estimate(chosen, watch, job.time_limit if job else None, self._now)
+        # Steps are unequal, so earlier runs know better how long the rest will take.
+        if job and elapsed is not None and (not chosen or chosen.source == "steps"):
+            expected = self._history.expected_seconds(key[0], key[1], job, elapsed)
+            if expected:
+                go_by_earlier_runs(outlook, chosen, *expected, elapsed)
+        if watch.suspended_at is None and {*map(_SOURCE, meters)} - {"steps"}:
             # Silence counts only up to when a collector last looked.
-            checked_at = max(source.received_at for source, it in entries if it.meters)
             outlook.silence = max(0.0, checked_at - watch.rhythm.moved_at)
             broken = watch.rhythm.is_broken(outlook.silence, self.settings)
             outlook.stalled = broken and may_stall(meters, chosen, watch)
@@ -155,19 +158,24 @@ class ProgressProcessor(Processor):
             outlook.remaining = None
         return outlook
 
-    def _is_resumable(self, job: Job | None, entries: list[tuple[Source, JobMeters]]) -> bool:
-        names = [job.name, job.template] if job and self.settings.resumable else []
-        configured = any(matches_any(name, self.settings.resumable) for name in names if name)
-        return configured or any(entry.resumable for _, entry in entries)
+    def _is_set_resumable(self, job: Job) -> bool:
+        patterns = self.settings.resumable
+        return bool(patterns) and any(
+            matches_any(name, patterns) for name in (job.name, job.template) if name
+        )
 
     def _sweep(self) -> None:
         """Forget the jobs whose ending no queue has told of."""
-        today = int(self._now // _DAY)
-        if today != self._swept_on_day:
-            self._swept_on_day = today
+        if self._today != self._swept_on_day:
+            self._swept_on_day = self._today
             for key, watch in list(self._watches.items()):
-                if watch.seen_on_day < today - _KEPT_UNSEEN_DAYS:
+                if watch.seen_on_day < self._today - _KEPT_UNSEEN_DAYS:
                     del self._watches[key]
+
+
+@lru_cache(4096)
+def _origin(cluster: str, key: str) -> Origin:
+    return Origin(cluster, f"of {key}")
 
 
 def _key_of(ending: JobEnded) -> Row:

@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from msgspec.structs import replace
-
 from jobbus.model import (
     Job,
     JobBackOnTime,
@@ -19,7 +17,7 @@ from jobbus.model import (
 )
 from jobbus_plugins.processors.progress.outlook import Outlook
 from jobbus_plugins.processors.progress.rate import share_of_longest_pause
-from jobbus_plugins.processors.progress.watch import Watch
+from jobbus_plugins.processors.progress.watch import Alarm, Watch
 
 _MARGIN = 0.02
 """Of the time remaining: a shortfall under this is within the estimate's error."""
@@ -33,20 +31,20 @@ _GPU_FIGURES = {
 
 
 def judge_lateness(
-    watch: Watch, outlook: Outlook, has_meters: bool, limit: float | None, now: float
-) -> Watch:
+    before: Alarm, outlook: Outlook, has_meters: bool, limit: float | None, now: float
+) -> Alarm:
     """`limit` is None for a job that cannot be cut off. Sets `outlook.late`."""
     # A meter that raised the alarm may have turned out to be an epoch's.
     late = None if limit and (outlook.source or not has_meters) else False
     if outlook.slack is not None and outlook.remaining is not None:
-        margin = 0.0 if watch.lateness.on else _MARGIN * outlook.remaining
+        margin = 0.0 if before.on else _MARGIN * outlook.remaining
         late = outlook.slack < -margin
-        if late and not watch.lateness.on and outlook.points:  # one pause may not come again
+        if late and not before.on and outlook.points:  # one pause may not come again
             late = outlook.slack < -share_of_longest_pause(outlook.points) * outlook.remaining
     confirm = min(_CONFIRM_OVER_LIMIT * (limit or 0.0), _LONGEST_CONFIRM_SECONDS)
-    lateness = watch.lateness.given(late, now, confirm)
+    lateness = before.given(late, now, confirm)
     outlook.late = lateness.on if lateness.on or outlook.slack is not None else None
-    return replace(watch, lateness=lateness)
+    return lateness
 
 
 class Announcer:

@@ -1,7 +1,8 @@
 """One figure for the whole job from the best source at hand, and what follows from it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from jobbus.model import Meter
 from jobbus_plugins.processors.progress.rate import Point
@@ -13,8 +14,7 @@ _EVIDENCE_OVER_ESTIMATE = 0.01
 _AMPLE_EVIDENCE_SECONDS = 300
 
 
-@dataclass(slots=True)
-class Outlook:
+class Outlook(Struct, gc=False):
     source: str = ""
     ratio: float | None = None
     remaining: float | None = None
@@ -31,53 +31,52 @@ def precedence(meter: Meter) -> int:
 
 
 def whole_job_meter(meters: Sequence[Meter], watch: Watch, elapsed: float | None) -> Meter | None:
-    reports = [meter for meter in meters if meter.source == "report"]
-    fit = [
-        meter
-        for meter in meters
-        if meter.total
-        and 0 <= meter.done <= meter.total
-        and _covers_the_run(meter, watch, reports == [meter], elapsed)
-    ]
-    return max(fit, key=lambda it: (precedence(it), watch.tracks[it.name].moved_at), default=None)
+    best, best_rank = None, (-1, 0.0)
+    for meter in meters:
+        sound = meter.total and 0 <= meter.done <= meter.total
+        if sound and _covers_the_run(meter, meters, watch, elapsed):
+            rank = precedence(meter), watch.tracks[meter.name].moved_at
+            if rank > best_rank:
+                best, best_rank = meter, rank
+    return best
 
 
-def _covers_the_run(meter: Meter, watch: Watch, only_report: bool, elapsed: float | None) -> bool:
+def _is_the_only_report(meter: Meter, meters: Sequence[Meter]) -> bool:
+    return "/" not in meter.name and [it for it in meters if it.source == "report"] == [meter]
+
+
+def _covers_the_run(
+    meter: Meter, meters: Sequence[Meter], watch: Watch, elapsed: float | None
+) -> bool:
     track = watch.tracks[meter.name]
     if meter.source == "steps":
         return meter.whole
-    if track.laps >= 1 or not (meter.whole or (only_report and "/" not in meter.name)):
+    if track.laps >= 1 or not (meter.whole or _is_the_only_report(meter, meters)):
         return False
-    if meter.source == "report" and meter.whole:
+    if not track.finished or (meter.source == "report" and meter.whole):
         return True
-    if track.finished and watch.rhythm.moved_at > track.moved_at:
+    if watch.rhythm.moved_at > track.moved_at:
         return False
     # One that finished early, too, in a job that goes on was of some stage, such as loading data.
     lasted = track.seconds if meter.elapsed is None else meter.elapsed
-    return not (track.finished and elapsed and lasted < elapsed / 2)
+    return not (elapsed and lasted < elapsed / 2)
 
 
-def estimate(
-    meter: Meter | None,
-    watch: Watch,
-    expected: tuple[float, str] | None,
-    elapsed: float | None,
-    time_limit: float | None,
-    now: float,
-) -> Outlook:
-    """`expected` is how long such runs take, and on whose word."""
-    outlook = Outlook()
-    if meter and meter.total:
-        remaining = _remaining(watch.tracks[meter.name], watch.rhythm.longest_gap, time_limit, now)
-        outlook = Outlook(meter.source, meter.done / meter.total, remaining)
-        outlook.points = watch.tracks[meter.name].points
-    # Steps are unequal, so earlier runs know better how long the rest will take.
-    if expected and elapsed is not None and (not meter or meter.source == "steps"):
-        seconds, source = expected
-        outlook.remaining, outlook.points = seconds - elapsed, ()
-        if not meter or meter.total == 1:
-            outlook.source, outlook.ratio = source, elapsed / seconds
-    return outlook
+def estimate(meter: Meter | None, watch: Watch, time_limit: float | None, now: float) -> Outlook:
+    if not (meter and meter.total):
+        return Outlook()
+    track = watch.tracks[meter.name]
+    remaining = _remaining(track, watch.rhythm.longest_gap, time_limit, now)
+    return Outlook(meter.source, meter.done / meter.total, remaining, points=track.points)
+
+
+def go_by_earlier_runs(
+    outlook: Outlook, steps: Meter | None, seconds: float, source: str, elapsed: float
+) -> None:
+    """`seconds` is how long such runs take, and `source` on whose word."""
+    outlook.remaining, outlook.points = seconds - elapsed, ()
+    if not steps or steps.total == 1:
+        outlook.source, outlook.ratio = source, elapsed / seconds
 
 
 def may_stall(meters: Sequence[Meter], chosen: Meter | None, watch: Watch) -> bool:

@@ -55,11 +55,11 @@ def _since_last_bend(points: Sequence[Point]) -> Sequence[Point]:
         before, after = points[: bend + 1], points[bend:]
         if len(after) <= _INTERVALS_AFTER_BEND:
             break  # too new to tell from a pause
-        scatter = _furthest(after)[1]
+        if distance <= _BEND_OVER_SCATTER * _furthest(after)[1]:
+            break
         # A pause that recurs would have shown again by now, so what came before needs no say.
-        if _work(after) < _WORK_TO_OUTWEIGH * _work(before):
-            scatter = max(scatter, _furthest(before)[1])
-        if distance <= _BEND_OVER_SCATTER * scatter:
+        outweighed = _work(after) >= _WORK_TO_OUTWEIGH * _work(before)
+        if not outweighed and distance <= _BEND_OVER_SCATTER * _furthest(before)[1]:
             break
         points = after
     return points

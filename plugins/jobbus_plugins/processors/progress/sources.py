@@ -8,7 +8,7 @@ from jobbus.model import Envelope, Job, JobMeters, Meter, Origin, Owner, Queue, 
 from jobbus_plugins.processors.progress.outlook import precedence
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Source:
     """One snapshot's meters, and what turns its collector's clock into ours."""
 
@@ -20,41 +20,66 @@ class Source:
     of_arrays: bool = False
 
 
+Entry = tuple[Source, JobMeters]
+
+
+class Heard:
+    """What a job's entries say between them, besides their meters."""
+
+    __slots__ = ("checked_at", "problems", "resumable", "usual_gap")
+
+    def __init__(self, entries: list[Entry]) -> None:
+        self.usual_gap = self.checked_at = 0.0
+        self.resumable = False
+        self.problems: set[str] = set()
+        for source, entry in entries:
+            if source.ttl > self.usual_gap:
+                self.usual_gap = source.ttl
+            if entry.meters and source.received_at > self.checked_at:
+                self.checked_at = source.received_at
+            if entry.problem:
+                self.problems.add(entry.problem)
+            self.resumable |= entry.resumable
+
+
 class Sources:
     def __init__(self) -> None:
         self._queues: dict[tuple[str, str], Queue] = {}
         self._jobs: dict[tuple[str, str], dict[str, Job]] = {}
         self._by_owner: dict[str, dict[Owner, Row]] = {}
         self._sources: dict[Origin, tuple[Source, set[Row]]] = {}
-        self._of_job: defaultdict[Row, dict[Origin, list[JobMeters]]] = defaultdict(dict)
+        self._of_job: defaultdict[Row, dict[Origin, list[Entry]]] = defaultdict(dict)
 
     def job(self, key: Row) -> Job | None:
         return self._jobs.get((key[0], key[1]), {}).get(key[2])
 
-    def of(self, key: Row) -> list[tuple[Source, JobMeters]]:
-        found = sorted(self._of_job.get(key, {}).items())
-        return [(self._sources[origin][0], each) for origin, entries in found for each in entries]
+    def of(self, key: Row) -> list[Entry]:
+        by_origin, entries = self._of_job.get(key, {}), []
+        for origin in sorted(by_origin):
+            entries += by_origin[origin]
+        return entries
 
     def see_queue(self, snapshot: Envelope[Queue], live: bool) -> set[Row]:
-        """Return the jobs whose meters may now be another's, or nobody's."""
+        """Return the jobs with meters whose record has changed, and those that gain or lose any."""
         here = (snapshot.cluster, snapshot.event.scheduler)
         self._by_owner.pop(snapshot.cluster, None)
+        records, entries = self._jobs.pop(here, {}), self._of_job
+        self._queues.pop(here, None)
         if live:
             self._queues[here] = snapshot.event
             self._jobs[here] = {it.id: it for it in snapshot.event.jobs if it.state != "pending"}
-        else:
-            self._queues.pop(here, None)
-            self._jobs.pop(here, None)
-        sources = [it for it, _ in self._sources.values() if it.origin.cluster == snapshot.cluster]
-        return {key for source in sources for key in self.put(source)}
+        self._of_job = defaultdict(dict)
+        self._sources = {at: (it, self._assign(it)) for at, (it, _) in self._sources.items()}
+        return {
+            key
+            for key in {*entries, *self._of_job}
+            if entries.get(key) != self._of_job.get(key)
+            or (key[:2] == here and records.get(key[2]) != self.job(key))
+        }
 
     def put(self, source: Source) -> set[Row]:
         """Return the jobs that it, or its predecessor, speaks of."""
-        before, keys = self.remove(source.origin), set()
-        for entry in source.jobs:
-            if key := self._key(source, entry):
-                keys.add(key)
-                self._of_job[key].setdefault(source.origin, []).append(entry)
+        before, keys = self.remove(source.origin), self._assign(source)
         self._sources[source.origin] = source, keys
         return before | keys
 
@@ -66,14 +91,23 @@ class Sources:
                 del self._of_job[key]
         return keys
 
+    def _assign(self, source: Source) -> set[Row]:
+        keys = set()
+        for entry in source.jobs:
+            if key := self._key(source, entry):
+                keys.add(key)
+                self._of_job[key].setdefault(source.origin, []).append((source, entry))
+        return keys
+
     def _key(self, source: Source, entry: JobMeters) -> Row | None:
         cluster = source.origin.cluster
         key: Row = (cluster, entry.scheduler, entry.job_id or entry.key)
         if entry.key:
             key = self._owners(cluster).get(Owner(entry.scheduler, entry.key), key)
-        queue, job = self._queues.get((cluster, key[1])), self.job(key)
-        unlisted_may_run = not queue or queue.restricted or source.of_arrays
-        return key if (job.active if job else unlisted_may_run) else None
+        if job := self.job(key):
+            return key if job.active else None
+        queue = self._queues.get((cluster, key[1]))
+        return key if not queue or queue.restricted or source.of_arrays else None
 
     def _owners(self, cluster: str) -> dict[Owner, Row]:
         if cluster not in self._by_owner:
@@ -88,13 +122,14 @@ class Sources:
         return self._by_owner[cluster]
 
 
-def readings(entries: list[tuple[Source, JobMeters]], job: Job | None) -> list[tuple[Meter, float]]:
+def readings(entries: list[Entry], job: Job | None) -> list[tuple[Meter, float]]:
     """Give each meter once, with when it was read. Two collectors may see the same one."""
     restarted_at = job.start_time if job and job.attempt else None
     best: dict[str, tuple[Meter, float]] = {}
     for source, entry in entries:
         for meter in entry.meters:
-            seen_at = source.received_at - max(0.0, source.sent_at - meter.time)
+            age = source.sent_at - meter.time
+            seen_at = source.received_at - age if age > 0 else source.received_at
             rival = best.get(meter.name)
             if restarted_at and seen_at < restarted_at:
                 continue

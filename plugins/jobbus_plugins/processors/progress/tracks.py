@@ -12,7 +12,7 @@ _POINTS_OF_A_PART = 6
 _AS_GOOD_AS_FINISHED = 0.9
 
 
-class Track(Struct, frozen=True, array_like=True):
+class Track(Struct, frozen=True, array_like=True, gc=False):
     """Saved state: add fields only at the end, with defaults."""
 
     total: float | None

@@ -15,7 +15,7 @@ _GAP_MEMORY = 100
 """A long silence is forgotten after this many times its length."""
 
 
-class Alarm(Struct, frozen=True, array_like=True):
+class Alarm(Struct, frozen=True, array_like=True, gc=False):
     episode: int = 0
     on: bool = False
     doubted_since: float | None = None
@@ -30,7 +30,7 @@ class Alarm(Struct, frozen=True, array_like=True):
         return Alarm(self.episode + on, on)
 
 
-class Rhythm(Struct, frozen=True, array_like=True):
+class Rhythm(Struct, frozen=True, array_like=True, gc=False):
     moves: int = 0
     moved_at: float = 0.0
     longest_gap: float = 0.0
@@ -38,16 +38,17 @@ class Rhythm(Struct, frozen=True, array_like=True):
 
     def after_move(self, moved_at: float, gap: float) -> "Rhythm":
         forgotten = moved_at > self.longest_gap_at + _GAP_MEMORY * self.longest_gap
-        longest = (gap, moved_at) if forgotten or gap >= self.longest_gap else None
-        return Rhythm(self.moves + 1, moved_at, *longest or (self.longest_gap, self.longest_gap_at))
+        if forgotten or gap >= self.longest_gap:
+            return Rhythm(self.moves + 1, moved_at, gap, moved_at)
+        return Rhythm(self.moves + 1, moved_at, self.longest_gap, self.longest_gap_at)
 
     def is_broken(self, silence: float, settings: ProgressSettings) -> bool | None:
         if self.moves < _MOVES_FOR_A_RHYTHM:
             return None
-        return silence > max(settings.stall_after, settings.stall_factor * self.longest_gap)
+        return silence > settings.stall_after and silence > settings.stall_factor * self.longest_gap
 
 
-class Watch(Struct, frozen=True, array_like=True):
+class Watch(Struct, frozen=True, array_like=True, gc=False):
     """Saved state: add fields only at the end, with defaults."""
 
     run: tuple[int, float | None] = (0, None)
@@ -63,15 +64,19 @@ class Watch(Struct, frozen=True, array_like=True):
     def with_readings(self, readings: Sequence[tuple[Meter, float]], unwatched: float) -> "Watch":
         """Take meters, each with when it was read. For `unwatched` seconds nobody was looking."""
         followed, rhythm = {}, self.rhythm
-        moved = []
+        moved: tuple[Meter, float] | None = None
         for meter, seen_at in readings:
             before = self.tracks.get(meter.name)
-            followed[meter.name] = tracks.advance(before, meter, seen_at)
+            track = followed[meter.name] = tracks.advance(before, meter, seen_at)
             # A step of a workflow can take any time, so steps make no rhythm.
-            if followed[meter.name] is not before and meter.source != "steps":
-                moved.append((meter, seen_at))
+            if (
+                track is not before
+                and meter.source != "steps"
+                and (not moved or seen_at > moved[1])
+            ):
+                moved = meter, seen_at
         if moved:
-            meter, at = max(moved, key=lambda each: each[1])
+            meter, at = moved
             if rhythm.moves:
                 rhythm = rhythm.after_move(at, max(0.0, at - rhythm.moved_at - unwatched))
             elif meter.elapsed and meter.done >= _MOVES_FOR_A_RHYTHM:
