@@ -11,7 +11,7 @@ from itertools import pairwise
 Point = tuple[float, float]
 """Seconds, and work done. Both rise from one point to the next."""
 
-MAX_POINTS = 48
+MAX_POINTS = 32
 _RECENT_POINTS = 6
 _BEND_OVER_SCATTER = 2.5
 _INTERVALS_AFTER_BEND = 4
