@@ -1,9 +1,11 @@
 """Events in, tables out. It has no sockets, and the time is handed to it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from jobbus.bus.codec import Codec, Stamper
 from jobbus.bus.journal import Journal, JournalError, StateChanges
@@ -17,8 +19,7 @@ from jobbus.runtime.snapshots import SnapshotStore
 from jobbus.runtime.stage import Stage, StageInput
 
 
-@dataclass(frozen=True, kw_only=True)
-class TickOutput:
+class TickOutput(Struct, frozen=True, kw_only=True):
     tables: Sequence[Table] = ()
     uncut_tables: Sequence[Table] = ()
     """The same, as they were before any limit."""

@@ -1,16 +1,14 @@
 """The latest snapshot of everything, and its expiry."""
 
 from collections import defaultdict
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from jobbus.model import Envelope, Snapshot
 from jobbus.plugin.context import SnapshotT
 from jobbus.plugin.tick import ByType
 
 
-@dataclass(frozen=True)
-class SnapshotChanges:
+class SnapshotChanges(NamedTuple):
     changed: ByType
     gone: ByType
 

@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
+
+from msgspec import Struct
 
 from jobbus.bus.journal import Journal, StateChanges
 from jobbus.model import Fact, Origin, Snapshot, Table
@@ -20,8 +21,7 @@ _RETRY_AFTER_DURATIONS = 10
 """So that a processor that keeps timing out holds the pipeline up for a tenth of the time."""
 
 
-@dataclass(frozen=True)
-class StageInput:
+class StageInput(Struct, frozen=True):
     now: float
     uptime: float
     snapshots: SnapshotChanges
@@ -31,11 +31,10 @@ class StageInput:
     is_known: Callable[[str], bool]
 
 
-@dataclass
-class StageOutput:
-    tables: list[Table] = field(default_factory=list)
-    facts: list[Fact] = field(default_factory=list)
-    state: StateChanges = field(default_factory=dict)
+class StageOutput(Struct):
+    tables: list[Table] = []
+    facts: list[Fact] = []
+    state: StateChanges = {}
 
 
 class Stage:
@@ -111,8 +110,9 @@ class Stage:
             self._guard.discard()
             self._monitor.report("processor", self._context, error)
             return self._stand_in(given, facts)
+        if self._state is None:
+            self._monitor.report("processor", self._context, None)
         self._state = state
-        self._monitor.report("processor", self._context, None)
         return output
 
     def close(self) -> None:

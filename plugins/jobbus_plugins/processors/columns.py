@@ -27,15 +27,20 @@ class Sheet:
         self._families = families
         self._origin = origin
         self._rows: list[Row] = []
-        self._columns: list[tuple[float | None, ...]] = []
+        self._columns: list[list[float | None]] = []
 
     def update(self, figures: Figures) -> list[Table]:
         if not figures:
             withdrawn, self._rows, self._columns = self._families if self._rows else (), [], []
             return [Table(family, self._origin, [], []) for family in withdrawn]
-        rows, columns = list(figures), list(zip(*figures.values(), strict=True))
+        rows, columns = list(figures), list(map(list, zip(*figures.values(), strict=True)))
         changed: Iterable[int] = range(len(columns))
         if rows == self._rows:
-            rows, changed = self._rows, compress(changed, map(ne, columns, self._columns))
-        self._rows, self._columns = rows, columns
-        return [column(self._families[at], rows, [*columns[at]], self._origin) for at in changed]
+            changed = compress(changed, map(ne, columns, self._columns))
+        else:
+            self._rows, self._columns = rows, columns
+        tables = []
+        for at in changed:
+            self._columns[at] = columns[at]
+            tables.append(column(self._families[at], self._rows, columns[at], self._origin))
+        return tables

@@ -158,14 +158,19 @@ class NodeView:
 
     def _index_owners(self) -> None:
         """Where two collectors see one job, the first to be named speaks for it."""
-        self._groups = {}
-        for _, snapshot in sorted(self.usage.items()):
+        groups_of, on_gpus = self._groups, self._on_gpus
+        groups_of.clear()
+        on_gpus.clear()
+        for key in sorted(self.usage):
+            snapshot = self.usage[key]
             for group in snapshot.event.groups:
-                source, found = self._groups.setdefault(group.owner, (snapshot, []))
-                if source is snapshot:
-                    found.append(group)
-        self._on_gpus = {}
+                if (found := groups_of.get(group.owner)) is None:
+                    groups_of[group.owner] = snapshot, [group]
+                elif found[0] is snapshot:
+                    found[1].append(group)
         for gpu in self.gpus:
             for process in gpu.processes or ():
-                if process.owner:
-                    self._on_gpus.setdefault(process.owner, {})[gpu.uuid] = gpu
+                if process.owner in on_gpus:
+                    on_gpus[process.owner][gpu.uuid] = gpu
+                elif process.owner:
+                    on_gpus[process.owner] = {gpu.uuid: gpu}
