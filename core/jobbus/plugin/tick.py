@@ -45,6 +45,7 @@ class Tick:
         gone: ByType,
         facts: Sequence[Fact],
         tables: Sequence[Table],
+        all_tables: Callable[[], list[Table]],
         is_known: Callable[[str], bool],
     ) -> None:
         self.now = now
@@ -53,6 +54,8 @@ class Tick:
         """Every live snapshot of one type."""
         self.tables = tables
         """Earlier processors' tables that have changed. An empty one has been withdrawn."""
+        self.all_tables = all_tables
+        """Every table of theirs that stands. It is slow, so keep it for rare occasions."""
         self._changed = changed
         self._gone = gone
         self._facts = facts

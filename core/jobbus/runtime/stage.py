@@ -95,6 +95,7 @@ class Stage:
             gone=gone,
             facts=facts,
             tables=tables,
+            all_tables=given.all_tables,
             is_known=given.is_known,
         )
         started = time.monotonic()

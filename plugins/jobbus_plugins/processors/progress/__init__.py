@@ -42,7 +42,7 @@ _METER, _SOURCE = itemgetter(0), attrgetter("source")
 class ProgressProcessor(Processor):
     """How far each job has got, when it will finish, and whether it has stalled."""
 
-    inputs = (Queue, Progress, JobEnded, Table)
+    inputs = (Queue, Progress, JobEnded)
     families = tables.FAMILIES
     order = 350  # after `utilization`, whose GPU figures go into the facts
     always_on = True
@@ -51,7 +51,6 @@ class ProgressProcessor(Processor):
     def open(self) -> None:
         self._sources = Sources()
         self._tables = JobTables(*tables.LAYOUTS)
-        self._announcer = alarms.Announcer()
         self._with_history: dict[Origin, set[Row]] = {}
         self._looked_at: dict[Row, float] = {}
         self._swept_on_day = 0
@@ -60,7 +59,7 @@ class ProgressProcessor(Processor):
         self._now, self._today = tick.now, int(tick.now // _DAY)
         self._watches = tick.state.rows("watches", Watch)
         self._history = History(tick.state, self.settings.generic_names)
-        self._announcer.see_tables(tick.tables)
+        self._announcer = alarms.Announcer(tick)
         # The record of a job that ran says more of its size than that of one that has ended.
         endings = [(it, self._sources.job(_key_of(it))) for it in tick.facts(JobEnded)]
         due = self._take_snapshots(tick)
@@ -134,7 +133,7 @@ class ProgressProcessor(Processor):
         self._tables.put(key, origin, *tables.rows(key, outlook, meters, watch, heard.problems))
         if (stall.on, lateness.on) == (before.stall.on, before.lateness.on):
             return ()
-        return self._announcer.facts(key, job, before, watch, outlook, now)
+        return self._announcer.facts(key, job, before, watch, outlook)
 
     def _outlook(
         self, key: Row, job: Job | None, watch: Watch, meters: list[Meter], checked_at: float

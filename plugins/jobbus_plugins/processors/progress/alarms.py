@@ -1,6 +1,7 @@
 """Raising and clearing the two alarms, and the facts that say so."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 from jobbus.model import (
@@ -11,10 +12,9 @@ from jobbus.model import (
     JobWillMissLimit,
     ProgressFact,
     Row,
-    Table,
-    TableKey,
     job_fact_fields,
 )
+from jobbus.plugin import Tick
 from jobbus_plugins.processors.progress.outlook import Outlook
 from jobbus_plugins.processors.progress.rate import share_of_longest_pause
 from jobbus_plugins.processors.progress.watch import Alarm, Watch
@@ -48,19 +48,15 @@ def judge_lateness(
 
 
 class Announcer:
-    def __init__(self) -> None:
-        self._gpu_tables: dict[TableKey, Table] = {}
+    """For one tick."""
 
-    def see_tables(self, tables: Iterable[Table]) -> None:
-        for table in tables:
-            if table.family.name in _GPU_FIGURES:
-                self._gpu_tables[table.key] = table
-                if not table.rows:
-                    del self._gpu_tables[table.key]
+    def __init__(self, tick: Tick) -> None:
+        self._tick = tick
 
     def facts(
-        self, key: Row, job: Job | None, before: Watch, after: Watch, outlook: Outlook, now: float
+        self, key: Row, job: Job | None, before: Watch, after: Watch, outlook: Outlook
     ) -> Iterator[ProgressFact]:
+        now = self._tick.now
         changes: list[tuple[type[ProgressFact], int]] = []
         if after.stall.on != before.stall.on:
             changes.append((JobStalled if after.stall.on else JobMovingAgain, after.stall.episode))
@@ -72,7 +68,7 @@ class Announcer:
         for change, episode in changes:
             yield change(
                 **job_fact_fields(key[0], key[1], subject, change.kind, episode, *moment),
-                **self._gpu_figures(key),
+                **self._gpu_figures.get(key, {}),
                 time=now,
                 episode=episode,
                 progress=outlook.ratio,
@@ -81,9 +77,11 @@ class Announcer:
                 silent_seconds=outlook.silence,
             )
 
-    def _gpu_figures(self, key: Row) -> dict[str, Any]:
-        return {
-            _GPU_FIGURES[table.family.name]: table.values[table.rows.index(key)]
-            for table in self._gpu_tables.values()
-            if key in table.rows
-        }
+    @cached_property
+    def _gpu_figures(self) -> dict[Row, dict[str, Any]]:
+        figures: dict[Row, dict[str, Any]] = {}
+        for table in self._tick.all_tables():
+            if field := _GPU_FIGURES.get(table.family.name):
+                for job, value in table.items():
+                    figures.setdefault(job, {})[field] = value
+        return figures

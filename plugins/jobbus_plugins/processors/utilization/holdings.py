@@ -29,7 +29,10 @@ class Holding(Struct, frozen=True):
     """One job on one node."""
 
     key: JobKey
-    owners: frozenset[Owner]
+    row: Row
+    """The key, and then the node."""
+    owners: tuple[Owner, ...]
+    """In order."""
     job: Job | None = None
     """None for a job that only its cgroup or its processes reveal."""
     cpus: float | None = None
@@ -66,7 +69,7 @@ class QueueHoldings:
 
     def _of_job(self, snapshot: Envelope[Queue], job: Job) -> Iterator[tuple[str, Holding]]:
         queue = snapshot.event
-        layout = queue.runs_in or queue.scheduler
+        key, layout = (snapshot.cluster, queue.scheduler, job.id), queue.runs_in or queue.scheduler
         by_node = defaultdict(list)
         for placement in job.placements:
             by_node[self._match(placement.node)].append(placement)
@@ -74,9 +77,11 @@ class QueueHoldings:
         for node, placements in by_node.items():
             if node in self._reporting:
                 part = len(placements) / len(job.placements)
+                keys = {it for each in placements for it in each.keys}
                 holding = Holding(
-                    (snapshot.cluster, queue.scheduler, job.id),
-                    frozenset(Owner(layout, key) for each in placements for key in each.keys),
+                    key,
+                    (*key, node),
+                    tuple(Owner(layout, it) for it in sorted(keys)),
                     job,
                     _amount((each.cpus for each in placements), job.cpus, part),
                     _amount((each.memory_bytes for each in placements), job.memory_bytes, part),

@@ -114,19 +114,19 @@ class Join:
     def _read(
         self, node: NodeView, whole_queues: Mapping[str, float], now: float
     ) -> list[Table | Fact]:
-        name, earlier, results = node.name, node.readings, list[Table | Fact]()
-        node.readings = {}
+        results: list[Table | Fact] = []
+        name, earlier, node.readings = node.name, node.readings, {}
         holdings = node.holdings(whole_queues, now)
         for holding in holdings if node.usage or node.gpu_usage else ():
             key = holding.key
-            before = self._ledger.get(key, name)
+            before = self._ledger.get(holding)
             reading = node.read(holding, before, self._settings, now)
             node.readings[key] = self._readings[key][name] = reading
             tally, previous = reading.tally, earlier.pop(key, None)
             if tally.groups or tally.gpus:
                 if not (before and previous and previous.holding is holding):
-                    self._ledger.enter(holding, name)
-                self._ledger.put(key, name, tally)
+                    self._ledger.enter(holding)
+                self._ledger.put(holding, tally)
                 if reading.gpus and holding.job:
                     self._accounts.note_use(key, *reading.gpu_seconds)
             if kill := facts.oom_kill(holding, name, before, tally):
@@ -153,7 +153,7 @@ class Join:
         node = self._nodes.get((fault.cluster, fault.node))
         for reading in node.readings.values() if node else ():
             holds_it = any(fault.uuid in (it.gpu.uuid, it.gpu.parent) for it in reading.gpus)
-            if holds_it or not reading.holding.owners.isdisjoint(fault.owners):
+            if holds_it or set(reading.holding.owners) & set(fault.owners):
                 yield facts.gpu_fault(reading.holding, reading.tally, fault)
 
     def _summarise(self, ending: JobEnded) -> Iterator[Fact]:

@@ -21,18 +21,18 @@ class Ledger:
             self._index(row[:3], row[3])
         self._swept = 0.0
 
-    def get(self, key: JobKey, node: str) -> Tally | None:
-        return self._tallies.get((*key, node))
+    def get(self, holding: Holding) -> Tally | None:
+        return self._tallies.get(holding.row)
 
-    def enter(self, holding: Holding, node: str) -> None:
+    def enter(self, holding: Holding) -> None:
         """Call this before a job's first `put` on a node, and when its holding changes."""
-        self._index(holding.key, node)
+        self._index(holding.key, holding.row[3])
         if job := holding.job:
             granted = Granted(holding.nodes, job.cpus, job.memory_bytes, job.gpus, job.time_limit)
             self._granted[holding.key] = granted
 
-    def put(self, key: JobKey, node: str, tally: Tally) -> None:
-        self._tallies[*key, node] = tally
+    def put(self, holding: Holding, tally: Tally) -> None:
+        self._tallies[holding.row] = tally
 
     def granted(self, key: JobKey) -> Granted | None:
         return self._granted.get(key)

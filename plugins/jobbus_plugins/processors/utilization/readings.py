@@ -63,7 +63,7 @@ class NodeView:
             listed += its
         unknown = {*self._groups, *self._on_gpus}
         for holding in listed:
-            unknown -= holding.owners
+            unknown.difference_update(holding.owners)
         if not (unknown or self.unlisted_since):
             return listed
 
@@ -82,7 +82,9 @@ class NodeView:
             if owner.scheduler not in whole_queues:
                 revealed[self.cluster, owner.scheduler, name].add(owner)
         unlisted = revealed.keys() - {holding.key for holding in listed}
-        return listed + [Holding(key, frozenset(revealed[key])) for key in sorted(unlisted)]
+        for key in sorted(unlisted):
+            listed.append(Holding(key, (*key, self.name), tuple(sorted(revealed[key]))))
+        return listed
 
     def has_listed(self, key: JobKey) -> bool:
         """Whether a job that was known by its cgroup is now part of one in a queue."""
@@ -109,11 +111,12 @@ class NodeView:
         its_groups: list[GroupUsage] = []
         in_use: dict[str, Gpu] = {}
         source = None
-        for owner in sorted(holding.owners):
+        for owner in holding.owners:
             if found := self._groups.get(owner):
                 source = source or found[0]
                 its_groups += found[1]
-            in_use |= self._on_gpus.get(owner, {})
+            if owner in self._on_gpus:
+                in_use.update(self._on_gpus[owner])
         group_tally, usage = before.groups, None
         if source:
             usage = groups.together(its_groups)

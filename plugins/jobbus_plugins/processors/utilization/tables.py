@@ -101,7 +101,7 @@ class NodeTables:
         of_gpus: dict[Row, _Figures] = {}
         strays_by_job: dict[Row, _Figures] = {}
         for reading in readings:
-            row = (*reading.holding.key, node)
+            row = reading.holding.row
             if reading.usage and reading.tally.groups:
                 of_groups[row] = reading.tally.groups.totals + _memory_of(reading.usage)
             for held in reading.gpus:
