@@ -5,7 +5,7 @@ import click
 
 from jobbus.cli.errors import explained
 from jobbus.cli.shared import config_option, configure, print_page, stop_on_signals
-from jobbus.runtime.daemon import Daemon
+from jobbus.runtime.in_memory import InMemory
 
 
 @click.command()
@@ -16,7 +16,7 @@ def once(path: Path | None, send: bool) -> None:
 
     Exits with 1 if a plugin failed. It keeps no state, so it can run beside the daemon.
     """
-    daemon = Daemon(*configure(path))
+    daemon = InMemory(*configure(path))
     stop_on_signals(daemon.stop)
     with explained():
         result = daemon.run_once(send)

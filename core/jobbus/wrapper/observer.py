@@ -20,7 +20,7 @@ from jobbus.plugin import CollectorSettings, Duration, PluginError
 from jobbus.plugin.discovery import Registry, discover
 from jobbus.plugin.secrets import redact
 from jobbus.plugin.worker import describe
-from jobbus.runtime.daemon import Daemon
+from jobbus.runtime.in_memory import InMemory
 from jobbus.wrapper import processes
 from jobbus.wrapper.findings import Findings, send_findings
 
@@ -64,7 +64,7 @@ def observe(link: socket.socket, config_path: Path | None) -> None:
         if not (start := messages.get()):
             return
         command = msgspec.convert(json.loads(start) | {"stage": "before"}, WrappedCommand)
-        daemon = Daemon(_for_one_command(config, registry), registry)
+        daemon = InMemory(_for_one_command(config, registry), registry)
         with daemon.stepping(_collector("command", config, registry)):
             _follow(daemon, command, messages)
             findings = _findings(daemon)
@@ -86,7 +86,9 @@ def _listen(link: socket.socket, messages: "queue.SimpleQueue[bytes]") -> None:
     os._exit(1)
 
 
-def _follow(daemon: Daemon, command: WrappedCommand, messages: "queue.SimpleQueue[bytes]") -> None:
+def _follow(
+    daemon: InMemory, command: WrappedCommand, messages: "queue.SimpleQueue[bytes]"
+) -> None:
     daemon.step(command)
     daemon.step(replace(command, stage="started"))
     message = None
@@ -102,7 +104,7 @@ def _follow(daemon: Daemon, command: WrappedCommand, messages: "queue.SimpleQueu
     daemon.step(replace(command, stage="ended", exit=ending))
 
 
-def _findings(daemon: Daemon) -> Findings:
+def _findings(daemon: InMemory) -> Findings:
     view = next((it.event for it in daemon.latest(CommandView)), CommandView())
     return Findings(
         summary=next((it for it in daemon.facts() if isinstance(it, JobSummary)), None),

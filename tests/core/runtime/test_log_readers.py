@@ -8,7 +8,7 @@ from jobbus.bus.codec import Codec, Stamper
 from jobbus.config import Entry, load_config
 from jobbus.plugin import Collector, CollectorSettings, LogReader
 from jobbus.runtime.collecting import CollectorRunner
-from jobbus.runtime.daemon import Daemon
+from jobbus.runtime.in_memory import InMemory
 from jobbus.runtime.monitor import Monitor
 from tests.support.fake_slurm import FakeSlurm
 from tests.support.rig import registry_with
@@ -42,7 +42,7 @@ def test_a_reader_is_found_by_its_collectors_name_until_that_closes(tmp_path):
     registry = registry_with({"offering": Offering, "finding": Finding})
     path = tmp_path / "jobbus.yaml"
     path.write_text("collectors: {second: {type: offering}, finding: {}}")
-    assert not Daemon(load_config(path, registry), registry).run_once(send=False).failures
+    assert not InMemory(load_config(path, registry), registry).run_once(send=False).failures
     assert contexts[0].log_reader("second") is None
 
 
@@ -55,7 +55,7 @@ def test_once_reads_logs_though_the_scheduler_is_polled_first(tmp_path):
     slurm.script("squeue", f"echo '{msgspec.json.encode({'jobs': [record]}).decode()}'")
     path, registry = tmp_path / "jobbus.yaml", registry_with()
     path.write_text(f"collectors: {{slurm: {{bin_dir: {slurm.folder}, collect: jobs}}, logs: }}")
-    tables = Daemon(load_config(path, registry), registry).run_once(send=False).tables
+    tables = InMemory(load_config(path, registry), registry).run_once(send=False).tables
     ratios = [it for it in tables if it.family.name == "jobbus_job_progress_ratio"]
     assert [ratio for table in ratios for _, ratio in table.items()] == [0.75]
 

@@ -18,7 +18,7 @@ from jobbus.config.convert import convert_struct
 from jobbus.config.document import Item
 from jobbus.plugin import PluginError
 from jobbus.plugin.discovery import Registry, discover
-from jobbus.runtime.daemon import Daemon
+from jobbus.runtime.in_memory import InMemory
 from jobbus.views import AmbiguousJobError, Board, HealthView, JobDetail, JobList, JobQuery
 
 _NOTE = "No daemon: only your own jobs, from the scheduler and their logs."
@@ -76,8 +76,8 @@ def read_directly(why: str) -> Iterator[Direct]:
         )
     entries = [_collector(registry, name, _gently(name)) for name in names]
     entries += [_collector(registry, "logs", _LOGS), *found.of_role("processor"), feeding(board)]
-    daemon = Daemon(dataclasses.replace(found, entries=tuple(entries)), registry)
-    thread = threading.Thread(target=daemon.run_in_memory, daemon=True)
+    daemon = InMemory(dataclasses.replace(found, entries=tuple(entries)), registry)
+    thread = threading.Thread(target=daemon.run, daemon=True)
     thread.start()
     try:
         direct = Direct(board)
