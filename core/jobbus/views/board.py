@@ -153,6 +153,7 @@ class Board:
             nodes=tuple(rows.node_views(key, job, figures, names)),
             gpus=tuple(rows.gpu_views(key, figures, self._latest(GpuUsage))),
             trend=self._trends.of(key, job),
+            tasks=self._roster.count_tasks(key),
             log_problem=figures.labels("log_unreadable").get(key, ""),
             note=self.note,
             summary=closing,

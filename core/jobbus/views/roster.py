@@ -1,6 +1,6 @@
 """Which jobs there are: those in a queue, those that have lately ended, and those merely seen."""
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Collection, Iterator
 from functools import cached_property
 
@@ -89,6 +89,12 @@ class Roster:
     def listed(self, key: JobKey) -> Job | None:
         listing = self._listing_of(key)
         return listing.by_id.get(key[2]) if listing else None
+
+    def count_tasks(self, array: JobKey) -> dict[str, int]:
+        listing, counts = self._listing_of(array), Counter[str]()
+        for job in listing.arrays.get(array[2], ()) if listing else ():
+            counts[job.outcome or job.state] += job.tasks
+        return dict((+counts).most_common())
 
     def summary(self, key: JobKey, job: Job) -> JobSummary | None:
         _, summary = self._ran.get(key, (None, None))

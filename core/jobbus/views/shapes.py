@@ -109,6 +109,8 @@ class JobDetail(Struct, frozen=True, kw_only=True):
     nodes: tuple[NodeView, ...] = ()
     gpus: tuple[GpuView, ...] = ()
     trend: tuple[TrendPoint, ...] = ()
+    tasks: dict[str, int] = {}
+    """Of a whole array: how many of those that its scheduler lists are in each state or outcome."""
     log_problem: str = ""
     summary: JobSummary | None = None
     summary_lines: tuple[tuple[str, str], ...] = ()

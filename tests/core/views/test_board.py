@@ -150,6 +150,8 @@ def test_an_array_is_found_whole_and_by_task(rig):
     assert (whole.state, whole.user, whole.progress) == ("running", "alice", 0.25)
     assert [rig.board.job(it).job.id for it in ("6_3", "8")] == ["6_[...]", "6_1"]
     assert rig.board.job("6_4") is None
+    assert rig.board.job("6").tasks == {"pending": 2, "running": 1, "completed": 1}
+    assert rig.board.job("6_1").tasks == {}
 
 
 def test_an_id_in_two_clusters_is_ambiguous_only_to_those_who_see_both(rig):

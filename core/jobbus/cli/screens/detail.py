@@ -60,6 +60,7 @@ def _plain_rows(detail: JobDetail) -> Iterator[tuple[str, str]]:
         yield "Limit", f"{moment(now + left, now)}, in {span(left)}, of {span(job.time_limit)}"
     elif job.time_limit and not detail.summary:
         yield "Limit", span(job.time_limit)
+    yield "Tasks", listed(*(f"{n:,} {it.replace('_', ' ')}" for it, n in detail.tasks.items()))
     for meter in detail.meters:
         yield "Meter", _meter(meter)
         yield "Message", meter.message

@@ -27,7 +27,7 @@ export function render(detail) {
   const { job, now, meters, nodes, gpus } = detail;
   return [
     h("div.heading", h("h1", h("bdi", job.name || job.id)), parts.state(job), h("span.chips", parts.flags(job))),
-    about(job, now),
+    about(job, detail.tasks, now),
     closing(detail),
     parts.isActive(job) && outlook(job, now),
     detail.log_problem !== "" && parts.card(null,
@@ -39,13 +39,14 @@ export function render(detail) {
   ];
 }
 
-function about(job, now) {
+function about(job, tasks, now) {
+  const counts = Object.entries(tasks).map(([name, count]) => `${format.number(count)} ${format.words(name)}`);
   const held = format.joined(format.count(job.nodes, "node"), format.count(job.cpus, "CPU"),
     format.size(job.memory_bytes), format.count(job.gpus || null, "GPU"));
   const facts = {
     Id: job.id,
     Array: job.array && h("a", { href: parts.jobLink(job, job.array) }, job.array),
-    Tasks: format.number(job.tasks),
+    Tasks: format.joined(...counts) || format.number(job.tasks),
     User: job.user,
     Account: job.account,
     Queue: job.queue,
