@@ -52,6 +52,7 @@ class Rig:
             processors, self.journal, self.codec, Stamper("hub"), self.monitor
         )
         self._page = Page()
+        self._shown = {}
 
     def restart(self, config=None):
         """Lose all but the journal, as kill -9 would."""
@@ -83,6 +84,9 @@ class Rig:
         self.output = self._pipeline.tick(self.now, self.now)
         self.changed = self.output.tables
         assert not self._page.update(self.changed)
+        self._shown |= {table.key: table for table in self.changed}
+        self._shown = {key: table for key, table in self._shown.items() if table.rows}
+        assert {table.key: table for table in self._pipeline.tables()} == self._shown
         errors = {each.name: each.error for each in self.monitor.health().plugins if each.error}
         assert errors.keys() == set(failing), errors
         return Samples(b"".join(self._page.blocks().values()))

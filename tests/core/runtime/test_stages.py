@@ -1,9 +1,13 @@
 import threading
 from typing import ClassVar
 
-from jobbus.model import Fact, Family, HostUsage, Table
+from msgspec.structs import replace
+
+from jobbus.bus.codec import Stamper
+from jobbus.model import Fact, Family, HostUsage, Queue, Snapshot, Table
 from jobbus.plugin import Processor
 from jobbus.runtime.collecting import next_poll
+from jobbus.runtime.snapshots import SnapshotStore
 from tests.support.jobs import job, queue
 
 SEEN = Family("seen", "Things seen.")
@@ -78,3 +82,42 @@ def test_a_withdrawal_does_not_remove_a_successors_snapshot(rig):
 def test_polls_keep_their_grid_and_skip_what_an_overrun_missed():
     assert next_poll(100, now=101, interval=10) == 110
     assert next_poll(100, now=135, interval=10) == 140
+
+
+class Doubler(Processor):
+    """Doubles a host's CPUs where they are odd, hides 4, and fails at 13."""
+
+    inputs = (Table,)
+    rewrites_tables = True
+
+    def process(self, tick):
+        for table in tick.tables:
+            if table.family.name == "jobbus_host_cpus" and table.rows:
+                (cpus,) = table.values
+                assert cpus != 13
+                if cpus % 2 or cpus == 4:
+                    yield table.family.table(
+                        {table.rows[0]: cpus % 2 * 2 * cpus or None}, table.origin
+                    )
+
+
+def test_a_rewriters_table_stands_until_the_earlier_one_changes(make_rig):
+    rig = make_rig("processors: {doubler: }", plugins={"doubler": Doubler})
+    shown = [rig.tick(HostUsage(cpus=it)).value("jobbus_host_cpus") for it in (1, 1, 2, 3, 4, 6, 5)]
+    assert shown == [2, 2, 2, 6, None, 6, 10]
+    assert rig.tick(after=100).value("jobbus_host_cpus") is None
+
+
+def test_what_a_rewriter_hid_comes_back_while_it_fails(make_rig):
+    rig = make_rig("processors: {doubler: }", plugins={"doubler": Doubler})
+    assert not rig.tick(HostUsage(cpus=4)).select("jobbus_host_cpus")
+    page = rig.tick(HostUsage(cpus=13), node="n2", failing=["doubler"])
+    assert page.value("jobbus_host_cpus", node="n1") == 4
+    assert not rig.tick(HostUsage(cpus=4), node="n2", after=60).select("jobbus_host_cpus")
+
+
+def test_a_snapshot_of_another_type_takes_a_key_over_whole():
+    store, host = SnapshotStore(), Stamper("n1").stamp(HostUsage(), "lab", "host", 9)
+    store.put(host, 0)
+    store.put(replace(host, event=queue()), 0)
+    assert [type(it.event) for it in store.latest(Snapshot)] == [Queue]

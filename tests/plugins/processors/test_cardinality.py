@@ -141,3 +141,10 @@ def test_a_restart_does_not_count_folded_counters_twice(make_rig, limit_after):
     assert page.total("jobbus_jobs_submitted_total") == 9
     rig.restart(config % limit_after)
     assert rig.tick().total("jobbus_jobs_submitted_total") == 9
+
+
+def test_a_family_that_is_declared_anew_is_limited_as_it_now_is(limited):
+    rig = limited("max_series: 1")
+    assert rig.tick(by_user(SEATS, a=1, b=2)).value("seats", overflow="true") == 2
+    narrower = Family("seats", "Seats.", ("cluster", "user"), summable=True)
+    assert [it.value for it in rig.tick(by_user(narrower, c=5)).select("seats")] == [5]

@@ -89,7 +89,8 @@ class FamilyLimiter:
         for whole, table in zip(wholes, qualified, strict=True):
             was_cut_to = self._cut_to.pop(whole.origin, None)
             shown = self._cut(whole, table, was_cut_to or due[whole.origin], now)
-            if self._dropper or shown is not whole or was_cut_to:
+            # A withdrawal must pass as it is, since its key may have gone to another family.
+            if self._dropper or shown is not whole or (was_cut_to and whole.rows):
                 replacing.append(shown)
         return replacing + (self._overflow.tables() if self._overflow and due else [])
 

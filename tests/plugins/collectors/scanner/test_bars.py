@@ -141,3 +141,11 @@ def test_a_bar_that_interrupts_an_unfinished_one_does_not_cover_the_run():
     scanner.feed("err", bar(1000, until=400), 0)
     scanner.feed("err", b"\n" + bar(50, until=40), 10)
     assert (only_meter(scanner).total, only_meter(scanner).whole) == (50, False)
+
+
+def test_a_leap_that_a_bars_own_pace_cannot_explain_is_still_taken_for_a_splice():
+    scanner = Scanner()
+    scanner.feed("err", bar(1000, until=100), 0)
+    leap = b"\r" + tqdm.format_meter(900, 1000, 60, rate=2).encode()
+    scanner.feed("err", frame(119, 1000) + frame(120, 1000) + leap, 10)
+    assert only_meter(scanner).done == 120
