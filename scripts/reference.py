@@ -28,6 +28,7 @@ COMMON_SETTINGS: dict[str, type[Settings]] = {
     "sink": SinkSettings,
 }
 TYPE_WORDS = {
+    "PublicKey": "public key",
     "Span": "duration, or 0",
     "str": "text",
     "int": "integer",
@@ -45,8 +46,10 @@ def metrics_page(plugins: list[Installed]) -> Iterator[str]:
         "[setting that bounds the family](cardinality.md). [Jobs](jobs.md) explains the labels "
         "and the counting. The `prometheus` sink adds the usual `process_*` families."
     )
-    makers = [(f"From `{each.name}`", each.plugin.families) for each in plugins]
-    for title, families in [*makers, ("About the daemon", SelfMetrics.families)]:
+    makers = {f"From `{each.name}`": each.plugin.families for each in plugins}
+    makers["About the daemon"] = SelfMetrics.families
+    makers["From `compat`"] = makers.pop("From `compat`")  # other programs' names come last
+    for title, families in makers.items():
         if families:
             yield f"\n## {title}\n"
             yield "| Family | Type | Labels | Sum | Limit | Meaning |\n|---|---|---|---|---|---|"

@@ -102,7 +102,8 @@ def test_a_path_that_no_file_can_have_is_no_stream(pattern):
 
 
 @pytest.mark.parametrize(
-    ("text", "spelt"), [("80d", "6912000s"), ("0.01ms", "0.00001s"), ("100", "100s")]
+    ("text", "spelt"),
+    [("6912001s", "6912001s"), ("120m", "2h"), ("0.01ms", "0.00001s"), ("100", "100s")],
 )
 def test_a_duration_is_written_so_that_it_can_be_read(text, spelt):
     assert str(Duration.parse(text)) == spelt

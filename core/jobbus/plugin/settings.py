@@ -38,6 +38,9 @@ class Duration(float):
         return cls(seconds)
 
     def __str__(self) -> str:
+        for unit in "dh":
+            if self and not self % _UNIT_SECONDS[unit]:
+                return f"{self / _UNIT_SECONDS[unit]:g}{unit}"
         return f"{self:.6f}".rstrip("0").rstrip(".") + "s"
 
 

@@ -18,7 +18,10 @@ _SPARE_ENTRIES = 100_000
 
 
 class StatsdSink(Sink):
-    """Sends metrics to a StatsD server, with tags or without. See [StatsD](statsd.md)."""
+    """Sends metrics to a StatsD server, with tags or without.
+
+    See [StatsD](statsd.md).
+    """
 
     holds_back = True
     settings: StatsdSettings
