@@ -124,7 +124,8 @@ class Join:
             node.readings[key] = self._readings[key][name] = reading
             tally, previous = reading.tally, earlier.pop(key, None)
             if tally.groups or tally.gpus:
-                if not (before and previous and previous.holding is holding):
+                goes_on = before and before.attempt == tally.attempt
+                if not (goes_on and previous and previous.holding is holding):
                     self._ledger.enter(holding)
                 self._ledger.put(holding, tally)
                 if reading.gpus and holding.job:

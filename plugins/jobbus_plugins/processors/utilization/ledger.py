@@ -25,7 +25,7 @@ class Ledger:
         return self._tallies.get(holding.row)
 
     def enter(self, holding: Holding) -> None:
-        """Call this before a job's first `put` on a node, and when its holding changes."""
+        """Call this before an attempt's first `put` on a node, and when its holding changes."""
         self._index(holding.key, holding.row[3])
         if job := holding.job:
             granted = Granted(holding.nodes, job.cpus, job.memory_bytes, job.gpus, job.time_limit)

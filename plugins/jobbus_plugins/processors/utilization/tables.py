@@ -125,7 +125,7 @@ class NodeTables:
 def job_figures(readings: Iterable[Reading]) -> _Figures:
     """Give those of `JOB_FAMILIES`. Each ratio is of the parts where both its sides are known."""
     cores = held_cores = memory = held_memory = busy = watts = watt_limit = 0.0
-    seen_gpus = idle_gpus = seen_nodes = 0
+    seen_gpus = idle_gpus = seen_nodes = nodes = 0
     for reading in readings:
         holding, usage, tally = reading.holding, reading.usage, reading.tally.groups
         if usage and tally:
@@ -143,11 +143,13 @@ def job_figures(readings: Iterable[Reading]) -> _Figures:
             if held.part == 1 and gpu.power_watts is not None and gpu.power_limit_watts:
                 watts, watt_limit = watts + gpu.power_watts, watt_limit + gpu.power_limit_watts
         seen_nodes += usage is not None or seen_gpus > seen_before
+        if holding.job:  # once the queue has expired, some nodes may know only its cgroup
+            nodes = holding.nodes
     return (
         cores / held_cores if held_cores else None,
         memory / held_memory if held_memory else None,
         busy / seen_gpus if seen_gpus else None,
         idle_gpus if seen_gpus else None,
         watts / watt_limit if watt_limit else None,
-        seen_nodes / holding.nodes if holding.job and seen_nodes else None,
+        seen_nodes / nodes if nodes and seen_nodes else None,
     )

@@ -127,6 +127,30 @@ def test_a_requeued_job_is_summed_up_for_its_last_attempt(rig, node):
     assert [it.cpu_efficiency for it in rig.facts(JobSummary)] == [0.25]
 
 
+def test_a_new_attempt_that_is_listed_before_its_cgroup_is_there_has_its_own_grant(rig, node):
+    node.cores = {"7": 4}
+    run(rig, [node], queue(placed(7, "n1", "n2", time_limit=60)), rounds=2)
+    again = queue(placed(7, "n1", attempt=1, time_limit=900))
+    node.cores = {}
+    run(rig, [node], again)
+    node.cores = {"7": 1}
+    run(rig, [node], again, rounds=2)
+    run(rig, [node], queue(job(7, "completed", attempt=1)))
+    assert [(it.nodes, it.cpus, it.time_limit) for it in rig.facts(JobSummary)] == [(1, 4, 900)]
+
+
+@pytest.mark.parametrize("blinking", [0, 1])
+def test_a_node_that_forgets_the_expired_queue_leaves_the_share_of_nodes_seen(rig, blinking):
+    nodes = [FakeNode(rig, name, gpus=0) for name in ("n1", "n2")]
+    nodes[0].cores = nodes[1].cores = {"7": 1}
+    run(rig, nodes, queue(placed(7, "n1", "n2", "n3", "n4"), restricted=True))
+    run(rig, nodes, rounds=12)
+    nodes[blinking].cores = {}
+    run(rig, nodes)
+    nodes[blinking].cores = {"7": 1}
+    assert run(rig, nodes).value("jobbus_job_observed_nodes_ratio") == 0.5
+
+
 def test_with_no_queue_a_job_ends_when_its_cgroup_goes_but_not_when_its_node_does(rig, node):
     node.cores = {"7": 2}
     run(rig, [node], rounds=2)
