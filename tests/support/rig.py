@@ -42,11 +42,14 @@ class Rig:
         self.journal = Journal(path, 1_000_000, lambda count: None)
         self._start(config)
 
-    def _start(self, config):
+    def _processors_of(self, config):
         self._config = config
         path = self._folder / "rig.yaml"
         path.write_text(config)
-        processors = load_config(path, self._registry).of_role("processor")
+        return load_config(path, self._registry).of_role("processor")
+
+    def _start(self, config):
+        processors = self._processors_of(config)
         self.monitor = Monitor("lab", "hub")
         self._pipeline = Pipeline(
             processors, self.journal, self.codec, Stamper("hub"), self.monitor
@@ -58,6 +61,9 @@ class Rig:
         """Lose all but the journal, as kill -9 would."""
         self._pipeline.close()
         self._start(self._config if config is None else config)
+
+    def reload(self, config):
+        self._pipeline.use(self._processors_of(config), on_an_agent=False)
 
     def close(self):
         self._pipeline.close()

@@ -79,6 +79,7 @@ class Pipeline:
             return
         self._set_up_as = processors, on_an_agent
         self._unconfirmed = self._unconfirmed or replace(self.standing(), snapshots=())
+        self._held = {}  # the new stages give again those that still stand
         self.close()
         ordered = sorted(processors, key=lambda entry: cast(type[Processor], entry.plugin).order)
         self._stages = [

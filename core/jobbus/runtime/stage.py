@@ -84,7 +84,7 @@ class Stage:
             gone, cleared = ByType(), self._tables.origins()
             tables = given.all_tables() if Table in self._inputs else []
         elif not (changed or gone or facts or tables):
-            return StageOutput(given.tables + self._tables.update(cleared, []))
+            return StageOutput(self._with_earlier(given, cleared, []))
 
         state = self._state or SavedState(self._load_state, self._context)
         tick = Tick(
@@ -101,10 +101,7 @@ class Stage:
         started = time.monotonic()
         try:
             output = self._guard.call(partial(_process, tick, state), self._timeout)
-            if self.rewrites:
-                output.tables = self.rewrites.update(given.tables, output.tables)
-            else:
-                output.tables = given.tables + self._tables.update(cleared, output.tables)
+            output.tables = self._with_earlier(given, cleared, output.tables)
         except Exception as error:
             pause = max(_RETRY_SECONDS, _RETRY_AFTER_DURATIONS * (time.monotonic() - started))
             self._state, self._retry_at = None, given.uptime + pause
@@ -118,6 +115,13 @@ class Stage:
 
     def close(self) -> None:
         self._guard.close()
+
+    def _with_earlier(
+        self, given: StageInput, cleared: list[Origin], own: list[Table]
+    ) -> list[Table]:
+        if self.rewrites:
+            return self.rewrites.update(given.tables, own)
+        return given.tables + self._tables.update(cleared, own)
 
     def _stand_in(self, given: StageInput, missed: list[Fact]) -> StageOutput:
         """Withdraw a failed processor's tables. Those that it had rewritten come back."""

@@ -116,6 +116,31 @@ def test_what_a_rewriter_hid_comes_back_while_it_fails(make_rig):
     assert not rig.tick(HostUsage(cpus=4), node="n2", after=60).select("jobbus_host_cpus")
 
 
+def test_a_rewriter_that_is_not_due_gives_way_to_an_earlier_tables_change(make_rig):
+    class Hider(Processor):
+        inputs = (Queue,)
+        rewrites_tables = True
+
+        def process(self, tick):
+            return [it.emptied() for it in tick.all_tables() if it.family.scope == "node"]
+
+    rig = make_rig("processors: {hider: }", plugins={"hider": Hider})
+    assert not rig.tick(HostUsage(cpus=1)).select("jobbus_host_cpus")
+    assert rig.tick(HostUsage(cpus=2)).value("jobbus_host_cpus") == 2
+
+
+def test_a_counter_that_waits_for_the_journal_does_not_outlive_a_reload(make_rig):
+    folded = "{overrides: {jobbus_jobs_started_total: {drop_labels: [queue]}}}"
+    rig = make_rig(f"processors: {{cardinality: {folded}}}")
+    rig.journal._db.execute("PRAGMA query_only = ON")
+    rig.tick(queue(), failing=["journal"])
+    page = rig.tick(queue(job(1)), failing=["journal"])
+    assert not page.select("jobbus_jobs_started_total")
+    rig.reload("")
+    rig.journal._db.execute("PRAGMA query_only = OFF")
+    assert len(rig.tick().select("jobbus_jobs_started_total")) == 1
+
+
 def test_a_snapshot_of_another_type_takes_a_key_over_whole():
     store, host = SnapshotStore(), Stamper("n1").stamp(HostUsage(), "lab", "host", 9)
     store.put(host, 0)
