@@ -13,7 +13,7 @@ collectors:
   reports: {socket: run/reports.sock}
   nvml:
 sinks:
-  prometheus:
+  prometheus: {exclude: "jobbus_scheduler_*mean*"}  # they appear once Slurm has had a cycle
   json: {path: events.jsonl}
 """
 COMMANDS = ("squeue", "scontrol", "sinfo", "sdiag")
@@ -63,7 +63,7 @@ def test_what_it_says_is_what_slurm_and_the_daemon_say(start_slurm, release):
     assert "127.0.0.1:9780 is in use" in said
     assert "run/reports.sock is in use" in said
     served = sum(sample.name.startswith("jobbus_") for sample in page.all)
-    foreseen = int(re.search(r"(\d+) series now", said)[1])
+    foreseen = int(re.search(r"takes (\d+) series", said)[1])
     assert served - len(page.select("jobbus_sink_up")) == foreseen
 
     slurm.controller.stop()
