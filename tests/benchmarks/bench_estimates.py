@@ -8,7 +8,8 @@ from statistics import median
 
 from tqdm import tqdm
 
-from jobbus_plugins.processors.progress import rate
+from jobbus.model import Meter
+from jobbus_plugins.processors.progress import tracks
 
 STEPS = 4000
 POLL_SECONDS = 10
@@ -67,16 +68,16 @@ def errors(kind, seed):
     first, steps = kind(random.Random(f"{kind.__name__} {seed}"))
     times = list(accumulate(steps))
     shown = list(tqdm_rates(first, times))
-    points = ()
+    track = None
     for now in range(POLL_SECONDS, int(0.9 * times[-1]), POLL_SECONDS):
         count = bisect_right(times, now)
         done = first + count
         # jobbus knows only at which poll it first saw each count.
-        if not points or done > points[-1][1]:
-            points = rate.extended(points, (now, done))
-        if now >= 0.1 * times[-1] and count and len(points) >= 3:
+        meter = Meter(name="job", source="report", done=done, total=STEPS, whole=True, time=now)
+        track = tracks.advance(track, meter, now)
+        if now >= 0.1 * times[-1] and count and track.rate:
             left, truth = STEPS - done, times[-1] - now
-            guesses = left / rate.rate(points), left / shown[count - 1], left * now / done
+            guesses = left / track.rate, left / shown[count - 1], left * now / done
             yield [abs(guess - truth) / truth for guess in guesses]
 
 

@@ -39,8 +39,8 @@ def judge_lateness(
     if outlook.slack is not None and outlook.remaining is not None:
         margin = 0.0 if before.on else _MARGIN * outlook.remaining
         late = outlook.slack < -margin
-        if late and not before.on and outlook.points:  # one pause may not come again
-            late = outlook.slack < -share_of_longest_pause(outlook.points) * outlook.remaining
+        if late and not before.on and outlook.track:  # one pause may not come again
+            late = outlook.slack < -share_of_longest_pause(outlook.track.points) * outlook.remaining
     confirm = min(_CONFIRM_OVER_LIMIT * (limit or 0.0), _LONGEST_CONFIRM_SECONDS)
     lateness = before.given(late, now, confirm)
     outlook.late = lateness.on if lateness.on or outlook.slack is not None else None

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from jobbus.model import Meter
-from jobbus_plugins.processors.progress.rate import Point
 from jobbus_plugins.processors.progress.tracks import Track
 from jobbus_plugins.processors.progress.watch import Watch
 
@@ -22,8 +21,8 @@ class Outlook(Struct, gc=False):
     silence: float | None = None
     stalled: bool | None = None
     late: bool | None = None
-    points: Sequence[Point] = ()
-    """Those that `remaining` rests on, if it does."""
+    track: Track | None = None
+    """That which `remaining` rests on, if it does."""
 
 
 def precedence(meter: Meter) -> int:
@@ -67,14 +66,14 @@ def estimate(meter: Meter | None, watch: Watch, time_limit: float | None, now: f
         return Outlook()
     track = watch.tracks[meter.name]
     remaining = _remaining(track, watch.rhythm.longest_gap, time_limit, now)
-    return Outlook(meter.source, meter.done / meter.total, remaining, points=track.points)
+    return Outlook(meter.source, meter.done / meter.total, remaining, track=track)
 
 
 def go_by_earlier_runs(
     outlook: Outlook, steps: Meter | None, seconds: float, source: str, elapsed: float
 ) -> None:
     """`seconds` is how long such runs take, and `source` on whose word."""
-    outlook.remaining, outlook.points = seconds - elapsed, ()
+    outlook.remaining, outlook.track = seconds - elapsed, None
     if not steps or steps.total == 1:
         outlook.source, outlook.ratio = source, elapsed / seconds
 
@@ -96,7 +95,7 @@ def _remaining(
 ) -> float | None:
     if not track.rate or track.total is None:
         return None
-    seconds = (track.total - track.done) / track.rate
+    seconds = (track.total - track.last[1]) / track.rate
     horizon = min(seconds, time_limit or seconds)
     if track.seconds < min(_EVIDENCE_OVER_ESTIMATE * horizon, _AMPLE_EVIDENCE_SECONDS):
         return None

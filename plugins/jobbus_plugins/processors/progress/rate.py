@@ -18,17 +18,15 @@ _INTERVALS_AFTER_BEND = 4
 _WORK_TO_OUTWEIGH = 1.5
 
 
-def extended(points: Sequence[Point], point: Point) -> tuple[Point, ...]:
-    """Add a point. To make room, drop the old one that says least about the curve's shape."""
-    kept = [*points, point]
-    if len(kept) > MAX_POINTS:
-        old = kept[: 1 - _RECENT_POINTS]
-        areas = [
-            abs((t1 - t0) * (n2 - n0) - (t2 - t0) * (n1 - n0))
-            for (t0, n0), (t1, n1), (t2, n2) in zip(old, old[1:], old[2:], strict=False)
-        ]
-        del kept[1 + areas.index(min(areas))]
-    return tuple(kept)
+def least_telling(points: Sequence[Point]) -> int:
+    """Find the old point that says least about the curve's shape, and so can make room."""
+    areas = []
+    (t0, n0), (t1, n1) = points[:2]
+    for t2, n2 in points[2 : 1 - _RECENT_POINTS]:
+        areas.append(abs((t1 - t0) * (n2 - n0) - (t2 - t0) * (n1 - n0)))
+        t0, n0 = t1, n1
+        t1, n1 = t2, n2
+    return 1 + areas.index(min(areas))
 
 
 def rate(points: Sequence[Point]) -> float:

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobbus.model import Placement
-from jobbus_plugins.processors.progress import rate
+from jobbus.model import Meter, Placement
+from jobbus_plugins.processors.progress import rate, tracks
 from tests.support.jobs import job, queue, task, waiting_tasks
 from tests.support.rig import START
 
@@ -18,12 +18,13 @@ def source(page, job_id="7"):
 
 
 def rate_of(durations, work=10):
-    points, time = (), 0
+    track, time = None, 0
     for index, seconds in enumerate([0, *durations]):
         time += seconds
-        points = rate.extended(points, (time, index * work))
-    assert len(points) <= rate.MAX_POINTS
-    return rate.rate(points)
+        reading = Meter(name="job", source="report", done=index * work, whole=True, time=time)
+        track = tracks.advance(track, reading, time)
+    assert len(track.points) <= rate.MAX_POINTS
+    return track.rate
 
 
 def test_the_rate_forgets_a_slow_start_and_follows_a_slow_down():
