@@ -24,7 +24,7 @@ def rate_of(durations, work=10):
         reading = Meter(name="job", source="report", done=index * work, whole=True, time=time)
         track = tracks.advance(track, reading, time)
     assert len(track.points) <= rate.MAX_POINTS
-    return track.rate
+    return rate.rate(track.points)
 
 
 def test_the_rate_forgets_a_slow_start_and_follows_a_slow_down():
