@@ -33,6 +33,7 @@ class Scanner:
         self._streams: dict[str, _Stream] = {}
         self._reports: dict[str, Count] = {}
         self._bars: dict[str, Count] = {}
+        self._meters: tuple[Meter, ...] = ()
 
     def feed(self, stream: str, data: bytes, now: float, continues: bool = True) -> None:
         """Take a stream's next bytes. After a skip, rotation or truncation they do not continue."""
@@ -40,6 +41,7 @@ class Scanner:
             self._scan(self._stream(stream, continues), data, now)
         for count in (*self._reports.values(), *self._bars.values()):
             count.wait(now)
+        self._list_meters()
 
     def finish(self, now: float) -> None:
         """The output has ended, so its last lines are complete."""
@@ -47,16 +49,21 @@ class Scanner:
             self._scan(stream, b"\n", now)
         for count in (*self._reports.values(), *self._bars.values()):
             count.settle(now)
+        self._list_meters()
 
     def meters(self) -> tuple[Meter, ...]:
         """Of a report and a bar with one name, the report."""
+        return self._meters
+
+    def _list_meters(self) -> None:
+        """Done now, while the counts are in the CPU's cache: a poll asks only after all logs."""
         meters = []
         for name in sorted(self._reports):
             meters.append(self._reports[name].meter())
         for name in sorted(self._bars):
             if name not in self._reports:
                 meters.append(self._bars[name].meter())
-        return tuple(meters[:MAX_METERS])
+        self._meters = tuple(meters[:MAX_METERS])
 
     def _stream(self, name: str, continues: bool) -> _Stream:
         stream = self._streams.pop(name) if name in self._streams else _Stream()

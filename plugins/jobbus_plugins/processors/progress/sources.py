@@ -79,24 +79,33 @@ class Sources:
 
     def put(self, source: Source) -> set[Row]:
         """Return the jobs that it, or its predecessor, speaks of."""
-        before, keys = self.remove(source.origin), self._assign(source)
-        self._sources[source.origin] = source, keys
+        origin = source.origin
+        _, before = self._sources.get(origin, (None, set()))
+        keys = self._assign(source)
+        self._sources[origin] = source, keys
+        self._unassign(origin, before - keys)
         return before | keys
 
     def remove(self, origin: Origin) -> set[Row]:
         _, keys = self._sources.pop(origin, (None, set()))
+        self._unassign(origin, keys)
+        return keys
+
+    def _unassign(self, origin: Origin, keys: set[Row]) -> None:
         for key in keys:
             del self._of_job[key][origin]
             if not self._of_job[key]:
                 del self._of_job[key]
-        return keys
 
     def _assign(self, source: Source) -> set[Row]:
         keys = set()
         for entry in source.jobs:
             if key := self._key(source, entry):
-                keys.add(key)
-                self._of_job[key].setdefault(source.origin, []).append((source, entry))
+                if key in keys:
+                    self._of_job[key][source.origin].append((source, entry))
+                else:
+                    keys.add(key)
+                    self._of_job[key][source.origin] = [(source, entry)]
         return keys
 
     def _key(self, source: Source, entry: JobMeters) -> Row | None:
