@@ -8,27 +8,16 @@ from dataclasses import dataclass
 from functools import partial
 from typing import cast
 
-from jobbus.bus.codec import Codec, Stamper
 from jobbus.bus.journal import Journal
-from jobbus.config import Config, Entry
+from jobbus.config import Entry
 from jobbus.model import SchedulerLatency, Snapshot, Table
 from jobbus.model.health import Component
-from jobbus.plugin import (
-    CollectorSettings,
-    Context,
-    LogReader,
-    Sink,
-    SinkSettings,
-    check_writable,
-)
-from jobbus.plugin.discovery import Registry
+from jobbus.plugin import CollectorSettings, Context, Sink, SinkSettings, check_writable
+from jobbus.runtime.assembly import Assembly
 from jobbus.runtime.checkup import wording
 from jobbus.runtime.checkup.findings import Examiner, Finding
 from jobbus.runtime.checkup.links import check_hub, greet_hub
-from jobbus.runtime.collecting import CollectorRunner
-from jobbus.runtime.engine import Engine
 from jobbus.runtime.guard import Guard
-from jobbus.runtime.hiding import Hider
 from jobbus.runtime.state_dir import warn_if_networked
 
 _BETWEEN_POLLS_SECONDS = 0.5
@@ -41,26 +30,19 @@ class Report:
     series: list[str]
 
 
-class Checkup:
+class Checkup(Assembly):
     """Collectors poll twice: rates need it, and a first poll makes calls that no later one does."""
-
-    def __init__(self, config: Config, registry: Registry) -> None:
-        self._config = config
-        self._codec = Codec(registry.events)
-        self._stamper = Stamper(config.daemon.node)
 
     def run(self) -> Report:
         daemon = self._config.daemon
         with ExitStack() as stack:
             self._examiner = stack.enter_context(closing(Examiner(daemon.cluster, daemon.node)))
+            self._monitor = self._examiner
             for entry in self._config.entries:
                 self._examiner.finding(entry.plugin.role, entry.name)
-            self._hider: Hider | None = None
             self._attempt("journal", "state_dir", self._check_state)
             journal = stack.enter_context(closing(Journal.in_memory()))
-            parts = (journal, self._codec, self._stamper, self._examiner)
-            self._engine = Engine(self._config, [], *parts, linked=False, hider=self._hider)
-            stack.callback(self._engine.close)
+            stack.enter_context(self._running(journal, [], linked=False))
             self._poll_collectors(stack)
             self._together([*self._sink_checks(), *self._link_checks()])
             self._engine.tick()
@@ -88,23 +70,13 @@ class Checkup:
 
     def _check_state(self, context: Context) -> None:
         daemon = self._config.daemon
-        if daemon.hide:
-            self._hider = Hider(daemon, keep_key=False)
+        self._start_hiding(keep_key=False)
         check_writable(daemon.state_path, makes_folders=True)
         warn_if_networked(daemon.state_path, context.log)
         context.found(f"can write to {daemon.state_path}")
 
     def _poll_collectors(self, stack: ExitStack) -> None:
-        self._store = self._hider.originals if self._hider else self._engine.pipeline.snapshots
-        readers: dict[str, LogReader] = {}
-        parts = (self._codec, self._stamper, self._examiner, self._store.latest, readers)
-        runners = [
-            (
-                entry,
-                CollectorRunner(entry, self._engine.bus.publisher(), *parts, self._engine.shelf),
-            )
-            for entry in self._config.of_role("collector")
-        ]
+        runners = [(it, self._collector(it)) for it in self._config.of_role("collector")]
         for _, runner in runners:
             stack.callback(runner.close)
             stack.callback(runner.stop)
@@ -123,7 +95,7 @@ class Checkup:
         return self._examiner.finding(entry.plugin.role, entry.name)
 
     def _snapshots_of(self, entry: Entry) -> list[Snapshot]:
-        return [it.event for it in self._store.latest(Snapshot) if it.source == entry.name]
+        return [it.event for it in self.latest(Snapshot) if it.source == entry.name]
 
     def _timed_calls(self, entry: Entry) -> int:
         """All that is known of the calls of a collector that has a client of its own."""
