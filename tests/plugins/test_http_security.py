@@ -170,3 +170,13 @@ def test_a_bad_file_is_named(cleanup, ca, tmp_path, changes, problem):
     files |= {key: name and tmp_path / name for key, name in changes.items()}
     with pytest.raises(PluginError, match=problem):
         Served(cleanup, tls=ServerTls(**files))
+
+
+@pytest.mark.parametrize("checking", [False, True])
+def test_a_name_that_stands_for_loopback_is_not_said_to_be_open(checking, caplog):
+    log = logging.getLogger("jobbus.test")
+    context = Context(
+        name="test", cluster="lab", node="n1", log=log, dropped=print, checking=checking
+    )
+    HttpServer(Address("127.1", 0), {}, context).close()  # it needs no name server
+    assert not caplog.text

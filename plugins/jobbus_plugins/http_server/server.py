@@ -97,7 +97,7 @@ class HttpServer(socketserver.ThreadingTCPServer):
 
     def _warn_if_exposed(self, tls: ServerTls | None, takes_secrets: bool) -> None:
         address, log = self.address, self.context.log
-        if isinstance(address, Path) or address.on_loopback:
+        if isinstance(address, Path) or _as_bound(address).on_loopback:
             return
         if not (takes_secrets or (tls and tls.client_ca_file)):
             log.warning("%s is open to anyone who can reach it: set `auth`", address)
@@ -182,6 +182,13 @@ def _compile(name: str) -> tuple[str, re.Pattern[str]]:
         for level in path.split("/")
     ]
     return method, re.compile("/".join(levels))
+
+
+def _as_bound(address: Address) -> Address:
+    """Look a name up as `bind` has just done."""
+    if ":" in address.host:
+        return address
+    return Address(socket.gethostbyname(address.host), address.port)
 
 
 def _make_way_for(path: Path) -> None:
