@@ -86,7 +86,7 @@ class Codec:
     def decode(self, frame: bytes | msgspec.Raw, relayed: bool = False) -> Envelope[Any]:
         """Raise ValueError for a frame that is malformed."""
         try:
-            envelope = self._envelopes.decode(frame)
+            envelope = self.peek(frame)
             if envelope.version > WIRE_VERSION:
                 raise NewerFormatError(f"it has format {envelope.version}: upgrade jobbus")
             if not (0 <= envelope.ttl <= _LONGEST_TTL and 0 <= envelope.time <= _LATEST_TIME):

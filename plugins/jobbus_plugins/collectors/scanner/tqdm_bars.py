@@ -26,7 +26,7 @@ class TqdmBars:
             return []
         readings: list[Reading] = []
         read_to: dict[str, int] = {}
-        for at, opening in _openings(text, start) if b"?" in data else ():
+        for at, opening in _openings(text, start):
             name = opening.reading.name
             before = self._latest(data, start, at)
             self._take(self._last_of(name, data, read_to.get(name, start), at), read_to, readings)

@@ -25,9 +25,8 @@ from jobbus_plugins.processors.utilization.tally import (
 
 
 def oom_kill(holding: Holding, node: str, before: Tally | None, now: Tally) -> JobOomKill | None:
-    if not (now.groups and now.groups.totals[OOM_KILLS]):
+    if not (kills := _oom_kills(now)):
         return None
-    kills = _oom_kills(now)
     earlier = _oom_kills(before) if before and before.attempt == now.attempt else 0
     # At the first sight of a job that no queue lists, its kills may be of any age.
     if kills <= earlier or not (before or holding.job):

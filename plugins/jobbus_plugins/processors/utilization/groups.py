@@ -1,6 +1,7 @@
 """A job's CPU and memory on one node, from its cgroups."""
 
-from operator import attrgetter
+from itertools import compress
+from operator import attrgetter, ne
 from typing import Any
 
 from jobbus.model import Envelope, GroupUsage, NodeUsage
@@ -11,6 +12,7 @@ from jobbus_plugins.processors.utilization.tally import (
     Counts,
     GroupTally,
     higher,
+    increase,
 )
 
 MEMORY = (
@@ -22,6 +24,7 @@ MEMORY = (
 _REMEMBERED_ABSENT_GROUPS = 8
 
 _counts_of = attrgetter(*COUNTERS)
+_COLUMNS = range(len(COUNTERS))
 _UNKNOWN: Counts = (None,) * len(COUNTERS)
 
 
@@ -53,14 +56,13 @@ def advance(
     for group in groups:
         instance, earlier = previous.last.get(group.path, (None, _UNKNOWN))
         earlier = earlier if instance == group.instance else _UNKNOWN
-        counts = list(earlier)
-        for column, new in enumerate(_counts_of(group)):
-            if new is not None:
-                old, total = counts[column], totals[column]
-                gain = new if old is None or new < old else new - old  # a fall is a reset
-                counts[column], totals[column] = new, gain if total is None else total + gain
-                if column == CPU_SECONDS:
-                    cpu = (cpu or 0.0) + gain
+        counts, news = list(earlier), _counts_of(group)
+        for column in compress(_COLUMNS, map(ne, news, earlier)):  # most stand still
+            if (new := news[column]) is not None:
+                gain = increase(earlier[column] or 0, new)
+                counts[column], totals[column] = new, (totals[column] or 0) + gain
+        if group.cpu_seconds is not None:
+            cpu = (cpu or 0.0) + increase(earlier[CPU_SECONDS] or 0, group.cpu_seconds)
         last[group.path] = group.instance, tuple(counts)
 
     elapsed = clock - previous.clock
