@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from operator import attrgetter
 
 from jobbus.model import JOB_LABELS, NODE_LABELS, Family, Gpu, Origin, Row, Table
-from jobbus_plugins.processors.columns import Sheet
+from jobbus_plugins.processors.columns import Figures, Sheet
 from jobbus_plugins.processors.utilization.groups import MEMORY
 from jobbus_plugins.processors.utilization.readings import Reading
 from jobbus_plugins.processors.utilization.tally import COUNTERS
@@ -83,7 +83,15 @@ _Figures = tuple[float | None, ...]
 
 
 class NodeTables:
-    __slots__ = ("_here", "_of_gpus", "_of_groups", "_strays", "_strays_by_job", "origin_of_jobs")
+    __slots__ = (
+        "_here",
+        "_of_gpus",
+        "_of_groups",
+        "_strays",
+        "_strays_by_job",
+        "_with_no_strays",
+        "origin_of_jobs",
+    )
 
     def __init__(self, cluster: str, node: str) -> None:
         self._here = cluster, node
@@ -92,11 +100,12 @@ class NodeTables:
         origin = Origin(cluster, f"on {node}")
         self._of_groups, self._of_gpus = Sheet(_OF_GROUPS, origin), Sheet(_OF_GPUS, origin)
         self._strays_by_job, self._strays = Sheet([JOB_STRAYS], origin), Sheet([STRAYS], origin)
+        self._with_no_strays: list[str] | None = None
+        """The GPUs of the last update, if none had a stray process, as is usual."""
 
     def update(
         self, readings: Iterable[Reading], gpus: Iterable[Gpu], strays: Mapping[str, int]
     ) -> list[Table]:
-        cluster, node = self._here
         of_groups: dict[Row, _Figures] = {}
         of_gpus: dict[Row, _Figures] = {}
         strays_by_job: dict[Row, _Figures] = {}
@@ -109,17 +118,13 @@ class NodeTables:
                 of_gpus[*row, uuid] = 1 if uuid else None, held.idle_seconds, held.memory_bytes
             for uuid, count in reading.strays.items():
                 strays_by_job[*row, uuid] = (count,)
-        listing: dict[Row, _Figures] = {
-            (cluster, node, it.uuid): (strays.get(it.uuid, 0),)
-            for it in gpus
-            if it.processes is not None
-        }
-        return (
-            self._of_groups.update(of_groups)
-            + self._of_gpus.update(of_gpus)
-            + self._strays_by_job.update(strays_by_job)
-            + self._strays.update(listing)
-        )
+        tables = self._of_groups.update(of_groups) + self._of_gpus.update(of_gpus)
+        uuids = [it.uuid for it in gpus if it.processes is not None]
+        if strays or uuids != self._with_no_strays:
+            self._with_no_strays = None if strays else uuids
+            listing: Figures = {(*self._here, it): (strays.get(it, 0),) for it in uuids}
+            tables += self._strays_by_job.update(strays_by_job) + self._strays.update(listing)
+        return tables
 
 
 def job_figures(readings: Iterable[Reading]) -> _Figures:
