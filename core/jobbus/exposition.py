@@ -170,7 +170,7 @@ def _histogram_samples(
     family: Family, series: Sequence[bytes], values: Sequence[Value]
 ) -> tuple[list[bytes], list[Value]]:
     start = f"\n{family.name}".encode()
-    bounds = _numbers([*map(float, family.buckets), math.inf])
+    bounds = [*map(msgspec.json.encode, map(float, family.buckets)), b"+Inf"]
     names: list[bytes] = []
     numbers: list[Value] = []
     for row, value in zip(series, values, strict=True):
@@ -184,9 +184,12 @@ def _histogram_samples(
 
 
 def _numbers(values: Sequence[Value]) -> list[bytes]:
-    """Format through msgspec's JSON encoder, which is far faster than `repr`."""
+    """Format through msgspec's JSON encoder, which is far faster than `repr`.
+
+    1.0 is written as 1, so that a figure reads the same once it has been saved and loaded.
+    """
     encoded = msgspec.json.encode(values)
-    numbers = encoded[1:-1].split(b",")
+    numbers = encoded[1:-1].removesuffix(b".0").replace(b".0,", b",").split(b",")
     if b"null" in encoded:
         for index, value in enumerate(values):
             if isinstance(value, float) and not math.isfinite(value):
