@@ -90,16 +90,19 @@ def check_processor(
 ) -> Checked:
     """Given each tick's events, it gives the same with a restart before every tick.
 
-    So all that it must remember is in `tick.state`, and it reads no clock.
+    So all that it must remember is in `tick.state`, and it reads no clock. One that is
+    `memoryless` loses that state too, and gives no facts.
     """
     results, own_events = [], tuple(events)
     for restarts in (False, True):
         with closing(_Bench(processor, settings, own_events)) as bench:
             for given in ticks:
                 if restarts:
-                    bench.restart()
+                    bench.restart(keep_its_state=not processor.memoryless)
                 bench.tick(bench.stamp(given))
             results.append(bench.checked())
+            gave_facts = any(it.source == _NAME for it in bench.facts())
+            _require(not (processor.memoryless and gave_facts), "it is memoryless, yet gave a fact")
     steady, restarted = results
     _require(steady.facts == restarted.facts, "after a restart its facts differ")
     differing = set(steady.page.splitlines()) ^ set(restarted.page.splitlines())
@@ -157,7 +160,10 @@ class _Bench:
         self._now = _START
         self.pipeline = self._new_pipeline()
 
-    def restart(self) -> None:
+    def restart(self, keep_its_state: bool) -> None:
+        if not keep_its_state:
+            keys = [(name, key) for by, name, key, _ in self.journal.all_state() if by == _NAME]
+            self.journal.commit({_NAME: dict.fromkeys(keys)}, {})
         live = self.pipeline.snapshots.with_arrival()
         self.pipeline.close()
         self.pipeline = self._new_pipeline()
@@ -175,6 +181,9 @@ class _Bench:
             self.pipeline.accept(envelope, self._now)
         return self.pipeline.tick(self._now, self._now)
 
+    def facts(self) -> list[Envelope[Any]]:
+        return [self.codec.decode(frame) for _, frame in self.journal.facts_after(0, -1)]
+
     def checked(self) -> Checked:
         for error in self.monitor.errors:
             raise AssertionError(f"a call failed: {error}") from error
@@ -185,7 +194,7 @@ class _Bench:
         _require(not clashes, f"some series appear twice, in {', '.join(clashes)}")
         return Checked(
             [envelope.event for envelope in self.pipeline.snapshots.latest(Snapshot)],
-            [self.codec.decode(frame).event for _, frame in self.journal.facts_after(0, -1)],
+            [envelope.event for envelope in self.facts()],
             b"".join(page.blocks().values()).decode(),
         )
 

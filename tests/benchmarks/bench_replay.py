@@ -19,6 +19,13 @@ from tests.support.samples import Samples
 
 NODES = 100
 START = 1_800_000_000
+CASES = [
+    ("defaults", 900, ""),
+    ("defaults", 3600, ""),
+    ("max_jobs: 200", 900, "max_jobs: 200"),
+    ("a limit on GPUs", 900, "overrides: {jobbus_gpu_up: {max_series: 1000}}"),
+]
+"""The last limit cuts nothing, but has the GPUs' tables made at every tick."""
 
 
 def records(seconds):
@@ -48,22 +55,29 @@ def write(path, seconds):
 
 
 def main():
-    print(" recorded  file MB  reading s  replay s  CPU s   speed  peak MB")
+    print(f"{'':16} recorded  file MB  reading s  replay s  CPU s   speed  peak MB")
     with tempfile.TemporaryDirectory() as folder:
-        for seconds in (900, 3600):
-            write(path := Path(folder, "run.jbr"), seconds)
+        for name, seconds, limits in CASES:
+            if not (path := Path(folder, f"{seconds}.jbr")).exists():
+                write(path, seconds)
+            config = Path(folder, "jobbus.yaml")
+            config.write_text(f"processors: {{cardinality: {{{limits}}}}}")
+            command = [*JOBBUS, "replay", path, "-c", config]
             began = time.monotonic()
             assert sum(1 for _ in read_records(path)) == seconds + 2
             reading, began = time.monotonic() - began, time.monotonic()
-            with subprocess.Popen([*JOBBUS, "replay", path], stdout=subprocess.PIPE) as process:
+            with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
                 text = process.stdout.read(1)  # the page is the last thing that it makes
                 peak = megabytes(process, "VmHWM")
                 text += process.stdout.read()
                 _, process.returncode, usage = os.wait4(process.pid, 0)
             took = time.monotonic() - began
-            assert len(Samples(text).select("jobbus_job_idle_gpus")) == NODES * cluster.JOBS
+            assert process.returncode == 0
+            assert Samples(text).total("jobbus_job_allocated_gpus") == NODES * cluster.GPUS
+            assert len(Samples(text).select("jobbus_gpu_up")) == NODES * cluster.GPUS
+            assert len(Samples(text).select("jobbus_job_idle_gpus")) >= 200
             print(
-                f"{seconds:8}s{path.stat().st_size / 1e6:9.1f}{reading:11.1f}{took:10.1f}"
+                f"{name:16}{seconds:8}s{path.stat().st_size / 1e6:9.1f}{reading:11.1f}{took:10.1f}"
                 f"{usage.ru_utime + usage.ru_stime:7.1f}{seconds / took:7.0f}x"
                 f"{peak:9.0f}"
             )

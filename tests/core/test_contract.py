@@ -100,6 +100,17 @@ class Forgetful(Processor):
         yield COUNT.table({(): self.count})
 
 
+class NotMemoryless(Processor):
+    """Counts in its state, and denies it."""
+
+    inputs, memoryless = (HostUsage,), True
+
+    def process(self, tick):
+        hosts = tick.state.mapping("hosts", int)
+        hosts["seen"] = hosts.get("seen", 0) + len(tick.changed(HostUsage))
+        yield COUNT.table({(): hosts["seen"]})
+
+
 class Repeating(Collector):
     """Gives one series twice."""
 
@@ -124,6 +135,7 @@ class Picky(Sink):
     ("check", "said"),
     [
         (lambda: check_processor(Forgetful, a_short_day()), "after a restart its tables differ"),
+        (lambda: check_processor(NotMemoryless, [[HostUsage(cpus=1)]] * 2), "its tables differ"),
         (lambda: check_collector(Repeating), "appear twice, in count"),
         (lambda: check_collector(Undescribed), "no docstring"),
         (lambda: check_sink(Picky, a_short_day()), "a call failed"),

@@ -22,8 +22,6 @@ __all__ = ["Journal", "JournalError", "StateChanges"]
 StateChanges = dict[tuple[str, str], bytes | None]
 """Encoded values by mapping name and key; None is a deletion."""
 
-_COMMITS_A_SCRATCH_FILE_WAITS = 100
-"""A nameless file outlives no crash, so its state may as well wait in memory."""
 _NEWEST = "SELECT coalesce(max(position), 0) FROM facts"
 
 
@@ -36,6 +34,8 @@ class Journal:
     def __init__(
         self, path: str, max_facts: int, on_overflow: Callable[[int], None], durable: bool = True
     ) -> None:
+        self.commits_per_save = 1
+        """With more, changes of state wait in memory, where a crash loses them. Facts never do."""
         self._path = path
         self._max_facts = max_facts
         self._on_overflow = on_overflow
@@ -120,7 +120,7 @@ class Journal:
                 self._unsaved_state.setdefault(owner, {}).update(changes)
             self._unsaved_facts.update(facts)
             self._commits += 1
-            if not (self._path or facts or self._commits % _COMMITS_A_SCRATCH_FILE_WAITS == 0):
+            if self._commits % self.commits_per_save and not facts:
                 return
             if (excess := len(self._unsaved_facts) - self._max_facts) > 0:
                 self._unsaved_facts = dict(islice(self._unsaved_facts.items(), excess, None))

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, get_type_hints
+from typing import Any, ClassVar, get_type_hints
 
 from jobbus.model import Envelope, Event, Fact, Family, Snapshot, Table
 from jobbus.model.health import Role
@@ -74,8 +74,16 @@ class Processor(Plugin, ABC):
     """Whether it runs on an agent too, and its facts go to the hubs. It skips what is relayed."""
     rewrites_tables: ClassVar[bool] = False
     """Whether a table of its own replaces the earlier one of that key, until that one changes."""
+    memoryless: ClassVar[bool] = False
+    """Whether it gives only tables of its `families`, and those follow from the live snapshots
+    alone. A replay then skips it at the ticks in which nothing follows them."""
 
     settings: ProcessorSettings
+
+    @classmethod
+    def follows(cls, settings: Any, family: Family) -> bool:
+        """Say whether its results may depend on an earlier processor's tables of that family."""
+        return True
 
     @abstractmethod
     def process(self, tick: Tick) -> Iterable[Table | Fact]:

@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 from jobbus.plugin import Context, Settings
 from jobbus.plugin.base import Plugin
 from jobbus.plugin.worker import ResultT, Worker, describe
+from jobbus.runtime.inline import Inline
 
 PluginT = TypeVar("PluginT", bound=Plugin)
 
@@ -14,12 +15,18 @@ _CLOSE_TIMEOUT = 2.0
 
 
 class Guard(Generic[PluginT]):
-    """Makes and opens the plugin when first needed, and calls it on a thread of its own."""
+    """Makes and opens the plugin when first needed, and calls it `inline` or on its own thread."""
 
-    def __init__(self, plugin: type[PluginT], settings: Settings, context: Context) -> None:
+    def __init__(
+        self,
+        plugin: type[PluginT],
+        settings: Settings,
+        context: Context,
+        inline: Inline | None = None,
+    ) -> None:
         self._make = partial(plugin, settings, context)
         self._context = context
-        self._worker = Worker(f"{plugin.role} {context.name}")
+        self._worker = inline or Worker(f"{plugin.role} {context.name}")
         self._instance: PluginT | None = None
 
     @property

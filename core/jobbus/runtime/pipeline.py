@@ -1,6 +1,6 @@
 """Events in, tables out. It has no sockets, and the time is handed to it."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import partial
 from typing import Any, cast
 
@@ -12,10 +12,12 @@ from jobbus.bus.journal import Journal, JournalError, StateChanges
 from jobbus.config import Entry
 from jobbus.model import Envelope, Fact, Snapshot, Standby, Table, TableKey
 from jobbus.plugin import Processor, ProcessorSettings
+from jobbus.plugin.tick import ByType
 from jobbus.plugin.worker import describe
+from jobbus.runtime.inline import Inline
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.self_metrics import SelfMetrics
-from jobbus.runtime.snapshots import SnapshotStore
+from jobbus.runtime.snapshots import SnapshotChanges, SnapshotStore
 from jobbus.runtime.stage import Stage, StageInput
 
 
@@ -53,6 +55,7 @@ class Pipeline:
         stamper: Stamper,
         monitor: Monitor,
         on_an_agent: bool = False,
+        inline: Inline | None = None,
     ) -> None:
         """With no sinks of its own, an agent runs only the processors that its hubs cannot."""
         self.snapshots = SnapshotStore()
@@ -60,6 +63,7 @@ class Pipeline:
         self._codec = codec
         self._stamper = stamper
         self._monitor = monitor
+        self._inline = inline
         self._journal_context = monitor.context("journal", "journal")
         self._facts: list[Fact] = []
         self._fact_frames: dict[str, bytes] = {}
@@ -68,6 +72,7 @@ class Pipeline:
         self._held: dict[TableKey, Table] = {}
         self._saved_counters: dict[TableKey, Table] = {}
         self._stages: list[Stage] = []
+        self._may_rest: set[Stage] | None = None
         self._set_up_as: object = None
         self._unconfirmed: TickOutput | None = None
         """Tables of earlier stages, which leave unless the present ones give them again."""
@@ -80,6 +85,7 @@ class Pipeline:
         self._set_up_as = processors, on_an_agent
         self._unconfirmed = self._unconfirmed or replace(self.standing(), snapshots=())
         self._held = {}  # the new stages give again those that still stand
+        self._may_rest = None
         self.close()
         ordered = sorted(processors, key=lambda entry: cast(type[Processor], entry.plugin).order)
         self._stages = [
@@ -90,6 +96,7 @@ class Pipeline:
                 self._monitor,
                 self.snapshots,
                 self._journal,
+                self._inline,
             )
             for entry in [*ordered, Entry("self_metrics", SelfMetrics, ProcessorSettings())]
             if cast(type[Processor], entry.plugin).beside_collectors or not on_an_agent
@@ -122,11 +129,35 @@ class Pipeline:
 
     def tick(self, now: float, uptime: float) -> TickOutput:
         """Run the processors and commit. `uptime` is a clock that never steps, for expiry."""
-        snapshots = self.snapshots.take_changes(uptime)
+        return self._run(now, uptime, self.snapshots.take_changes(uptime), resting=())
+
+    def tick_unseen(self, now: float, uptime: float) -> None:
+        """Tick with no sink to tell. Some `tables` are then behind until `tick` or `catch_up`."""
+        if self._may_rest is None:
+            stages = self._stages
+            self._may_rest = {
+                it for at, it in enumerate(stages, 1) if it.can_rest_before(stages[at:])
+            }
+        self._run(now, uptime, self.snapshots.take_changes(uptime), self._may_rest)
+
+    def catch_up(self, now: float, uptime: float) -> None:
+        """Finish the last tick, which was unseen. Nothing may have been accepted since."""
+        self._run(now, uptime, SnapshotChanges(ByType(), ByType()), resting=())
+
+    def close(self) -> None:
+        for stage in self._stages:
+            stage.close()
+
+    def _run(
+        self, now: float, uptime: float, snapshots: SnapshotChanges, resting: Container[Stage]
+    ) -> TickOutput:
         tables: list[Table] = []
         uncut: list[Table] = []
         state: dict[str, StateChanges] = {}
         for position, stage in enumerate(self._stages):
+            if stage in resting:
+                stage.rest()
+                continue
             all_tables = partial(_tables_after, self._stages[:position])
             given = StageInput(now, uptime, snapshots, self._facts, tables, all_tables, self._knows)
             output = stage.run(given)
@@ -148,10 +179,6 @@ class Pipeline:
             time=now,
             journal_problem=problem,
         )
-
-    def close(self) -> None:
-        for stage in self._stages:
-            stage.close()
 
     def _knows(self, fact_id: str) -> bool:
         if fact_id not in self._in_journal:
@@ -177,7 +204,7 @@ class Pipeline:
         self._in_journal = {}
         if self._journal.take_replaced():
             self._journal_context.dropped("damaged")
-            state = {it.name: state[it.name] | it.whole_state() for it in self._stages}
+            state = {it.name: state.get(it.name, {}) | it.whole_state() for it in self._stages}
         try:
             self._journal.commit(state, frames)
         except JournalError as error:

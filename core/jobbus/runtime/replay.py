@@ -27,6 +27,7 @@ from jobbus.model import Table
 from jobbus.plugin.discovery import Registry
 from jobbus.plugin.recording import RECORDING_SUFFIX
 from jobbus.runtime.fanout import Fanout
+from jobbus.runtime.inline import Inline
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.pipeline import Pipeline, TickOutput
 
@@ -34,6 +35,8 @@ log = logging.getLogger("jobbus.replay")
 
 _LONGEST_PAUSE = 5.0
 """At real speed, a daemon's downtime is not waited out."""
+_TICKS_PER_SAVE = 100
+"""A replay's state outlives no crash, so it may as well wait in memory."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,9 @@ class Replay:
         self._stopping = threading.Event()
         self._pipeline: Pipeline | None = None
         self._fanout: Fanout | None = None
+        self._inline: Inline | None = None
+        self._unseen: TickRecord | None = None
+        """The pipeline's last tick, if no sink saw it."""
         self._shown = TickOutput()
         self._resync = True
         self._position = ("", 0)
@@ -107,7 +113,11 @@ class Replay:
         with ExitStack() as self._stack:
             # SQLite's nameless file is private, and keeps the facts out of memory.
             journal = Journal("", self._config.daemon.max_facts, self._on_overflow, durable=False)
+            journal.commits_per_save = _TICKS_PER_SAVE
             self._journal = self._stack.enter_context(closing(journal))
+            if threading.current_thread() is threading.main_thread():
+                self._inline = Inline()
+                self._stack.enter_context(self._inline.taking_alarms())
             self._stack.callback(lambda: self._pipeline.close() if self._pipeline else None)
             for tick in self._ticks(reels, on_read):
                 if self.stopped or (end is not None and tick.time > end):
@@ -117,6 +127,9 @@ class Replay:
                     self._keep_pace(tick.time, speed)
                     self.ticks += 1
                 self._step(tick)
+            if self._pipeline and self._unseen:
+                self._pipeline.catch_up(self._unseen.time, self._unseen.uptime)
+                self._note_failures("processor")
             if self._fanout:
                 self._fanout.offer(TickOutput(), True, last=True, wait=True)
                 self._fanout.join()
@@ -154,8 +167,9 @@ class Replay:
             self._shown = self._shown if self._resync else self._pipeline.standing()
             self._pipeline.close()
         processors, stamper = self._config.of_role("processor"), Stamper(opening.node)
-        self._pipeline = Pipeline(processors, self._journal, self._codec, stamper, self._monitor)
-        self._resync = True
+        parts = self._journal, self._codec, stamper, self._monitor
+        self._pipeline = Pipeline(processors, *parts, inline=self._inline)
+        self._resync, self._unseen = True, None
         self._feed(checkpoint.snapshots)
         return True
 
@@ -170,13 +184,16 @@ class Replay:
     def _step(self, tick: TickRecord) -> None:
         assert self._pipeline
         self._feed(tick.inputs)
-        output = self._pipeline.tick(tick.time, tick.uptime)
-        self._note_failures("processor")
         if self._fanout and self._sinks:
+            output, self._unseen = self._pipeline.tick(tick.time, tick.uptime), None
             if self._resync:
                 output = self._pipeline.standing().in_place_of(self._shown)
                 self._shown, self._resync = TickOutput(), False
             self._fanout.offer(output, ready=True, wait=True)
+        else:
+            self._pipeline.tick_unseen(tick.time, tick.uptime)
+            self._unseen = tick
+        self._note_failures("processor")
 
     def _start_sinks(self) -> Fanout:
         bus = self._stack.enter_context(closing(LocalBus()))

@@ -1,7 +1,7 @@
 """One processor in the pipeline: its inputs, its tables, and its recovery from failure."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from msgspec import Struct
@@ -11,6 +11,7 @@ from jobbus.model import Fact, Origin, Snapshot, Table
 from jobbus.plugin import PluginError, Processor, ProcessorSettings, Tick
 from jobbus.plugin.tick import ByType
 from jobbus.runtime.guard import Guard
+from jobbus.runtime.inline import Inline
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.saved_state import SavedState
 from jobbus.runtime.snapshots import SnapshotChanges, SnapshotStore
@@ -46,15 +47,17 @@ class Stage:
         monitor: Monitor,
         store: SnapshotStore,
         journal: Journal,
+        inline: Inline | None,
     ) -> None:
         self.name = name
+        self._processor, self._settings = processor, settings
         self._inputs = processor.inputs
         self._timeout = settings.timeout
         self._monitor = monitor
         self._store = store
         self._load_state = partial(journal.load, name)
         self._context = monitor.context("processor", name)
-        self._guard = Guard(processor, settings, self._context)
+        self._guard = Guard(processor, settings, self._context, inline)
         self._tables = StandingTables(name, self._context.cluster)
         self.rewrites = Rewrites() if processor.rewrites_tables else None
         self._state: SavedState | None = None
@@ -68,6 +71,19 @@ class Stage:
     def whole_state(self) -> StateChanges:
         return self._state.whole() if self._state else {}
 
+    def can_rest_before(self, later: Sequence["Stage"]) -> bool:
+        """Whether only a sink could tell that it has missed ticks."""
+        return self._processor.memoryless and not any(
+            stage._processor.follows(stage._settings, family)
+            for stage in later
+            for family in self._processor.families
+        )
+
+    def rest(self) -> None:
+        """Miss a tick. At its next, a new instance is shown all that is live."""
+        self._state = None
+        self._guard.discard()
+
     def run(self, given: StageInput) -> StageOutput:
         """Run the processor if it is due. The output has changed tables, earlier ones' too."""
         changed = given.snapshots.changed.only(self._inputs)
@@ -75,7 +91,7 @@ class Stage:
         facts = [fact for fact in given.facts if isinstance(fact, self._inputs)]
         tables = given.tables if Table in self._inputs else []
         outdated = changed.of(Snapshot) + given.snapshots.gone.of(Snapshot)
-        cleared = [Origin(envelope.cluster, envelope.key) for envelope in outdated]
+        cleared = [envelope.origin for envelope in outdated]
 
         if self._state is None:
             if given.uptime < self._retry_at or self._guard.stuck:

@@ -4,18 +4,24 @@ import errno
 import gzip
 import os
 import random
+import threading
+from itertools import islice
 from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
+from msgspec.structs import replace
 
+from jobbus.bus.codec import Stamper
 from jobbus.bus.recording import read_records
 from jobbus.cli.replay import replay
-from jobbus.model import HostUsage
+from jobbus.model import Family, HostUsage, Table
+from jobbus.plugin import Processor, Sink
+from tests.benchmarks import cluster
 from tests.support.daemon import read_json_lines
 from tests.support.engines import Host
 from tests.support.jobs import job, queue
-from tests.support.rig import START
+from tests.support.rig import START, registry_with
 from tests.support.samples import Samples
 from tests.support.waiting import eventually
 
@@ -30,8 +36,8 @@ class Recording:
         monkeypatch.setattr("jobbus.runtime.engine.time", clock)
         self.ended = 0
 
-    def start(self, settings=""):
-        config = "processors: {lifecycle: {by: user}}\n"
+    def start(self, settings="", processors="lifecycle: {by: user}"):
+        config = f"processors: {{{processors}}}\n"
         config += f"sinks: {{record: {{path: {self.path}, {settings}}}}}"
         self.host = Host(self.folder, "live", config)
         self._cleanup.callback(self.host.close)
@@ -45,6 +51,27 @@ class Recording:
             jobs = [job(f"r{n}") for n in range(3)] + [job(self.ended, "failed")] * bool(self.ended)
             self.host.publish(queue(*jobs), ttl=90, source="slurm")
             self.host.engine.tick()
+
+    def hear_from_nodes(self, chance):
+        """For a while. Their jobs and GPUs change, and now and then one falls silent.
+
+        Yield the time after each tick.
+        """
+        for _ in range(40):
+            senders = {"poller": cluster.poller_events(chance.randint(2, 4), START)}
+            for node in chance.sample(range(4), chance.randint(0, 4)):
+                events = dict(cluster.agent_events(node, self.now - START))
+                gpus = chance.sample(events["nvml"].gpus, chance.randint(6, 8))
+                events["nvml"] = replace(events["nvml"], gpus=tuple(gpus))
+                events["host"] = HostUsage(cpus=chance.randint(1, 64))
+                senders[cluster.node_name(node)] = events.items()
+            for name, events in senders.items():
+                for source, event in events:
+                    ttl = chance.choice([1, 25, 25])
+                    self.host.engine.accept(Stamper(name).stamp(event, "lab", source, ttl))
+            self.now += 10
+            self.host.engine.tick()
+            yield self.now
 
     def files(self):
         return sorted(self.path.glob("0*.jbr"))
@@ -87,6 +114,10 @@ def play(tmp_path, monkeypatch):
     return run
 
 
+def with_plugins(monkeypatch, **plugins):
+    monkeypatch.setattr("jobbus.cli.shared.discover", lambda **_: registry_with(plugins))
+
+
 def test_a_replay_over_files_and_restarts_gives_the_live_page(recording, play):
     recording.start("rotate: 1ms")
     for _ in range(3):
@@ -100,6 +131,80 @@ def test_a_replay_over_files_and_restarts_gives_the_live_page(recording, play):
     assert len(recording.files()) > 3
     assert live.total(ENDED, user="alice") == 8
     assert play(recording.path).text == live.text
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(
+    "processors",
+    [
+        "",
+        "cardinality: {max_jobs: 3}, compat: {profiles: [gflow, overbrainer]}",
+        "cardinality: {overrides: {'jobbus_gpu_*': {max_series: 10}}}",
+        "cardinality: {overrides: {'jobbus_host_*': {drop_labels: [node]}}}",
+    ],
+    ids=["plain", "jobs limited", "GPUs limited", "hosts folded"],
+)
+def test_tables_that_are_made_only_at_the_end_are_the_live_ones(recording, play, processors, seed):
+    recording.start(processors=processors)
+    ticks = recording.hear_from_nodes(random.Random(seed))
+    pages = {now: recording.host.page() for now in islice(ticks, 0, None, 13)}
+    recording.now += 1
+    recording.stop()
+    assert any(live.select("jobbus_gpu_up") for live in pages.values())
+    for moment, live in pages.items():
+        assert play(recording.path, "--to", f"+{moment - START:g}s").text == live.text
+
+
+def test_a_sink_is_shown_every_node_from_the_start_of_its_window(recording, play, monkeypatch):
+    shown = []
+
+    class Watcher(Sink):
+        def write(self, batch):
+            shown.extend(it.values for it in batch.tables if it.family.name == "jobbus_host_cpus")
+
+    recording.start()
+    for cpus in (1, 2, 3):
+        recording.host.publish(HostUsage(cpus=cpus), ttl=1e6)
+        recording.poll(2)
+    recording.stop()
+    with_plugins(monkeypatch, watcher=Watcher)
+    play(recording.path, "--send", "--from", "+5m", config="sinks: {watcher: }")
+    assert shown == [[2], [3]]
+
+
+def test_a_third_partys_processor_is_shown_every_table(recording, play, monkeypatch):
+    changes = Family("changes", "Of the CPUs.")
+
+    class Counter(Processor):
+        inputs = (Table,)
+
+        def process(self, tick):
+            seen = tick.state.mapping("seen", int)
+            new = sum(table.family.name == "jobbus_host_cpus" for table in tick.tables)
+            seen["changes"] = seen.get("changes", 0) + new
+            yield changes.table({(): seen["changes"]})
+
+    recording.start()
+    for cpus in (1, 2, 3):
+        recording.host.publish(HostUsage(cpus=cpus), ttl=1e6)
+        recording.poll()
+    recording.stop()
+    with_plugins(monkeypatch, counter=Counter)
+    assert play(recording.path, config="processors: {counter: }").value("changes") == 3
+
+
+def test_a_processor_that_hangs_fails_the_replay_and_stops_no_other(
+    ten_endings, play, monkeypatch, tmp_path, caplog
+):
+    class Stuck(Processor):
+        def process(self, tick):
+            threading.Event().wait()
+
+    with_plugins(monkeypatch, stuck=Stuck)
+    config = "processors: {stuck: {timeout: 20ms}}\nsinks: {json: {path: log}}"
+    play(ten_endings, "--send", config=config, status=1)
+    assert "timed out after 0.02s" in caplog.text
+    assert len(read_json_lines(tmp_path / "log")) == 30
 
 
 def test_each_file_replays_alone_and_a_missing_one_is_a_gap(recording, play, caplog):
@@ -218,3 +323,14 @@ def test_a_failed_write_is_reported_and_the_recording_goes_on_in_a_new_file(
     recording.poll()
     live = recording.stop()
     assert play(recording.path).total(ENDED) == live.total(ENDED) == recording.ended
+
+
+def test_a_later_file_alone_spells_its_numbers_as_the_live_run_did(recording, play):
+    recording.start("rotate: 1ms")
+    for source, event in [*cluster.poller_events(1, START), *cluster.agent_events(0, 10.0)]:
+        recording.host.engine.accept(Stamper(cluster.node_name(0)).stamp(event, "lab", source, 90))
+    recording.next_file()
+    recording.next_file()
+    live = recording.stop()
+    assert live.select("jobbus_job_io_read_bytes_total")
+    assert play(recording.files()[-1]).text == live.text

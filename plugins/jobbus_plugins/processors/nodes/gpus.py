@@ -102,6 +102,6 @@ class GpuTables:
             values = {
                 (*self._here, gpu.uuid, str(key)): int(value)
                 for gpu in gpus
-                for key, value in getattr(gpu, field).items()
+                for key, value in sorted(getattr(gpu, field).items())
             }
             yield family.table(values, self._origin)
