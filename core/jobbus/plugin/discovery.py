@@ -4,7 +4,7 @@ import importlib.metadata
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from importlib.metadata import EntryPoint
 
 import pluggy
@@ -163,4 +163,10 @@ def _precedence(entry: EntryPoint) -> tuple[bool, str, str]:
 
 
 def _owner(entry: EntryPoint) -> str:
-    return (entry.dist and entry.dist.name) or entry.value
+    return (entry.dist and _name_of(entry.dist)) or entry.value
+
+
+@lru_cache
+def _name_of(distribution: importlib.metadata.Distribution) -> str:
+    """Each look at it would parse all of the package's metadata, its README included."""
+    return distribution.name
