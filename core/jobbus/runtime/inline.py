@@ -9,6 +9,8 @@ from jobbus.plugin.worker import ResultT
 
 _RINGS = 4
 """A timeout is counted in this many parts. However long Ctrl-Z lasts, it is only one of them."""
+_SHORTEST_PART = 0.005
+"""Alarms that come faster than the kernel delivers them leave no time to act on one."""
 
 
 class _Overdue(BaseException):
@@ -38,10 +40,11 @@ class Inline:
             signal.signal(signal.SIGALRM, before)
 
     def call(self, function: Callable[[], ResultT], timeout: float) -> ResultT:
+        part = max(timeout / _RINGS, _SHORTEST_PART)
         try:
             try:
                 self._rings = 0
-                signal.setitimer(signal.ITIMER_REAL, timeout / _RINGS, timeout / _RINGS)
+                signal.setitimer(signal.ITIMER_REAL, part, part)
                 return function()
             finally:
                 self._rings = None
