@@ -81,7 +81,9 @@ class ProgressProcessor(Processor):
             due |= self._with_history.pop(queue.origin, set())
         for queue in tick.changed(Queue):
             due |= sources.see_queue(queue, live=True)
-            arrays = array_meters(queue, tick.state)
+            arrays, departed = array_meters(queue, tick.state)
+            for array_id in departed:
+                self._watches.pop((queue.cluster, queue.event.scheduler, array_id), None)
             due |= sources.put(Source(queue.origin, arrays, queue.time, tick.now, queue.ttl, True))
         for gone in tick.gone(Progress):
             due |= sources.remove(gone.origin)

@@ -7,8 +7,11 @@ from jobbus.model.indexes import count_indexes, merge_indexes
 from jobbus.plugin import State
 
 
-def array_meters(snapshot: Envelope[Queue], state: State) -> list[JobMeters]:
-    """Give a meter to each array that has begun. A task that has left the queue is done."""
+def array_meters(snapshot: Envelope[Queue], state: State) -> tuple[list[JobMeters], list[str]]:
+    """Give a meter to each array that has begun. A task that has left the queue is done.
+
+    Also name the arrays that have left it, since an array has no ending of its own.
+    """
     ever_seen = state.mapping(f"array tasks {snapshot.key}", IndexRanges)
     listed: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
     unfinished: defaultdict[str, int] = defaultdict(int)
@@ -22,7 +25,8 @@ def array_meters(snapshot: Envelope[Queue], state: State) -> list[JobMeters]:
                 running.add(array.id)
             if array.truncated:
                 truncated.add(array.id)
-    for array_id in [each for each in ever_seen if each not in listed]:
+    departed = [each for each in ever_seen if each not in listed]
+    for array_id in departed:
         del ever_seen[array_id]
 
     meters = []
@@ -41,4 +45,4 @@ def array_meters(snapshot: Envelope[Queue], state: State) -> list[JobMeters]:
             meters.append(
                 JobMeters(scheduler=snapshot.event.scheduler, job_id=array_id, meters=(tasks,))
             )
-    return meters
+    return meters, departed

@@ -139,6 +139,17 @@ def test_an_arrays_tasks_are_its_steps_also_once_slurm_forgets_them(rig):
     assert not rig.tick(queue(task(5, 9, "completed"))).select(RATIO)
 
 
+def test_nothing_is_kept_of_an_array_that_has_left_the_queue(rig):
+    def kept():
+        return [row for row in rig.journal.all_state() if row[0] == "progress"]
+
+    rig.tick(queue(task(5, 0), waiting_tasks(5, (1, 9))))
+    assert kept()
+    rig.restart()
+    rig.tick(queue())
+    assert not kept()
+
+
 def after_runs(rig, durations, outcome="completed", **fields):
     """Return the page for a job that is 100 s into its run, after those."""
     rig.tick(queue())
