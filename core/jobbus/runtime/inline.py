@@ -51,7 +51,9 @@ class Inline:
                 signal.setitimer(signal.ITIMER_REAL, 0)
         except _Overdue:
             raise PluginError(f"timed out after {timeout:g}s") from None
-        except SystemExit as error:
+        except Exception:
+            raise
+        except BaseException as error:  # sys.exit() in a plugin must not end the replay
             raise PluginError(f"raised {error!r}") from None
 
     def close(self) -> None:

@@ -1,15 +1,16 @@
 """One processor in the pipeline: its inputs, its tables, and its recovery from failure."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from msgspec import Struct
 
 from jobbus.bus.journal import Journal, StateChanges
-from jobbus.model import Fact, Origin, Snapshot, Table
+from jobbus.model import Fact, Family, Origin, Snapshot, Table
 from jobbus.plugin import PluginError, Processor, ProcessorSettings, Tick
 from jobbus.plugin.tick import ByType
+from jobbus.plugin.worker import describe
 from jobbus.runtime.guard import Guard
 from jobbus.runtime.inline import Inline
 from jobbus.runtime.monitor import Monitor
@@ -73,11 +74,15 @@ class Stage:
 
     def can_rest_before(self, later: Sequence["Stage"]) -> bool:
         """Whether only a sink could tell that it has missed ticks."""
-        return self._processor.memoryless and not any(
-            stage._processor.follows(stage._settings, family)
-            for stage in later
-            for family in self._processor.families
-        )
+        own = self._processor.families
+        return self._processor.memoryless and not any(stage.follows_any(own) for stage in later)
+
+    def follows_any(self, families: Iterable[Family]) -> bool:
+        try:
+            return any(self._processor.follows(self._settings, family) for family in families)
+        except Exception as error:
+            self._context.log.warning("`follows` failed, which counts as yes: %s", describe(error))
+            return True
 
     def rest(self) -> None:
         """Miss a tick. At its next, a new instance is shown all that is live."""

@@ -1,3 +1,4 @@
+import asyncio
 import signal
 import subprocess
 import sys
@@ -42,11 +43,18 @@ def test_a_call_that_hangs_is_interrupted_and_the_next_one_works(inline, hang, t
     assert inline.call(lambda: 42, 30) == 42
 
 
-def test_errors_pass_and_an_exit_ends_nothing(inline):
+def test_errors_pass(inline):
     with pytest.raises(ZeroDivisionError):
         inline.call(lambda: 1 / 0, 30)
-    with pytest.raises(PluginError, match=r"raised SystemExit\(3\)"):
-        inline.call(lambda: sys.exit(3), 30)
+
+
+@pytest.mark.parametrize("kind", [SystemExit, asyncio.CancelledError])
+def test_what_is_no_exception_ends_nothing_either(inline, kind):
+    def leave():
+        raise kind(3)
+
+    with pytest.raises(PluginError, match=rf"raised {kind.__name__}\(3\)"):
+        inline.call(leave, 30)
 
 
 def test_time_under_ctrl_z_is_no_timeout():

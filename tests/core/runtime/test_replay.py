@@ -172,11 +172,18 @@ def test_a_sink_is_shown_every_node_from_the_start_of_its_window(recording, play
     assert shown == [[2], [3]]
 
 
-def test_a_third_partys_processor_is_shown_every_table(recording, play, monkeypatch):
+@pytest.mark.parametrize("its_answer_fails", [False, True])
+def test_a_third_partys_processor_is_shown_every_table(
+    recording, play, monkeypatch, caplog, its_answer_fails
+):
     changes = Family("changes", "Of the CPUs.")
 
     class Counter(Processor):
         inputs = (Table,)
+
+        @classmethod
+        def follows(cls, settings, family):
+            return 1 / 0 if its_answer_fails else super().follows(settings, family)
 
         def process(self, tick):
             seen = tick.state.mapping("seen", int)
@@ -191,6 +198,7 @@ def test_a_third_partys_processor_is_shown_every_table(recording, play, monkeypa
     recording.stop()
     with_plugins(monkeypatch, counter=Counter)
     assert play(recording.path, config="processors: {counter: }").value("changes") == 3
+    assert ("`follows` failed" in caplog.text) == its_answer_fails
 
 
 def test_a_processor_that_hangs_fails_the_replay_and_stops_no_other(
