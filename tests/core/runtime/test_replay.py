@@ -201,6 +201,30 @@ def test_a_third_partys_processor_is_shown_every_table(
     assert ("`follows` failed" in caplog.text) == its_answer_fails
 
 
+def test_a_nodes_counter_that_loses_a_label_is_followed_through_its_resets(
+    recording, play, monkeypatch
+):
+    work = Family(
+        "work_total", "Done.", ("cluster", "node"), "counter", summable=True, scope="node"
+    )
+
+    class Work(Processor):
+        inputs, families, memoryless = (HostUsage,), (work,), True
+
+        def process(self, tick):
+            for it in tick.changed(HostUsage):
+                yield work.table({(it.cluster, it.node): it.event.cpus}, it.origin)
+
+    recording.start()
+    for done in (5, 2):
+        recording.host.publish(HostUsage(cpus=done), ttl=1e6)
+        recording.poll()
+    recording.stop()
+    with_plugins(monkeypatch, work=Work)
+    config = "processors: {work: , cardinality: {overrides: {work_total: {drop_labels: [node]}}}}"
+    assert play(recording.path, config=config).value("work_total") == 7
+
+
 def test_a_processor_that_hangs_fails_the_replay_and_stops_no_other(
     ten_endings, play, monkeypatch, tmp_path, caplog
 ):
