@@ -103,7 +103,7 @@ class Forgetful(Processor):
 class NotMemoryless(Processor):
     """Counts in its state, and denies it."""
 
-    inputs, memoryless = (HostUsage,), True
+    inputs, families, memoryless = (HostUsage,), (COUNT,), True
 
     def process(self, tick):
         hosts = tick.state.mapping("hosts", int)

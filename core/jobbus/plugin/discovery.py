@@ -27,6 +27,10 @@ class Installed:
     plugin: type[Plugin]
     distribution: str
 
+    @property
+    def is_built_in(self) -> bool:
+        return self.distribution == hooks.PROJECT
+
 
 @dataclass(frozen=True)
 class Broken:

@@ -7,11 +7,22 @@ from typing import Generic, TypeVar
 from jobbus.plugin import Context, Settings
 from jobbus.plugin.base import Plugin
 from jobbus.plugin.worker import ResultT, Worker, describe
-from jobbus.runtime.inline import Inline
 
 PluginT = TypeVar("PluginT", bound=Plugin)
 
 _CLOSE_TIMEOUT = 2.0
+
+
+class _Inline:
+    """In place of a `Worker`, with no thread and so no deadline."""
+
+    stuck = False
+
+    def call(self, function: Callable[[], ResultT], timeout: float) -> ResultT:
+        return function()
+
+    def close(self) -> None:
+        """It has no thread to end."""
 
 
 class Guard(Generic[PluginT]):
@@ -22,11 +33,11 @@ class Guard(Generic[PluginT]):
         plugin: type[PluginT],
         settings: Settings,
         context: Context,
-        inline: Inline | None = None,
+        inline: bool = False,
     ) -> None:
         self._make = partial(plugin, settings, context)
         self._context = context
-        self._worker = inline or Worker(f"{plugin.role} {context.name}")
+        self._worker = _Inline() if inline else Worker(f"{plugin.role} {context.name}")
         self._instance: PluginT | None = None
 
     @property

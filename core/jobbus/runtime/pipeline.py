@@ -14,7 +14,6 @@ from jobbus.model import Envelope, Fact, Snapshot, Standby, Table, TableKey
 from jobbus.plugin import Processor, ProcessorSettings
 from jobbus.plugin.tick import ByType
 from jobbus.plugin.worker import describe
-from jobbus.runtime.inline import Inline
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.self_metrics import SelfMetrics
 from jobbus.runtime.snapshots import SnapshotChanges, SnapshotStore
@@ -55,9 +54,12 @@ class Pipeline:
         stamper: Stamper,
         monitor: Monitor,
         on_an_agent: bool = False,
-        inline: Inline | None = None,
+        inline: Container[type] = (),
     ) -> None:
-        """With no sinks of its own, an agent runs only the processors that its hubs cannot."""
+        """With no sinks of its own, an agent runs only the processors that its hubs cannot.
+
+        Those that are `inline` get no thread, and no deadline.
+        """
         self.snapshots = SnapshotStore()
         self._journal = journal
         self._codec = codec
@@ -96,7 +98,7 @@ class Pipeline:
                 self._monitor,
                 self.snapshots,
                 self._journal,
-                self._inline,
+                entry.plugin in self._inline,
             )
             for entry in [*ordered, Entry("self_metrics", SelfMetrics, ProcessorSettings())]
             if cast(type[Processor], entry.plugin).beside_collectors or not on_an_agent

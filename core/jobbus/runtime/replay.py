@@ -27,7 +27,6 @@ from jobbus.model import Table
 from jobbus.plugin.discovery import Registry
 from jobbus.plugin.recording import RECORDING_SUFFIX
 from jobbus.runtime.fanout import Fanout
-from jobbus.runtime.inline import Inline
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.pipeline import Pipeline, TickOutput
 
@@ -82,7 +81,8 @@ class Replay:
         self._stopping = threading.Event()
         self._pipeline: Pipeline | None = None
         self._fanout: Fanout | None = None
-        self._inline: Inline | None = None
+        self._inline = {it.plugin for it in registry.plugins.values() if it.is_built_in}
+        """Ours never wait, and handing each call to a thread would take a fifth of the time."""
         self._unseen: TickRecord | None = None
         """The pipeline's last tick, if no sink saw it."""
         self._shown = TickOutput()
@@ -115,9 +115,6 @@ class Replay:
             journal = Journal("", self._config.daemon.max_facts, self._on_overflow, durable=False)
             journal.commits_per_save = _TICKS_PER_SAVE
             self._journal = self._stack.enter_context(closing(journal))
-            if threading.current_thread() is threading.main_thread():
-                self._inline = Inline()
-                self._stack.enter_context(self._inline.taking_alarms())
             self._stack.callback(lambda: self._pipeline.close() if self._pipeline else None)
             for tick in self._ticks(reels, on_read):
                 if self.stopped or (end is not None and tick.time > end):

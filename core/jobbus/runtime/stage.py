@@ -12,7 +12,6 @@ from jobbus.plugin import PluginError, Processor, ProcessorSettings, Tick
 from jobbus.plugin.tick import ByType
 from jobbus.plugin.worker import describe
 from jobbus.runtime.guard import Guard
-from jobbus.runtime.inline import Inline
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.saved_state import SavedState
 from jobbus.runtime.snapshots import SnapshotChanges, SnapshotStore
@@ -48,7 +47,7 @@ class Stage:
         monitor: Monitor,
         store: SnapshotStore,
         journal: Journal,
-        inline: Inline | None,
+        inline: bool,
     ) -> None:
         self.name = name
         self._processor, self._settings = processor, settings
@@ -162,5 +161,14 @@ def _process(tick: Tick, state: SavedState, processor: Processor) -> StageOutput
             output.facts.append(result)
         else:
             raise PluginError(f"a {type(result).__name__} is neither a Table nor a Fact")
+    if processor.memoryless:
+        _require_declared(output.tables, processor.families)
     output.state = state.take_changes()
     return output
+
+
+def _require_declared(tables: list[Table], families: Iterable[Family]) -> None:
+    """Later processors are asked only about these, before a replay lets it rest."""
+    if undeclared := {table.family for table in tables}.difference(families):
+        names = ", ".join(sorted(family.name for family in undeclared))
+        raise PluginError(f"it is memoryless, so its `families` must hold {names}")

@@ -225,17 +225,34 @@ def test_a_nodes_counter_that_loses_a_label_is_followed_through_its_resets(
     assert play(recording.path, config=config).value("work_total") == 7
 
 
+def test_a_memoryless_processor_must_declare_its_families(ten_endings, play, monkeypatch, caplog):
+    class Undeclared(Processor):
+        memoryless = True
+
+        def process(self, tick):
+            yield Family("site_cpus", "All of them.").table({(): 1})
+
+    with_plugins(monkeypatch, undeclared=Undeclared)
+    play(ten_endings, config="processors: {undeclared: }", status=1)
+    assert "its `families` must hold site_cpus" in caplog.text
+
+
 def test_a_processor_that_hangs_fails_the_replay_and_stops_no_other(
     ten_endings, play, monkeypatch, tmp_path, caplog
 ):
+    calls, released = [], threading.Event()
+
     class Stuck(Processor):
         def process(self, tick):
-            threading.Event().wait()
+            calls.append(tick.now)
+            released.wait()
 
     with_plugins(monkeypatch, stuck=Stuck)
     config = "processors: {stuck: {timeout: 20ms}}\nsinks: {json: {path: log}}"
     play(ten_endings, "--send", config=config, status=1)
+    released.set()
     assert "timed out after 0.02s" in caplog.text
+    assert len(calls) == 1, "each call would cost the timeout again"
     assert len(read_json_lines(tmp_path / "log")) == 30
 
 
