@@ -40,6 +40,7 @@ class FamilyLimiter:
         self._cut_to: dict[Origin, Table] = {}
         """What is shown of those that are not shown whole."""
         self._over_limit: dict[Origin, int] = {}
+        self._over_limit_by_cluster: Counter[str] = Counter()
         self._hidden: list[Table] = []
         self._due: dict[Origin, Table | None] = {}
         """Those that have changed, each as it was before."""
@@ -96,10 +97,8 @@ class FamilyLimiter:
 
     def dropped(self) -> Counter[str]:
         """Count the rows that are over a limit, by cluster."""
-        counts = Counter(self._dropper.left_out if self._dropper else ())
-        for origin, count in self._over_limit.items():
-            counts[origin.cluster] += count
-        return counts
+        counts = self._over_limit_by_cluster
+        return counts + self._dropper.left_out if self._dropper else +counts
 
     def _of_admitted_jobs(self, table: Table) -> Table:
         if not self._jobs or self._jobs.admitted.keys() >= self._jobs_in.get(table.origin, set()):
@@ -114,7 +113,7 @@ class FamilyLimiter:
         over_limit = len(qualified.rows) - len(shown.rows)
         if self._jobs and qualified is not whole:
             over_limit += sum(row[:3] in self._jobs.refused for row in whole.rows)
-        self._over_limit.pop(origin, None)
+        self._over_limit_by_cluster[origin.cluster] += over_limit - self._over_limit.pop(origin, 0)
         if over_limit:
             self._over_limit[origin] = over_limit
 
