@@ -125,7 +125,7 @@ def main() -> None:
     registry = discover()
     if registry.failures:
         sys.exit(f"some plugins failed to load: {registry.failures}")
-    plugins = [each for each in registry.plugins.values() if each.distribution == "jobbus"]
+    plugins = [each for each in registry.plugins.values() if each.is_built_in]
     files = {
         "docs/metrics.md": "\n".join(metrics_page(plugins)),
         "docs/settings.md": "\n".join(settings_page(plugins)),
