@@ -98,6 +98,7 @@ class FamilyLimiter:
     def dropped(self) -> Counter[str]:
         """Count the rows that are over a limit, by cluster."""
         counts = self._over_limit_by_cluster
+        # Either `+` leaves out the clusters that are back at zero.
         return counts + self._dropper.left_out if self._dropper else +counts
 
     def _of_admitted_jobs(self, table: Table) -> Table:
