@@ -9,5 +9,5 @@ bus:
   allow_file: ${JOBBUS_ALLOW_FILE:-}
 
 sinks:
-  prometheus: {listen: "${JOBBUS_METRICS:-127.0.0.1:9780}"}
+  prometheus: {listen: "${JOBBUS_METRICS:-127.0.0.1:9780}", admins: [prometheus]}
   json: {path: "-"}

@@ -19,5 +19,6 @@ processors:
 sinks:
   prometheus:
     listen: 127.0.0.1:9780   # 0.0.0.0:9780 lets a Prometheus on another host scrape it
+    admins: [prometheus]     # its account here. Others get no progress, and no private jobs
   json:
     path: events.jsonl

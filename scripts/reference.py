@@ -123,8 +123,8 @@ def _spell(default: object) -> str:
 
 def main() -> None:
     registry = discover()
-    if registry.failures:
-        sys.exit(f"some plugins failed to load: {registry.failures}")
+    if registry.broken:
+        sys.exit(f"some plugins failed to load: {registry.broken}")
     plugins = [each for each in registry.plugins.values() if each.is_built_in]
     files = {
         "docs/metrics.md": "\n".join(metrics_page(plugins)),

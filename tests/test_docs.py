@@ -9,7 +9,7 @@ from jobbus.config import load_config
 from tests.support.rig import registry_with
 
 CHECKOUT = Path(__file__).parents[1]
-PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+PAGES = [CHECKOUT / "README.md", CHECKOUT / "CHANGELOG.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 SECTION = re.compile(r"^(collectors|processors|sinks|bus):", re.MULTILINE)
 
 

@@ -14,7 +14,10 @@ data:
       key_file: /etc/jobbus/keys/hub.key
       allow_file: /etc/jobbus/keys/allowed
     sinks:
-      prometheus: {listen: "0.0.0.0:9780"}
+      prometheus:
+        listen: 0.0.0.0:9780
+        hosts: [jobbus-metrics, jobbus-metrics.jobbus, jobbus-metrics.jobbus.svc, jobbus-metrics.jobbus.svc.cluster.local]
+        # auth: {token_file: /etc/jobbus/keys/scrape-token}   # without it, scrapes get only totals
       web:
       json: {path: "-"}
 ---

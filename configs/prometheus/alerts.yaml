@@ -103,6 +103,73 @@ groups:
         annotations:
           summary: "{{ $labels.family }} is over its limit by {{ $value }} series."
 
+      - alert: JobbusSeriesWithheld
+        expr: max by (cluster, node, subject) (jobbus_series_withheld) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} withholds {{ $value }} series from Prometheus. Set `admins` or `auth`."
+
+      - alert: JobbusQueueRestricted
+        expr: max by (cluster, scheduler) (jobbus_queue_restricted) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.scheduler }} hides other users' jobs from jobbus, so its counts are too low."
+
+      # As for JobbusGpuFault, a reason's first drop makes its series.
+      # Drops that a job brings on itself are only `info`.
+      - alert: JobbusEventsDropped
+        expr: |
+          group by (cluster, node, component, reason) (
+            increase(jobbus_events_dropped_total[15m]) > 0
+            or (
+              jobbus_events_dropped_total > 0
+              unless on (cluster, node, component, reason)
+              last_over_time(jobbus_events_dropped_total[1h] offset 15m)
+            )
+          )
+        labels:
+          severity: >-
+            {{ if match "^(permission_denied|not_found|not_regular|wrong_owner|output_skipped|too_many_meters|too_many_streams|too_many_requests|bad_report|not_in_a_job|scattered_array)$" $labels.reason }}info{{ else }}warning{{ end }}
+        annotations:
+          summary: "{{ $labels.component }} on {{ $labels.node }} has dropped something: {{ $labels.reason }}."
+
+      - alert: JobbusJournalDown
+        expr: min by (cluster, node) (jobbus_journal_up) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.node }} cannot write its state folder, and will lose facts if it stops."
+
+      - alert: JobbusSinkDown
+        expr: min by (cluster, node, sink) (jobbus_sink_up) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.sink }} sink on {{ $labels.node }} is failing. Its log says why.
+
+      - alert: JobbusProcessorDown
+        expr: min by (cluster, node, processor) (jobbus_processor_up) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.processor }} processor on {{ $labels.node }} is failing. Its log says why.
+
+      - alert: JobbusLinkDown
+        expr: min by (cluster, node, link) (jobbus_link_up) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} cannot deliver to the hub at {{ $labels.link }}."
+
+      - alert: JobbusReloadRefused
+        expr: min by (cluster, node) (jobbus_config_up) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} refused its new configuration, and runs the old one."
+
       - alert: JobbusDown
         expr: up{job=~".*jobbus.*"} == 0 or on () absent(jobbus_build_info)
         for: 5m

@@ -49,6 +49,13 @@ class Page:
         names = sorted(name for name in self._blocks if not self._is_taken(name))
         return {name: self._blocks[name].text for name in names}
 
+    def tables(self) -> dict[str, list[Table]]:
+        """Return what each block was made from."""
+        return {
+            name: [part.table for part in block.parts.values()]
+            for name, block in self._blocks.items()
+        }
+
     def _is_taken(self, name: str) -> bool:
         stems = (name.removesuffix(end) for end in _HISTOGRAM_SUFFIXES if name.endswith(end))
         return name in self._reserved or any(

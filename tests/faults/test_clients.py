@@ -2,10 +2,12 @@
 
 import re
 import socket
+import time
 from contextlib import closing, suppress
 
 import psutil
 
+from jobbus.model import Drops
 from jobbus.plugin import Address
 from jobbus.runtime.monitor import Monitor
 from jobbus_plugins.http_server import HttpServer, Limits, Response
@@ -58,7 +60,7 @@ def test_a_crowd_of_slow_clients_is_bounded_and_cut_off(site, start_daemon, tmp_
     for address in listeners:
         crowd += [cleanup.enter_context(connect(address)) for _ in range(CLIENTS)]
         assert status_of(address) == b"503"
-    assert process.num_threads() <= threads + 2 * 128 + 2 * 64
+    assert process.num_threads() <= threads + 4 * 64
     site.fail_jobs(1)
     eventually(lambda: len(read_json_lines(tmp_path / "events")) == 2)
 
@@ -76,9 +78,25 @@ def test_a_crowd_of_slow_clients_is_bounded_and_cut_off(site, start_daemon, tmp_
 
 def test_a_client_that_does_not_read_loses_its_connection(cleanup):
     routes = {"GET /large": lambda request: Response([bytes(64 << 20)])}
-    context, limits = Monitor("lab", "n1").context("sink", "test"), Limits(1, seconds=1)
+    monitor = Monitor("lab", "n1")
+    context, limits = monitor.context("sink", "test"), Limits(1, seconds=1)
     server = HttpServer(Address("127.0.0.1", 0), routes, context, limits)
     address = "127.0.0.1", cleanup.enter_context(closing(server)).address.port
     cleanup.enter_context(connect(address)).sendall(b"GET /large HTTP/1.0\r\n\r\n")
     assert status_of(address) == b"503"
     eventually(lambda: status_of(address) == b"404")
+    assert monitor.health().drops[0] == Drops("test", "client_stalled", 1)
+
+
+def test_a_client_that_reads_slowly_but_steadily_gets_the_whole_page(cleanup):
+    """The patience is a fifth of the default, and the pace five times 100 KB/s."""
+    size, routes = 6 << 20, {"GET /large": lambda request: Response([bytes(size)])}
+    context = Monitor("lab", "n1").context("sink", "test")
+    server = HttpServer(Address("127.0.0.1", 0), routes, context, Limits(seconds=2))
+    client = connect(("127.0.0.1", cleanup.enter_context(closing(server)).address.port))
+    cleanup.enter_context(client).sendall(b"GET /large HTTP/1.0\r\n\r\n")
+    received = 0
+    while block := client.recv(10_000):
+        received += len(block)
+        time.sleep(len(block) / 500_000)  # this is the client's pace, and waits for nothing
+    assert received > size

@@ -119,3 +119,32 @@ def test_jobs_that_pass_while_nothing_can_be_saved_leave_nothing_waiting(tmp_pat
         journal._db.execute("PRAGMA query_only = OFF")
         journal.commit({}, {})
         assert journal.load("p", "jobs") == {"100": b"known"}
+
+
+def test_a_stop_on_a_full_disk_says_what_is_lost_and_fails(site, disk):
+    daemon = disk.start_daemon(site.config())
+    site.counted_by(daemon)
+    disk.fill()
+    site.fail_jobs(600)
+    daemon.wait_for(lambda page: page.value("jobbus_journal_up") == 0)
+    assert daemon.stop() == 1
+    assert "not saved: 600 job_ended, from default/slurm/2/" in daemon.log
+    assert "not saved: the latest state of lifecycle" in daemon.log
+
+
+def test_json_lines_stay_whole_while_a_full_disk_is_freed_bit_by_bit(site, disk, tmp_path):
+    disk.fill()
+    sink = f"json: {{path: {disk.path}/events}}"
+    for _ in range(3):  # each stop makes the sink try at once
+        daemon = disk.start_daemon(site.config(sink), state_dir=tmp_path / "state")
+        site.counted_by(daemon)
+        site.fail_jobs(100)
+        site.counted_by(daemon)
+        disk.shell("truncate -s -20K filler")
+        assert daemon.stop() == 0
+    disk.shell("rm filler")
+    daemon = disk.start_daemon(site.config(sink), state_dir=tmp_path / "state")
+    site.counted_by(daemon)
+    assert daemon.stop() == 0
+    ids = [json.loads(line)["id"] for line in disk.shell("cat events").splitlines()]
+    assert len(ids) == len(set(ids)) == 600

@@ -90,7 +90,7 @@ REPORTS = [
 @target(REPORTS, b"& = done= total= meters nan inf null [ ] { } %00 %ff %ed%a0%80 \\ud800")
 def report_bodies(data):
     try:
-        parsed = bodies.parse(Request({}, {}, Message(), data, None, None))
+        parsed = bodies.parse(Request({}, {}, Message(), data, None, None, None))
     except RequestError as error:
         refusal = error
     else:

@@ -26,7 +26,7 @@ from jobbus_plugins.collectors.reports import bodies
 from jobbus_plugins.collectors.scanner import Scanner
 from jobbus_plugins.collectors.slurm.jobs import JobReader
 from jobbus_plugins.collectors.slurm.lines import LineFormat
-from jobbus_plugins.collectors.slurm_notation import expand_hosts, parse_array_indexes, parse_gpus
+from jobbus_plugins.collectors.slurm_notation import expand_hosts, parse_array_tasks, parse_gpus
 from jobbus_plugins.http_server import Request, RequestError
 from tests.fuzz.target import as_file
 
@@ -131,9 +131,8 @@ CASES = {
         "many ranges": (lambda: expand_hosts("n[1-99999]," * 9999 + "n"), "100000 nodes"),
         "many names": (lambda: expand_hosts("ab," * 30 * MIB + "n"), "100000 nodes"),
         "long names": (lambda: expand_hosts(f"{LONG}[1-99999]"), "255 characters"),
-        "a huge array": (lambda: parse_array_indexes("0-999999999999:7"), "highest index"),
-        "an array in steps": (lambda: parse_array_indexes("0-4000000:2"), "separate runs"),
-        "many tasks": (lambda: parse_array_indexes("10," * 30 * MIB + "1"), "250000 ranges"),
+        "a huge array": (lambda: parse_array_tasks("6", "0-999999999999:7"), "highest index"),
+        "many tasks": (lambda: parse_array_tasks("6", "10," * 30 * MIB + "1"), "250000 ranges"),
         "a huge GPU index": (lambda: parse_gpus("gpu(IDX:0-999999999)"), "0 to 255"),
         "many GPU indexes": (lambda: parse_gpus("gpu(IDX:0-255)," * MIB), "256 indexes"),
         "gres.conf's nodes": (lambda: gres_conf(b"NodeName=n[1-99999]\n" * DEEP), "nodes in all"),
@@ -143,10 +142,6 @@ CASES = {
     },
     PluginError: {
         "many wide jobs": (lambda: many_jobs(nodes="n[1-99999]"), "expand to over"),
-        "many arrays in steps": (
-            lambda: many_jobs(array_job_id=1, array_task_string="0-499990:2"),
-            "expand to over",
-        ),
         "an endless record": (lambda: jobs(endless(b"x", b'{"jobs":[{"name":"')), "256 MiB"),
         "endless spaces": (lambda: jobs(endless(b" ", b'{"jobs":[')), "256 MiB"),
         "an endless preamble": (lambda: jobs(endless(b"x", b'{"meta":"')), "not whole JSON"),
@@ -177,7 +172,7 @@ CASES = {
     },
     RequestError: {
         "a deep report": (
-            lambda: bodies.parse(Request({}, {}, Message(), DEEP_JSON, None, None)),
+            lambda: bodies.parse(Request({}, {}, Message(), DEEP_JSON, None, None, None)),
             "recursion",
         ),
     },

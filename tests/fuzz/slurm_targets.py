@@ -11,7 +11,7 @@ from jobbus.model.indexes import count_indexes, holds_index
 from jobbus.plugin import PluginError
 from jobbus_plugins.collectors import slurm_notation as notation
 from jobbus_plugins.collectors.nvml.gres import read_order
-from jobbus_plugins.collectors.slurm.jobs import JobReader, job_of
+from jobbus_plugins.collectors.slurm.jobs import ArrayQuota, JobReader, job_of
 from jobbus_plugins.collectors.slurm.lines import LineFormat
 from jobbus_plugins.collectors.slurm.nodes import read_nodes
 from jobbus_plugins.collectors.slurm.output import OutputFiles
@@ -57,18 +57,19 @@ def host_lists(data):
 def array_ranges(data):
     text = as_text(data)
     try:
-        indexes, truncated = notation.parse_array_indexes(text)
+        tasks = notation.parse_array_tasks("6", text)
     except ValueError:
         return
+    indexes, truncated = tasks.indexes, tasks.truncated
     assert all(0 <= first <= last <= notation.MAX_ARRAY_INDEX for first, last in indexes)
     assert len(indexes) <= notation.MAX_ARRAY_RUNS
-    if count_indexes(indexes) < 2000:
+    if count_indexes(indexes) < 2000 and not tasks.omitted:
         parts = text.partition("%")[0].split(",")[: -1 if truncated else None]
         model = {int(it) for part in filter(None, parts) for it in plainly_expanded(f"[{part}]")}
         assert count_indexes(indexes) == len(model)
         assert all(holds_index(indexes, it) for it in model)
         spelt = ",".join(f"{first}-{last}" for first, last in indexes)
-        assert notation.parse_array_indexes(spelt) == (indexes, False)
+        assert notation.parse_array_tasks("6", spelt).indexes == indexes
 
 
 @target(
@@ -160,7 +161,7 @@ def squeue_lines(data):
         assert len(lines) == data.count(b";")
         assert lines == list(form.split(pieces(listing, 11)))
         for record in filter(None, (form.parse(line).record() for line in lines)):
-            assert_survives_the_bus(job_of(record, ignore), Job | None)
+            assert_survives_the_bus(job_of(record, ignore, ArrayQuota()), Job | None)
 
 
 @target(lambda: recorded("slurm/*/sdiag.txt") + recorded("slurm/*/diag.json"), JSON_WORDS)

@@ -35,12 +35,11 @@ def sent(value):
     ("parse", "at_the_limit", "past_it", "said"),
     [
         (notation.expand_hosts, "n" * 253 + "[9-10]", "n" * 254 + "[9-10]", "255 characters"),
-        (notation.parse_array_indexes, "0-4000000", "0-500000:2", "250000 separate runs"),
         (notation.parse_gpus, "gpu:512K,gpu:a:512K", "gpu:512K,gpu:a:513K", "1048576 GPUs"),
         (notation.parse_gpus, "gpu(IDX:0-255)", "gpu(IDX:0-255,0-255)", "each once"),
         (notation.parse_gpus, "gpu(IDX:0-254),gpu(IDX:255)", "gpu(IDX:0-255),gpu(IDX:0)", "256"),
     ],
-    ids=["long name", "steps", "GPUs in all", "overlapping indexes", "indexes in all"],
+    ids=["long name", "GPUs in all", "overlapping indexes", "indexes in all"],
 )
 def test_parts_that_are_each_within_a_limit_cannot_add_up_past_it(
     parse, at_the_limit, past_it, said

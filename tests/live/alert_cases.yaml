@@ -186,3 +186,74 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations: {summary: Prometheus gets nothing from jobbus.}
+
+  - name: each other sign of loss, once it has lasted
+    interval: 1m
+    input_series:
+      - {series: 'jobbus_journal_up{node="n1"}', values: 0+0x20}
+      - {series: 'jobbus_sink_up{node="n1", sink="json"}', values: 0+0x20}
+      - {series: 'jobbus_processor_up{node="n1", processor="compat"}', values: 0+0x20}
+      - {series: 'jobbus_link_up{node="n1", link="hub2"}', values: 0+0x20}
+      - {series: 'jobbus_config_up{node="n1"}', values: 0+0x20}
+      - {series: 'jobbus_queue_restricted{scheduler="slurm"}', values: 1x20}
+      - {series: 'jobbus_series_withheld{node="n1", subject="jobs"}', values: 7x20}
+    alert_rule_test:
+      - {alertname: JobbusJournalDown, eval_time: 1m, exp_alerts: []}
+      - alertname: JobbusJournalDown
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, node: n1}
+            exp_annotations: {summary: "n1 cannot write its state folder, and will lose facts if it stops."}
+      - {alertname: JobbusSinkDown, eval_time: 9m, exp_alerts: []}
+      - alertname: JobbusSinkDown
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: n1, sink: json}
+            exp_annotations: {summary: "The json sink on n1 is failing. Its log says why."}
+      - {alertname: JobbusProcessorDown, eval_time: 4m, exp_alerts: []}
+      - alertname: JobbusProcessorDown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: n1, processor: compat}
+            exp_annotations: {summary: "The compat processor on n1 is failing. Its log says why."}
+      - {alertname: JobbusLinkDown, eval_time: 9m, exp_alerts: []}
+      - alertname: JobbusLinkDown
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: n1, link: hub2}
+            exp_annotations: {summary: "n1 cannot deliver to the hub at hub2."}
+      - {alertname: JobbusReloadRefused, eval_time: 9m, exp_alerts: []}
+      - alertname: JobbusReloadRefused
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: n1}
+            exp_annotations: {summary: "n1 refused its new configuration, and runs the old one."}
+      - {alertname: JobbusQueueRestricted, eval_time: 14m, exp_alerts: []}
+      - alertname: JobbusQueueRestricted
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, scheduler: slurm}
+            exp_annotations: {summary: "slurm hides other users' jobs from jobbus, so its counts are too low."}
+      - {alertname: JobbusSeriesWithheld, eval_time: 14m, exp_alerts: []}
+      - alertname: JobbusSeriesWithheld
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: n1, subject: jobs}
+            exp_annotations: {summary: "n1 withholds 7 series from Prometheus. Set `admins` or `auth`."}
+
+  - name: a first drop and a further one, but not an old count or a gap in the scrapes
+    interval: 1m
+    input_series:
+      - {series: 'jobbus_events_dropped_total{node="n1", component="json", reason="journal_full"}', values: _x30 5x30}
+      - {series: 'jobbus_events_dropped_total{node="n1", component="logs", reason="not_found"}', values: 1x29 2x30}
+      - {series: 'jobbus_events_dropped_total{node="n2", component="hub", reason="garbage"}', values: 3x5 _x20 3x35}
+    alert_rule_test:
+      - {alertname: JobbusEventsDropped, eval_time: 28m, exp_alerts: []}
+      - alertname: JobbusEventsDropped
+        eval_time: 32m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: n1, component: json, reason: journal_full}
+            exp_annotations: {summary: "json on n1 has dropped something: journal_full."}
+          - exp_labels: {severity: info, node: n1, component: logs, reason: not_found}
+            exp_annotations: {summary: "logs on n1 has dropped something: not_found."}
+      - {alertname: JobbusEventsDropped, eval_time: 50m, exp_alerts: []}

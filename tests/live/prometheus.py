@@ -10,7 +10,7 @@ _ADDRESS = "127.0.0.1:9090"
 class Prometheus:
     """Debian's Prometheus, scraping each URL every second."""
 
-    def __init__(self, sandbox, *urls, **scrape_options):
+    def __init__(self, sandbox, *urls, user="root", **scrape_options):
         targets = [urlsplit(url).netloc for url in urls]
         job = {"job_name": "jobbus", "static_configs": [{"targets": targets}]}
         config = {"global": {"scrape_interval": "1s"}, "scrape_configs": [job | scrape_options]}
@@ -20,6 +20,7 @@ class Prometheus:
             "--config.file=prometheus.yml",
             "--storage.tsdb.path=/var/tmp/prometheus",
             f"--web.listen-address={_ADDRESS}",
+            user=user,
         )
         eventually(lambda: self.value("sum(up)") == len(urls), 60)
 

@@ -159,7 +159,8 @@ def test_every_query_has_data_and_counts_two_hubs_once(
         eventually(lambda: assert_same_as_with_one_hub(query), 60)  # noqa: B023 - called at once
 
     alerts = {it["alert"]: it["expr"] for group in RULES["groups"] for it in group["rules"]}
-    assert not ask(alerts.pop("JobbusDown"), time.time())
+    for quiet in ("JobbusDown", "JobbusSeriesWithheld", "JobbusQueueRestricted"):
+        assert not ask(alerts.pop(quiet), time.time())
     for query in alerts.values():
         sooner = query.replace("> 1800", "> 1").replace("== 0", "== bool 0")
         eventually(lambda: assert_same_as_with_one_hub(sooner))  # noqa: B023 - called at once

@@ -75,7 +75,7 @@ def test_prometheus_scrapes_over_mutual_tls_through_a_renewal(make_sandbox):
     eventually(lambda: prometheus.value("up") == 1)
 
     assert [line.split(": ", 1)[1] for line in sorted_warnings(daemon.log)] == [
-        "0.0.0.0:9790 is open to anyone who can reach it: set `auth`",
+        "0.0.0.0:9790 shows what is public to anyone who can reach it: set `auth`",
         "0.0.0.0:9791 takes tokens and passwords unencrypted: set `tls`",
     ]
     assert "0123456789abcdef" not in daemon.log

@@ -19,7 +19,7 @@ def echo(request):
 
 
 class Served:
-    def __init__(self, cleanup, **limits):
+    def __init__(self, cleanup, hosts=(), **limits):
         self._cleanup = cleanup
         self.drops = drops = Counter()
         log = logging.getLogger("jobbus.test")
@@ -27,7 +27,7 @@ class Served:
             name="test", cluster="lab", node="n1", log=log, dropped=lambda it: drops.update([it])
         )
         routes = {"GET /a.b": echo, "POST /jobs/{kind}/{id...}": echo}
-        server = HttpServer(Address("127.0.0.1", 0), routes, context, Limits(**limits))
+        server = HttpServer(Address("127.0.0.1", 0), routes, context, Limits(**limits), hosts=hosts)
         self._address = "127.0.0.1", cleanup.enter_context(closing(server)).address.port
 
     def ask(self, method, path, body=None, source="127.0.0.1"):
@@ -60,7 +60,15 @@ def test_a_body_that_may_not_be_whole_reaches_no_route(cleanup, header, status):
     assert client.recv(12) == b"HTTP/1.0 %d" % status
 
 
-def test_one_client_cannot_take_every_connection(cleanup):
+def test_one_account_cannot_take_every_connection_by_changing_its_address(cleanup):
+    served = Served(cleanup, connections_per_client=2)
+    for source in ("127.0.0.1", "127.0.0.2"):
+        served.connect(source)
+    assert served.connect("127.0.0.3").recv(12) == b"HTTP/1.0 503"
+
+
+def test_one_client_cannot_take_every_connection(cleanup, monkeypatch):
+    monkeypatch.setattr("jobbus_plugins.http_server.server.peer_uid", lambda connection: None)
     served = Served(cleanup, connections=3, connections_per_client=2)
     held = [served.connect() for _ in range(2)]
     assert served.connect().recv(12) == b"HTTP/1.0 503"
@@ -85,3 +93,24 @@ def test_headers_that_drip_or_never_end_are_cut_off(cleanup, seconds, piece):
         return True
 
     eventually(is_cut_off, 4)
+
+
+def test_it_answers_only_to_its_own_names(cleanup, monkeypatch, caplog):
+    monkeypatch.setattr(socket, "gethostname", lambda: "Login1.lab.example")
+    monkeypatch.setattr(socket, "gethostbyname_ex", lambda name: (name, ["login1-ib"], []))
+    served = Served(cleanup, hosts=("jobs.example.org", "*.svc"))
+
+    def status(*hosts):
+        client = served.connect()
+        lines = ["GET /a.b HTTP/1.1", *(f"Host: {it}" for it in hosts), "", ""]
+        client.sendall("\r\n".join(lines).encode())
+        return int(client.recv(12)[9:])
+
+    ours = "localhost:80 10.1.2.3 [::1]:9780 login1 LOGIN1.lab.example. login1-ib"
+    ours += " JOBS.example.org a.svc"
+    assert {name: status(name) for name in ours.split()} == dict.fromkeys(ours.split(), 200)
+    others = ["rebound.example.org", "localhost.evil.org", "127.0.0.1.evil.org", "a@localhost", ""]
+    assert {name: status(name) for name in others} == dict.fromkeys(others, 403)
+    assert (status(), status("localhost", others[0])) == (200, 403)
+    assert served.drops == {"unknown_host": 6}
+    assert caplog.text.count("'rebound.example.org': add it to `hosts`") == 1

@@ -33,6 +33,7 @@ class BoardRig(Rig):
             gone=[it.key for it in self.output.gone],
             facts=[self.codec.decode(frame) for frame in stored.values()],
             fact_numbers=list(stored),
+            privacy=self.output.privacy,
             time=self.output.time,
         )
         self.board.update(batch)

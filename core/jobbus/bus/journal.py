@@ -23,11 +23,14 @@ StateChanges = dict[tuple[str, str], bytes | None]
 """Encoded values by mapping name and key; None is a deletion."""
 
 _NEWEST = "SELECT coalesce(max(position), 0) FROM facts"
+_LONGEST_BACKLOG = 5_000_000
+"""How far past `max_facts` a healthy reader may fall behind."""
 
 
 class Journal:
     """Safe to share between threads. What could not be committed is kept for the next try.
 
+    It keeps the newest `max_facts` facts, and older ones that a healthy reader has yet to take.
     A file that turns out to be damaged is set aside, and a new one takes its place.
     """
 
@@ -44,6 +47,7 @@ class Journal:
         self._unsaved_state: dict[str, StateChanges] = {}
         self._unsaved_facts: dict[str, bytes] = {}
         self._cursors: dict[str, int] = {}
+        self._failing_readers: set[str] = set()
         self._damage = ""
         """What is wrong with the file, until it has been set aside."""
         self._replaced = False
@@ -122,15 +126,22 @@ class Journal:
             self._commits += 1
             if self._commits % self.commits_per_save and not facts:
                 return
-            if (excess := len(self._unsaved_facts) - self._max_facts) > 0:
-                self._unsaved_facts = dict(islice(self._unsaved_facts.items(), excess, None))
-                self._on_overflow(excess)
         try:
             self._save()
         except JournalError:
+            with self._lock:
+                if (excess := len(self._unsaved_facts) - self._max_facts) > 0:
+                    self._unsaved_facts = dict(islice(self._unsaved_facts.items(), excess, None))
+                    self._on_overflow(excess)
             with suppress(JournalError):
                 self._forget_what_came_and_went()
             raise
+
+    def unsaved(self) -> tuple[list[str], list[bytes]]:
+        """Return what waits for a commit to succeed: the owners of state, and facts' frames."""
+        with self._lock:
+            owners = [owner for owner, changes in self._unsaved_state.items() if changes]
+            return owners, list(self._unsaved_facts.values())
 
     def _save(self) -> None:
         with self._transaction() as db:
@@ -141,11 +152,16 @@ class Journal:
             if self._unsaved_facts:
                 insert = "INSERT OR IGNORE INTO facts (id, frame) VALUES (?, ?)"
                 db.executemany(insert, self._unsaved_facts.items())
-                trim = "DELETE FROM facts WHERE position <= (SELECT max(position) FROM facts) - ?"
-                db.execute(trim, (self._max_facts,))
             (newest,) = db.execute(_NEWEST).fetchone()
+            if self._unsaved_facts:
+                db.execute("DELETE FROM facts WHERE position <= ?", (self._last_unneeded(newest),))
             db.commit()
             self._unsaved_state, self._unsaved_facts, self._newest = {}, {}, newest
+
+    def _last_unneeded(self, newest: int) -> int:
+        over_limit = newest - self._max_facts
+        healthy = [at for it, at in self._cursors.items() if it not in self._failing_readers]
+        return max(min([over_limit, *healthy]), over_limit - _LONGEST_BACKLOG)
 
     def _forget_what_came_and_went(self) -> None:
         """Or each job that passed while the disk was full would leave a deletion waiting."""
@@ -163,7 +179,13 @@ class Journal:
             db.execute(start, (reader,))
             query = "SELECT position FROM cursors WHERE reader = ?"
             self._cursors[reader] = db.execute(query, (reader,)).fetchone()[0]
+            self._failing_readers.discard(reader)
             return self._cursors[reader]
+
+    def set_healthy(self, reader: str, healthy: bool) -> None:
+        """Say whether facts past `max_facts` should wait for it."""
+        with self._lock:
+            (self._failing_readers.discard if healthy else self._failing_readers.add)(reader)
 
     def hand_over(self, prefix: str, readers: Collection[str]) -> None:
         """Let new `readers` start where those with that prefix which are no more had stopped."""

@@ -1,6 +1,7 @@
 """The journal's SQLite file: opening it, and putting a damaged one out of the way."""
 
 import logging
+import os
 import sqlite3
 import time
 from pathlib import Path
@@ -22,6 +23,7 @@ CREATE TABLE cursors (reader TEXT PRIMARY KEY, position INTEGER NOT NULL);
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
+_SUFFIXES = ("", "-wal", "-shm")
 _OTHER_SIGNS_OF_DAMAGE = ("Could not decode", "no such ", "unsupported file format")
 
 
@@ -32,6 +34,7 @@ class JournalError(PluginError):
 def connect(path: str, durable: bool) -> sqlite3.Connection:
     db = sqlite3.connect(path, check_same_thread=False)
     try:
+        _close_to_others(path)
         (version,) = db.execute("PRAGMA user_version").fetchone()
         if version > FORMAT_VERSION:
             raise JournalError(
@@ -48,6 +51,13 @@ def connect(path: str, durable: bool) -> sqlite3.Connection:
         db.close()
         raise
     return db
+
+
+def _close_to_others(path: str) -> None:
+    """It holds names, and its folder may be open. SQLite gives new parts the first one's mode."""
+    for part in (Path(path + suffix) for suffix in _SUFFIXES):
+        if part.is_file() and part.stat().st_mode & 0o077 and part.stat().st_uid == os.geteuid():
+            part.chmod(0o600)
 
 
 def check(db: sqlite3.Connection) -> None:
@@ -69,7 +79,7 @@ def set_aside(path: str, cause: object, consequence: str) -> None:
     aside = f"{path}.damaged-{time.strftime('%Y%m%dT%H%M%S')}"
     while any(Path(aside + suffix).exists() for suffix in ("", "-wal")):
         aside += "+"
-    for suffix in ("", "-wal", "-shm"):
+    for suffix in _SUFFIXES:
         if (part := Path(path + suffix)).exists():
             part.rename(aside + suffix)
     log.error("%s is damaged (%s): what is left is kept as %s; %s", path, cause, aside, consequence)

@@ -34,7 +34,9 @@ class Reactor:
         self._handlers[socket] = handler
         self._poller.register(socket, zmq.POLLIN)
 
-    def monitor(self, socket: "zmq.Socket[bytes]", events: int, handler: Handler) -> None:
+    def monitor(
+        self, socket: "zmq.Socket[bytes]", events: int, handler: Handler
+    ) -> "zmq.Socket[bytes]":
         """Hear of a socket's connections, for as long as it is open."""
         address = f"inproc://monitor-{next(self._numbers)}"
         monitor = self._context.socket(zmq.PAIR)
@@ -43,6 +45,7 @@ class Reactor:
         monitor.rcvhwm = 0  # a full one would block ZeroMQ's I/O thread
         socket.monitor(address, events)
         monitor.connect(address)
+        return monitor
 
     def discard(self, socket: "zmq.Socket[bytes]") -> None:
         if monitor := self._monitors.pop(socket):

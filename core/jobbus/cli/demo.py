@@ -72,6 +72,7 @@ def open_web_sink(registry: Registry, listen: Address) -> Any:
     plugin: Any = registry.plugins["sink", "web"].plugin
     context = Monitor("demo", "demo").context("sink", "web")
     web = plugin(plugin.settings_type()(listen=listen), context)
+    web.board.public = True
     web.open()
     return web
 

@@ -33,8 +33,8 @@ config_option = config_file_option(
 def configure(path: Path | None, detect: bool = True) -> tuple[Config, Registry]:
     start_logging()
     registry = discover(defer=path is not None or not detect)
-    for name, failure in registry.failures.items():
-        log.warning("the plugin %s failed to load: %s", name, failure)
+    for broken in registry.broken:
+        log.warning("the plugin %s failed to load: %s", broken.name, broken.reason)
     with explained():
         if path:
             return load_config(path, registry), registry

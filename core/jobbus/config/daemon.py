@@ -11,11 +11,12 @@ from typing import Annotated, Any
 from msgspec import Meta, field
 
 from jobbus.config.convert import convert_struct, entries, suggest, without_secrets
-from jobbus.config.document import Item, read_document
+from jobbus.config.document import ConfigError, Item, read_document
 from jobbus.link.settings import BusSettings
 from jobbus.model.health import Role
 from jobbus.plugin import CollectorSettings, NameKind, Processor, Settings, doc
 from jobbus.plugin.base import Plugin
+from jobbus.plugin.declarations import check_configured
 from jobbus.plugin.discovery import Registry
 from jobbus.plugin.worker import describe
 
@@ -41,7 +42,7 @@ class DaemonSettings(Settings, frozen=True, kw_only=True):
         Path | None, doc("Where the journal lives. Default: `$XDG_STATE_HOME/jobbus`.")
     ] = None
     max_facts: Annotated[
-        int, Meta(ge=1), doc("How many facts the journal keeps for sinks that are behind.")
+        int, Meta(ge=1), doc("How many facts the journal keeps for a sink or a hub that fails.")
     ] = 200_000
     bus: Annotated[BusSettings, doc("The [link to other hosts](deployment.md).")] = BusSettings()
     hide: Annotated[
@@ -76,7 +77,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Unloadable:
-    """A configured plugin that is installed, but could not be imported."""
+    """A configured plugin that is installed, but broken."""
 
     role: Role
     name: str
@@ -153,9 +154,16 @@ def _entry(role: Role, name: str, item: Item, registry: Registry) -> Entry | Unl
     installed = registry.of_role(role)
     if type_name in installed:
         plugin = installed[type_name].plugin
-        return Entry(name, plugin, convert_struct(item, plugin.settings_type(), others=["type"]))
-    if type_name in registry.failures:
-        return Unloadable(role, name, f"failed to load {registry.failures[type_name]}")
+        try:
+            settings = convert_struct(item, plugin.settings_type(), others=["type"])
+            check_configured(plugin, settings)
+        except ConfigError:
+            raise
+        except Exception as error:
+            return Unloadable(role, name, f"failed to load {plugin.__name__}: {describe(error)}")
+        return Entry(name, plugin, settings)
+    if reason := registry.why_broken(type_name):
+        return Unloadable(role, name, f"failed to load {reason}")
     elsewhere = [other for other, its_name in registry.plugins if its_name == type_name]
     hint = f"it belongs under `{elsewhere[0]}s`" if elsewhere else suggest(type_name, installed)
     raise (type_item or item).error(f"unknown {role} `{type_name}`; {hint}")

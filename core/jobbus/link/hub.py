@@ -4,6 +4,7 @@ import errno
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -64,7 +65,7 @@ class Hub:
         self._next_tidying = 0.0
         keys = KeyPair.load(settings.key_file) if settings.key_file else None
 
-        reactor.open(zmq.REP, self._gate.answer).bind(_ZAP_ADDRESS)
+        reactor.open(zmq.REP, self._authenticate).bind(_ZAP_ADDRESS)
         self._socket = socket = reactor.open(zmq.ROUTER, self._receive)
         socket.zap_domain = b"jobbus"
         socket.rcvhwm = socket.sndhwm = _WAITING_MESSAGES
@@ -76,7 +77,7 @@ class Hub:
         if keys:
             socket.curve_server, socket.curve_secretkey = True, keys.secret
         reactor.after_each_run.append(self._send_answers)
-        reactor.monitor(socket, _WATCHED_EVENTS, self._notice)
+        self._monitor = reactor.monitor(socket, _WATCHED_EVENTS, self._notice)
         try:
             socket.bind(str(settings.listen).replace("//localhost:", "//127.0.0.1:"))
         except zmq.ZMQError as error:
@@ -101,13 +102,20 @@ class Hub:
                 del self._allowances[peer]
             self._boots = {k: v for k, v in self._boots.items() if v[2] > now - _FORGET_SECONDS}
 
+    def _authenticate(self, socket: "zmq.Socket[bytes]") -> None:
+        request = socket.recv_multipart()
+        with suppress(zmq.Again):
+            while True:
+                self._notice(self._monitor)
+        socket.send_multipart(self._gate.answer(request))
+
     def _receive(self, socket: "zmq.Socket[bytes]") -> None:
         peer, frames = socket.recv(), [socket.recv(copy=False)]
         while frames[-1].more:
             frames.append(socket.recv(copy=False))
         frame, now = frames[0].bytes, time.monotonic()
         try:
-            role = self._gate.role_of(_property(frames[0], "User-Id"))
+            role = self._gate.role_of(_property(frames[0], "User-Id"), frames[0].get(zmq.SRCFD))
             max_bytes, allowance = self._max_bytes[role], self._allowances[peer]
             allowance.check(now)
             size = sum(map(len, frames))
@@ -191,8 +199,11 @@ class Hub:
     def _notice(self, monitor: "zmq.Socket[bytes]") -> None:
         notice = recv_monitor_message(monitor)
         event = notice["event"]
-        self._gate.connections += (event == zmq.Event.ACCEPTED) - (event == zmq.Event.DISCONNECTED)
-        if event == zmq.Event.HANDSHAKE_FAILED_PROTOCOL:
+        if event == zmq.Event.ACCEPTED:
+            self._gate.connected(notice["value"])
+        elif event == zmq.Event.DISCONNECTED:
+            self._gate.disconnected()
+        elif event == zmq.Event.HANDSHAKE_FAILED_PROTOCOL:
             self._context.dropped("handshake_failed")
             self._context.log.warning(
                 "a peer's handshake failed: its `hub_key` is not this hub's, "

@@ -47,7 +47,11 @@ class BusSettings(Settings, frozen=True, kw_only=True):
     allow_file: Annotated[
         Path | None, doc("For a hub: the agents' public keys. It is read again when it changes.")
     ] = None
-    insecure: Annotated[bool, doc("Do without keys off loopback too.")] = False
+    admins: Annotated[
+        tuple[str, ...],
+        doc("With no keys: accounts on this host to trust, besides root and its own."),
+    ] = ()
+    insecure: Annotated[bool, doc("Do without keys off loopback too, and trust everyone.")] = False
     timeout: Annotated[
         Duration, doc("An agent that has had no answer for this long connects again.")
     ] = Duration(15)
@@ -78,6 +82,11 @@ class BusSettings(Settings, frozen=True, kw_only=True):
                         f"{endpoint} is not on loopback, so it needs keys: see `jobbus keygen`. "
                         "On a network that you trust, `insecure: true` does without"
                     )
+
+    @property
+    def checks_accounts(self) -> bool:
+        """Whether a peer is known by its account on this host."""
+        return not (self.key_file or self.insecure)
 
     @property
     def hubs(self) -> list[HubAddress]:

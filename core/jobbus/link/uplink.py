@@ -20,18 +20,21 @@ from jobbus.bus.journal import Journal
 from jobbus.bus.reactor import Reactor
 from jobbus.link import wire
 from jobbus.link.keys import KeyPair
-from jobbus.link.settings import HubAddress
+from jobbus.link.settings import BusSettings, HubAddress
 from jobbus.link.wire import Receipt
 from jobbus.model import Envelope, Fact, Standby
 from jobbus.plugin import Context, PluginError
+from jobbus.plugin.accounts import account_name, is_trusted, peer_uid_of_descriptor
 
 _FACTS_PER_DELIVERY = 5000
 _RETRY_SECONDS = 2.0
 _WITHDRAWAL_SECONDS = 3600.0
 _LIST_OVERHEAD = 16
+_NEVER_MILLISECONDS = 86_400_000
 _MAX_RECEIPT_BYTES = 1 << 16
 _CONNECTION_EVENTS = (
-    zmq.Event.HANDSHAKE_SUCCEEDED
+    zmq.Event.CONNECTED
+    | zmq.Event.HANDSHAKE_SUCCEEDED
     | zmq.Event.HANDSHAKE_FAILED_AUTH
     | zmq.Event.HANDSHAKE_FAILED_PROTOCOL
     | zmq.Event.DISCONNECTED
@@ -59,7 +62,7 @@ class Uplink:
         self,
         hub: HubAddress,
         keys: KeyPair | None,
-        timeout: float,
+        settings: BusSettings,
         reactor: Reactor,
         journal: Journal,
         codec: Codec,
@@ -67,10 +70,16 @@ class Uplink:
         local_sources: Container[str],
         context: Context,
         report: Callable[[Exception | None], None],
+        has_secrets: Callable[[], bool] = lambda: False,
     ) -> None:
+        self._has_secrets = has_secrets
+        self._descriptor = -1
+        self._stranger = ""
+        """The account that listens, if it is not trusted: any could take a port that is free."""
         self._hub = hub
         self._keys = keys
-        self._timeout = timeout
+        self._settings = settings
+        self._timeout = settings.timeout
         self._reactor = reactor
         self._journal = journal
         self._codec = codec
@@ -123,6 +132,7 @@ class Uplink:
         """ZeroMQ would not dial again after a refusal, so each try has a new socket."""
         try:
             socket = self._socket = self._reactor.open(zmq.DEALER, self._receive)
+            socket.reconnect_ivl = _NEVER_MILLISECONDS  # or it might send to an unchecked listener
             socket.maxmsgsize = _MAX_RECEIPT_BYTES
             socket.ipv6 = ":" in self._hub.address.address.host
             if self._keys and self._hub.hub_key:
@@ -146,12 +156,16 @@ class Uplink:
     def _fail(self, problem: str) -> None:
         self._underway, self._waiting = None, dict.fromkeys(self._live)
         self._retry_at = time.monotonic() + _RETRY_SECONDS
+        self._journal.set_healthy(self._reader, False)
         self._report(PluginError(problem))
 
     def _notice(self, monitor: "zmq.Socket[bytes]") -> None:
         notice = recv_monitor_message(monitor)
         event = notice["event"]
-        if event == zmq.Event.HANDSHAKE_SUCCEEDED:
+        if event == zmq.Event.CONNECTED:
+            self._descriptor = notice["value"]
+        elif event == zmq.Event.HANDSHAKE_SUCCEEDED:
+            self._stranger = self._untrusted_listener()
             self._connected, self._retry_at = True, 0.0
             self._send()
         elif event == zmq.Event.HANDSHAKE_FAILED_AUTH and notice["value"] == 400 and self._keys:
@@ -166,6 +180,13 @@ class Uplink:
             self._hang_up("the handshake failed: `hub_key` is not this hub's, or it uses no keys")
         else:
             self._hang_up("the handshake failed: the hub may need keys, and this agent has none")
+
+    def _untrusted_listener(self) -> str:
+        if not self._settings.checks_accounts:
+            return ""
+        if is_trusted(uid := peer_uid_of_descriptor(self._descriptor), self._settings.admins):
+            return ""
+        return "an unknown account" if uid is None else account_name(uid)
 
     def _receive(self, socket: "zmq.Socket[bytes]") -> None:
         try:
@@ -186,6 +207,7 @@ class Uplink:
         self._advance(cursor)
         self._send()
         if not (greeting and self._underway):  # a hub that greets may yet refuse the rest
+            self._journal.set_healthy(self._reader, True)
             self._report(None)
 
     def _send(self) -> None:
@@ -194,6 +216,12 @@ class Uplink:
             return
         envelopes: list[bytes] = []
         cursor = self._cursor
+        if self._max_bytes and self._stranger and self._has_secrets():
+            self._fail(
+                f"the hub there is run by {self._stranger}, and may not have private jobs or "
+                "their progress: add it to this daemon's `bus.admins`, or use keys"
+            )
+            return
         if self._max_bytes:
             try:
                 cursor = self._gather(envelopes, now)

@@ -14,6 +14,7 @@ from jobbus.model.events import (
 from jobbus.model.health import Drops, Health, PluginStatus
 from jobbus.model.indexes import IndexRanges
 from jobbus.model.jobs import (
+    POLLS_UNTIL_GONE,
     ArrayTasks,
     GpuGrant,
     Job,
@@ -84,6 +85,7 @@ __all__ = [
     "MAX_MESSAGE_LENGTH",
     "MAX_METERS",
     "NODE_LABELS",
+    "POLLS_UNTIL_GONE",
     "SCHEDULER_LABELS",
     "AllocationSummary",
     "ArrayTasks",

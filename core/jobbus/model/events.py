@@ -32,6 +32,8 @@ class SchedulerSnapshot(Snapshot, frozen=True, kw_only=True):
     """A scheduler's view. It keeps its identity when another host takes over the polling."""
 
     scheduler: str
+    private: bool = False
+    """The scheduler would not show this to every user, so neither does jobbus."""
 
     def key(self, cluster: str, node: str, source: str) -> str:
         return make_key(self.kind, cluster, self.scheduler)

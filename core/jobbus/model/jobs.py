@@ -14,6 +14,9 @@ Outcome = Literal[
     "completed", "failed", "cancelled", "timeout", "oom", "preempted", "node_failed", "unknown"
 ]
 
+POLLS_UNTIL_GONE = 3
+"""A job is gone once this many queues in a row have left it out. One reply can be incomplete."""
+
 
 class GpuGrant(Struct, frozen=True, omit_defaults=True, gc=False):
     """GPUs of one type that a job holds on one node: by UUID, by index, or as a mere count."""
@@ -43,7 +46,9 @@ class ArrayTasks(Struct, frozen=True, omit_defaults=True, gc=False):
     grouped: bool = False
     """The tasks have no records of their own yet. Once it has, a task's id is `{id}_{index}`."""
     truncated: bool = False
-    """The scheduler cut the list short: there are more tasks than `indexes` holds."""
+    """The list is cut short: there are more tasks than `indexes` holds."""
+    omitted: int = 0
+    """How many more, if that is known."""
 
 
 class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
@@ -97,7 +102,7 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     @property
     def tasks(self) -> int:
         """How many jobs this record counts as."""
-        return count_indexes(self.array.indexes) if self.array else 1
+        return count_indexes(self.array.indexes) + self.array.omitted if self.array else 1
 
     @property
     def active(self) -> bool:

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from itertools import chain
 from operator import add
-from typing import ClassVar, Literal, TypeVar
+from typing import ClassVar, Literal, TypeVar, get_args
 
 from msgspec import Struct
 
@@ -46,6 +46,19 @@ Value = int | float | Distribution
 
 RowT = TypeVar("RowT", bound=Row)
 
+MetricType = Literal["gauge", "counter", "histogram"]
+Scope = Literal["cluster", "job", "node"]
+Subject = Literal["jobs", "output", "fair_share", "nodes"]
+"""What a row can tell of that is not for everyone. Jobs' output never is. The others are unless
+their scheduler keeps them private."""
+
+_LABELS_OF_TOTALS = frozenset(
+    [
+        *(*SCHEDULER_LABELS, "queue", "partition", "state", "reason", "outcome"),
+        *("operation", "resource", "gpu_type", "overflow"),
+    ]
+)
+
 
 class Family(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     """A metric's declaration. Sinks, limits and the reference page all follow it."""
@@ -53,10 +66,10 @@ class Family(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     name: str
     help: str
     labels: tuple[str, ...] = ()
-    type: Literal["gauge", "counter", "histogram"] = "gauge"
+    type: MetricType = "gauge"
     summable: bool = False
     """Whether adding rows up means something: true of counts and bytes, not of ratios or times."""
-    scope: Literal["cluster", "job", "node"] = "cluster"
+    scope: Scope = "cluster"
     """What bounds it: `max_series`, `max_jobs`, or the number of nodes and GPUs."""
     buckets: tuple[float, ...] = ()
     transient: bool = False
@@ -65,8 +78,17 @@ class Family(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     """Its name in tagged StatsD, where an older program has fixed one."""
     statsd_key: str = ""
     """Likewise its untagged key, with `{label}` for each value in it."""
+    reveals: Subject | None = None
+    """What decides who may see its rows, if that does not follow from its labels."""
 
     def __post_init__(self) -> None:
+        if isinstance(self.labels, str):
+            raise ValueError(f'the labels of {self.name} must be a tuple: ("{self.labels}",)')
+        for value, choices in [(self.type, MetricType), (self.scope, Scope)]:
+            if value not in get_args(choices):
+                raise ValueError(f"{self.name}: {value!r} is not one of {get_args(choices)}")
+        if self.reveals not in (None, *get_args(Subject)):
+            raise ValueError(f"{self.name}: {self.reveals!r} is not one of {get_args(Subject)}")
         for name in (self.name, *self.labels):
             if not _NAME.fullmatch(name):
                 raise ValueError(f"{name!r} is not a valid metric or label name")
@@ -82,6 +104,13 @@ class Family(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     @property
     def cumulative(self) -> bool:
         return self.type != "gauge"
+
+    @property
+    def subject(self) -> Subject | None:
+        """None for totals and for hardware. Any label that we do not know might name a job."""
+        harmless = self.scope == "node" or _LABELS_OF_TOTALS.issuperset(self.labels)
+        names_someone = not {"job_id", "job_name", "user", "account"}.isdisjoint(self.labels)
+        return self.reveals or ("jobs" if names_someone or not harmless else None)
 
     def table(
         self,

@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, get_type_hints
 
 from jobbus.model import Envelope, Event, Fact, Family, Snapshot, Table
 from jobbus.model.health import Role
+from jobbus.model.privacy import Privacy
 from jobbus.plugin.context import CollectorContext, Context
 from jobbus.plugin.settings import CollectorSettings, ProcessorSettings, Settings, SinkSettings
 from jobbus.plugin.tick import Tick
@@ -111,6 +112,8 @@ class Batch:
     """False until every collector has finished a poll, well or badly, and `recalls` is met."""
     standing_by: frozenset[str] = frozenset()
     """Clusters that a collector has left to another daemon, which may send the same series."""
+    privacy: Privacy = field(default_factory=Privacy)
+    """What is not for everyone. It is for the built-in listeners, and no part of the API."""
     last: bool = False
     """The daemon is stopping, so whatever the sink has held back must go now."""
 

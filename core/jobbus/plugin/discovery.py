@@ -2,7 +2,7 @@
 
 import importlib.metadata
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from importlib.metadata import EntryPoint
@@ -10,11 +10,12 @@ from importlib.metadata import EntryPoint
 import pluggy
 
 from jobbus import model
-from jobbus.model import Event, Fact, Snapshot
+from jobbus.model import Event
 from jobbus.model.commands import CommandView, WrappedCommand
 from jobbus.model.health import Role
 from jobbus.plugin import hooks
-from jobbus.plugin.base import Collector, Plugin, Processor, Sink
+from jobbus.plugin.base import Plugin
+from jobbus.plugin.declarations import check_event_class, check_plugin_class
 from jobbus.plugin.errors import PluginError
 from jobbus.plugin.worker import Worker, describe
 
@@ -39,6 +40,8 @@ class Broken:
     name: str
     distribution: str
     reason: str
+    plugin_names: tuple[str, ...] = ()
+    """Those that it registers, if it got that far. The configuration may list any of them."""
 
 
 def _model_events() -> dict[str, type[Event]]:
@@ -55,25 +58,26 @@ class Registry:
     deferred: dict[str, EntryPoint] = field(default_factory=dict)
     """Built-in collectors and sinks that have not been imported, since nothing has named them."""
 
-    @property
-    def failures(self) -> dict[str, str]:
-        """The reasons by name, which several distributions may share."""
-        return {
-            each.name: "; ".join(it.reason for it in self.broken if it.name == each.name)
-            for each in self.broken
-        }
+    def why_broken(self, name: str) -> str:
+        """Say why the plugin or entry point of that name failed to load, if it did."""
+        return "; ".join(it.reason for it in self.broken if name in (it.name, *it.plugin_names))
 
     def load(self, entry: EntryPoint, timeout: float = _IMPORT_TIMEOUT) -> None:
         """One that raises or hangs costs only itself, and adds nothing."""
         worker = Worker(f"import {entry.name}")
         before = dict(self.plugins), dict(self.events), dict(self.deferred)
+        plugins: list[tuple[str, type[Plugin]]] = []
         try:
-            for add in worker.call(partial(_load, entry, self), timeout):
-                add()
+            events, plugins = worker.call(partial(_registered_by, entry), timeout)
+            for event in events:
+                self.add_event(event)
+            for name, plugin in plugins:
+                self.add_plugin(name, plugin, _owner(entry))
         except Exception as error:
             self.plugins, self.events, self.deferred = before
             reason = " ".join(f"{entry.value}: {describe(error)}".split())
-            self.broken.append(Broken(entry.name, _owner(entry), reason))
+            names = tuple(name for name, _ in plugins)
+            self.broken.append(Broken(entry.name, _owner(entry), reason, names))
         finally:
             worker.close()
 
@@ -90,7 +94,7 @@ class Registry:
     def add_plugin(self, name: str, plugin: type[Plugin], distribution: str = "") -> None:
         if not (isinstance(name, str) and inspect.isclass(plugin)):
             raise TypeError("`register` takes a name and a class")
-        _check_class(plugin)
+        check_plugin_class(plugin)
         if entry := self.deferred.pop(name, None):
             self.load(entry)
         if taken := self.plugins.get((plugin.role, name)):
@@ -98,24 +102,9 @@ class Registry:
         self.plugins[plugin.role, name] = Installed(name, plugin, distribution)
 
     def add_event(self, event: type[Event]) -> None:
-        if not (inspect.isclass(event) and issubclass(event, Snapshot | Fact)):
-            raise TypeError(f"{event!r} is not a subclass of Snapshot or Fact")
-        if not isinstance(getattr(event, "kind", None), str):
-            raise TypeError(f'{event.__name__} needs a line `kind = "..."`, with no annotation')
+        check_event_class(event)
         if self.events.setdefault(event.kind, event) is not event:
             raise ValueError(f"there is already an event type named {event.kind!r}")
-
-
-def _check_class(plugin: type[Plugin]) -> None:
-    if not issubclass(plugin, Collector | Processor | Sink):
-        raise TypeError(f"{plugin.__name__} is not a Collector, a Processor or a Sink")
-    if inspect.isabstract(plugin):
-        raise TypeError(f"{plugin.__name__} lacks {', '.join(plugin.__abstractmethods__)}()")
-    base = next(each for each in (Collector, Processor, Sink) if issubclass(plugin, each))
-    if not issubclass(plugin.settings_type(), base.settings_type()):
-        raise TypeError(f"{plugin.__name__}'s settings must extend {base.__name__}Settings")
-    if issubclass(plugin, Processor) and plugin.always_on:
-        plugin.settings_type()()  # every configuration will need these defaults
 
 
 def discover(
@@ -135,8 +124,8 @@ def discover(
     return registry
 
 
-def _load(entry: EntryPoint, registry: Registry) -> list[Callable[[], None]]:
-    """Call a module's hooks. The additions are returned, so that a late import adds nothing."""
+def _registered_by(entry: EntryPoint) -> tuple[list[type[Event]], list[tuple[str, type[Plugin]]]]:
+    """Call a module's hooks. What they name is only returned, so a late import adds nothing."""
     manager = pluggy.PluginManager(hooks.PROJECT)
     manager.add_hookspecs(hooks)
     module = entry.load()
@@ -147,18 +136,13 @@ def _load(entry: EntryPoint, registry: Registry) -> list[Callable[[], None]]:
         )
     manager.register(module, entry.name)
     manager.check_pending()
-    additions: list[Callable[[], None]] = []
-    manager.hook.register_events(
-        register=lambda event: additions.append(partial(registry.add_event, event))
-    )
-    manager.hook.register_plugins(
-        register=lambda name, plugin: additions.append(
-            partial(registry.add_plugin, name, plugin, _owner(entry))
-        )
-    )
-    if not additions:
+    events: list[type[Event]] = []
+    plugins: list[tuple[str, type[Plugin]]] = []
+    manager.hook.register_events(register=lambda event: events.append(event))
+    manager.hook.register_plugins(register=lambda name, plugin: plugins.append((name, plugin)))
+    if not (events or plugins):
         raise ValueError("it registers nothing; is its hook marked with @hookimpl?")
-    return additions
+    return events, plugins
 
 
 def _precedence(entry: EntryPoint) -> tuple[bool, str, str]:

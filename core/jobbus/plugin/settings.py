@@ -104,6 +104,9 @@ class CollectorSettings(Settings, frozen=True, kw_only=True):
         Duration | None, doc("How long its last snapshots stand. Default: three intervals.")
     ] = None
     cluster: Annotated[str | None, doc("Default: the top-level `cluster`.")] = None
+    private: Annotated[
+        bool | None, doc("Overrules a scheduler's collector on [who may see it](security.md).")
+    ] = None
 
     def __post_init__(self) -> None:
         if self.ttl and self.ttl <= self.interval:

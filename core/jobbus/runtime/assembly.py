@@ -85,5 +85,7 @@ class Assembly:
                 time.sleep(min(seconds, GATHER_SECONDS))
 
     def _on_overflow(self, count: int) -> None:
-        log.error("more facts came at once than the journal holds; raise `max_facts`")
+        log.error(
+            "facts are being lost: the journal cannot be written, and `max_facts` are waiting"
+        )
         self._monitor.dropped("journal", "journal_full", count)

@@ -5,11 +5,13 @@ import threading
 import time
 from typing import Any, cast
 
+from msgspec.structs import replace
+
 from jobbus.bus.codec import Codec, Stamper, Withdrawal
 from jobbus.bus.local import Sender
 from jobbus.bus.shelf import Shelf, as_decoded
 from jobbus.config import Entry
-from jobbus.model import Envelope, Event, Job, Queue, Snapshot, Standby
+from jobbus.model import Envelope, Event, Job, Queue, SchedulerSnapshot, Snapshot, Standby
 from jobbus.plugin import Collector, CollectorContext, CollectorSettings, Deadline, LogReader
 from jobbus.plugin.context import ReadLatest
 from jobbus.runtime.guard import Guard
@@ -123,6 +125,8 @@ class CollectorRunner:
         return self._codec.encode(envelope)
 
     def _stamp(self, event: Event, key: str = "") -> Envelope[Any]:
+        if self._settings.private is not None and isinstance(event, SchedulerSnapshot):
+            event = replace(event, private=self._settings.private)
         return self._stamper.stamp(event, self._context.cluster, self._context.name, self._ttl, key)
 
     def _send(self, frames: list[bytes]) -> None:

@@ -1,13 +1,16 @@
 """`jobbus run`: ticking once a second, with a state folder and links, and reloading."""
 
+import logging
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 
 from msgspec.structs import asdict
 
+from jobbus.bus.journal import Journal
 from jobbus.bus.local import Sender
 from jobbus.config import Config, ConfigError, Entry
 from jobbus.plugin import PluginError, Sink
@@ -18,6 +21,8 @@ from jobbus.runtime.crew import Crew
 from jobbus.runtime.engine import WAKE_UP
 from jobbus.runtime.state_dir import open_journal
 from jobbus.runtime.systemd import Notifier
+
+log = logging.getLogger("jobbus.journal")
 
 _TICK_SECONDS = 1.0
 _NOT_RELOADED = "not reloaded, and the old configuration stays"
@@ -32,7 +37,7 @@ class Daemon(Assembly):
         self._reload_due.set()
 
     def run(self, load_again: Callable[[], Config] | None = None) -> None:
-        """Serve until stopped. Raise PluginError if there is no way to start."""
+        """Serve until stopped. Raise PluginError if it cannot start, or cannot save at the end."""
         settings, notifier = self._config.daemon, Notifier()
         hiding = self._start_hiding(keep_key=True)
         with (
@@ -64,6 +69,23 @@ class Daemon(Assembly):
             finally:
                 notifier.stopping()
                 self.stop()
+        self._require_saved(journal)
+
+    def _require_saved(self, journal: Journal) -> None:
+        owners, frames = journal.unsaved()
+        ids: defaultdict[str, list[str]] = defaultdict(list)
+        for fact in map(self._codec.peek, frames):
+            ids[fact.kind].append(fact.key)
+        for kind, lost in ids.items():
+            log.error("not saved: %d %s, from %s to %s", len(lost), kind, lost[0], lost[-1])
+        if owners:
+            log.error("not saved: the latest state of %s", ", ".join(owners))
+        if owners or frames:
+            raise PluginError(
+                f"stopped with {len(frames)} facts unsaved, since {self._config.daemon.state_path} "
+                "cannot be written. Only jobs that their scheduler still lists at the next start "
+                "will be counted then"
+            )
 
     def _reload(self, load_again: Callable[[], Config] | None, crew: Crew) -> bool:
         """Return whether any plugin may have been replaced."""

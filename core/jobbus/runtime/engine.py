@@ -13,7 +13,7 @@ from jobbus.bus.local import LocalBus, Message
 from jobbus.bus.reactor import Reactor
 from jobbus.bus.shelf import Shelf
 from jobbus.config import Config, Entry
-from jobbus.model import Envelope, Health, Snapshot
+from jobbus.model import Envelope, Health, Progress, Snapshot
 from jobbus.plugin import CollectorSettings, PluginError
 from jobbus.runtime.fanout import Fanout
 from jobbus.runtime.monitor import Monitor
@@ -67,7 +67,9 @@ class Engine:
             if linked and (config.daemon.bus.listen or config.daemon.bus.connect):
                 from jobbus.runtime import linking  # a daemon on its own is spared the memory
 
-                self._links = linking.Links(config, self._reactor, *parts, self.accept)
+                self._links = linking.Links(
+                    config, self._reactor, *parts, self.accept, self._has_secrets
+                )
             pipeline = Pipeline(config.of_role("processor"), *parts, self._on_an_agent)
             self.pipeline = stack.enter_context(closing(pipeline))
             self._recorder = Recorder(
@@ -83,6 +85,10 @@ class Engine:
         return bool(
             self._links and self._config.daemon.bus.connect and not self._config.of_role("sink")
         )
+
+    def _has_secrets(self) -> bool:
+        progress = self.pipeline.snapshots.latest(Progress)
+        return self.pipeline.privacy.has_secrets() or any(it.event.jobs for it in progress)
 
     def reconfigure(self, config: Config, leaving: list[Entry], coming: list[Entry]) -> None:
         """Call this once the collectors that leave have stopped."""

@@ -31,6 +31,7 @@ class Links:
         stamper: Stamper,
         monitor: Monitor,
         accept: Callable[[Envelope[Any]], None],
+        has_secrets: Callable[[], bool],
     ) -> None:
         bus = config.daemon.bus
         self._reactor = reactor
@@ -51,7 +52,7 @@ class Links:
                 Uplink(
                     hub,
                     keys,
-                    bus.timeout,
+                    bus,
                     reactor,
                     journal,
                     codec,
@@ -59,6 +60,7 @@ class Links:
                     self._local_sources,
                     context,
                     report,
+                    has_secrets,
                 )
             )
 

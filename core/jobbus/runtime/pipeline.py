@@ -11,10 +11,12 @@ from jobbus.bus.codec import Codec, Stamper
 from jobbus.bus.journal import Journal, JournalError, StateChanges
 from jobbus.config import Entry
 from jobbus.model import Envelope, Fact, Snapshot, Standby, Table, TableKey
+from jobbus.model.privacy import Privacy
 from jobbus.plugin import Processor, ProcessorSettings
 from jobbus.plugin.tick import ByType
 from jobbus.plugin.worker import describe
 from jobbus.runtime.monitor import Monitor
+from jobbus.runtime.privacy import STATE_OWNER, PrivacyTracker
 from jobbus.runtime.self_metrics import SelfMetrics
 from jobbus.runtime.snapshots import SnapshotChanges, SnapshotStore
 from jobbus.runtime.stage import Stage, StageInput
@@ -27,6 +29,8 @@ class TickOutput(Struct, frozen=True, kw_only=True):
     snapshots: Sequence[Envelope[Snapshot]] = ()
     gone: Sequence[Envelope[Snapshot]] = ()
     standing_by: frozenset[str] = frozenset()
+    privacy: Privacy | None = None
+    """None if it is as before."""
     time: float | None = None
     journal_problem: str = ""
     """Empty if the tick was saved."""
@@ -67,6 +71,7 @@ class Pipeline:
         self._monitor = monitor
         self._inline = inline
         self._journal_context = monitor.context("journal", "journal")
+        self.privacy = PrivacyTracker(journal, self._journal_context, self.snapshots.latest)
         self._facts: list[Fact] = []
         self._fact_frames: dict[str, bytes] = {}
         self._in_journal: dict[str, bool] = {}
@@ -110,6 +115,7 @@ class Pipeline:
             tables=self.tables(),
             uncut_tables=[table for stage in self._stages for table in stage.tables()],
             snapshots=self.snapshots.latest(Snapshot),
+            privacy=self.privacy.current(),
         )
 
     def tables(self) -> list[Table]:
@@ -155,7 +161,8 @@ class Pipeline:
     ) -> TickOutput:
         tables: list[Table] = []
         uncut: list[Table] = []
-        state: dict[str, StateChanges] = {}
+        self.privacy.see(snapshots.changed)
+        state = {STATE_OWNER: self.privacy.state.take_changes()}
         for position, stage in enumerate(self._stages):
             if stage in resting:
                 stage.rest()
@@ -178,6 +185,7 @@ class Pipeline:
             snapshots=snapshots.changed.of(Snapshot),
             gone=snapshots.gone.of(Snapshot),
             standing_by=frozenset(each.cluster for each in self.snapshots.latest(Standby)),
+            privacy=self.privacy.current(),
             time=now,
             journal_problem=problem,
         )
@@ -207,6 +215,7 @@ class Pipeline:
         if self._journal.take_replaced():
             self._journal_context.dropped("damaged")
             state = {it.name: state.get(it.name, {}) | it.whole_state() for it in self._stages}
+            state[STATE_OWNER] = self.privacy.state.whole()
         try:
             self._journal.commit(state, frames)
         except JournalError as error:

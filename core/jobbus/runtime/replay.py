@@ -215,4 +215,4 @@ class Replay:
         self.failed |= any(status.role in (role, "journal") for status in self._monitor.failing())
 
     def _on_overflow(self, count: int) -> None:
-        log.error("%d facts came at once beyond `max_facts`, and reach no sink", count)
+        log.error("%d facts could not be stored, and reach no sink", count)

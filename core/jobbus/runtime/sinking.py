@@ -1,6 +1,7 @@
 """Feeding one sink. Only the newest of each table waits for it; facts wait in the journal."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial
@@ -12,6 +13,7 @@ from jobbus.bus.journal import Journal
 from jobbus.bus.local import LocalBus
 from jobbus.config import Entry
 from jobbus.model import Envelope, Fact, Snapshot, Table, TableKey
+from jobbus.model.privacy import Privacy
 from jobbus.plugin import Batch, Sink, SinkSettings
 from jobbus.plugin.recording import Passages, RecordingContext, RecordingSink
 from jobbus.plugin.worker import describe
@@ -23,6 +25,7 @@ _FACTS_PER_WRITE = 2000
 _LAST_OFFER_SECONDS = 2.0
 _STOP_SECONDS = 5.0
 _ABANDONED_CHECK_SECONDS = 2.0
+_LONGEST_RETRY_SECONDS = 60.0
 _PARCEL_WAITING = [b""]
 
 
@@ -81,6 +84,7 @@ class SinkRunner:
         self._parcels: deque[Batch] = deque()
         """The socket announces each, and bounds them. A copy of every table would double a hub."""
         self._selects = lru_cache(4096)(self._settings.takes)
+        self._privacy = Privacy()
         self._unsent = _Backlog()
         self._unwritten = _Backlog()
         self._takes_facts = any(issubclass(kind, Fact) for kind in self._inputs)
@@ -90,6 +94,7 @@ class SinkRunner:
         self._abandoned = threading.Event()
         self._tried = threading.Event()
         self._opening_error = ""
+        self._retry_seconds = self._retry_at = 0.0
         self._extra_seconds = self._settings.timeout if sink.holds_back else 0.0
         self.stop_seconds = _STOP_SECONDS + self._extra_seconds
 
@@ -110,6 +115,7 @@ class SinkRunner:
                 self._unsent.add(table)
         gone = [each.key for each in output.gone if self._takes(each)]
         self._unsent.add_snapshots(filter(self._takes, output.snapshots), gone)
+        self._privacy = output.privacy or self._privacy
         patience = _LAST_OFFER_SECONDS + self._extra_seconds if last else 0
         if self._sender.writable(2 * self._settings.timeout if wait else patience):
             parcel = Batch(
@@ -119,6 +125,7 @@ class SinkRunner:
                 time=output.time,
                 ready=ready,
                 standing_by=output.standing_by,
+                privacy=self._privacy,
                 last=last,
             )
             self._parcels.append(parcel)
@@ -128,6 +135,7 @@ class SinkRunner:
     def abandon(self) -> None:
         self._abandoned.set()
         self._sender.close()
+        self._journal.set_healthy(self._context.name, False)
 
     def run(self) -> None:
         opening = partial(self._guard.call, lambda opened: None, self._settings.timeout)
@@ -136,7 +144,8 @@ class SinkRunner:
         while not self._abandoned.is_set():
             if self._receiver.receive(timeout=_ABANDONED_CHECK_SECONDS):
                 self._unpack(parcel := self._parcels.popleft())
-                self._attempt(partial(self._write, parcel))
+                if parcel.last or time.monotonic() >= self._retry_at:
+                    self._attempt(partial(self._write, parcel))
                 if parcel.last:
                     break
         self._guard.close()
@@ -146,10 +155,18 @@ class SinkRunner:
         try:
             action()
         except Exception as error:
-            self._monitor.report("sink", self._context, error)
+            self._report(error)
+            self._retry_at = time.monotonic() + self._retry_seconds
+            self._retry_seconds = min(max(1.0, 2 * self._retry_seconds), _LONGEST_RETRY_SECONDS)
             return describe(error)
-        self._monitor.report("sink", self._context, None)
+        self._report(None)
+        self._retry_seconds = 0.0
         return ""
+
+    def _report(self, error: Exception | None) -> None:
+        self._monitor.report("sink", self._context, error)
+        if not self._abandoned.is_set():
+            self._journal.set_healthy(self._context.name, error is None)
 
     def _unpack(self, parcel: Batch) -> None:
         for table in parcel.tables:
@@ -173,6 +190,7 @@ class SinkRunner:
                 time=parcel.time,
                 ready=parcel.ready and not recalling,
                 standing_by=parcel.standing_by,
+                privacy=parcel.privacy,
                 last=parcel.last and not more,
             )
             self._unwritten.mark_shown()

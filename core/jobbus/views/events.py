@@ -5,6 +5,7 @@ from collections import deque
 import msgspec
 
 from jobbus.model import Envelope, Fact, ForeignFact
+from jobbus.views.access import OTHERS_PROGRESS, Rights
 from jobbus.views.shapes import EventPage, EventView
 
 MAX_EVENTS = 10_000
@@ -21,21 +22,22 @@ class Events:
     def add(self, number: int, fact: Envelope[Fact]) -> None:
         self._kept.append((number, fact.kind, fact.event))
 
-    def page(self, after: int, limit: int, user: str) -> EventPage:
+    def page(self, after: int, limit: int, rights: Rights) -> EventPage:
         if after > self.last:  # the reader's number is from another journal
             after = 0
-        fitting = [it for it in self._kept if it[0] > after]
-        if user:
-            fitting = [it for it in fitting if getattr(it[2], "user", "") == user]
+        newer = [it for it in self._kept if it[0] > after]
+        fitting = [it for it in newer if rights.sees_fact(it[2])]
+        is_whole = len(fitting) == len(newer) or rights.viewer.only_own
         if after < 0:
             fitting = fitting[after:]
         shown = fitting[:limit]
         # How many events other users have had is none of this one's business.
-        gap = self._kept[0][0] - after - 1 if after > 0 and not user else 0
+        gap = self._kept[0][0] - after - 1 if after > 0 and not rights.viewer.only_own else 0
         return EventPage(
             last=fitting[limit][0] - 1 if len(fitting) > limit else self.last,
             events=tuple(_view(*it) for it in shown),
             missed=max(0, gap),
+            withheld=rights.hidden_jobs or ("" if is_whole else OTHERS_PROGRESS),
         )
 
 

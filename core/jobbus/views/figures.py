@@ -1,7 +1,7 @@
 """The processors' tables, read by job. They are only indexed when somebody asks."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from itertools import chain
 from typing import Any, TypeVar, cast
 
@@ -30,6 +30,9 @@ class Figures:
         self._tables: dict[str, dict[Origin, Table]] = {}
         self._derived: dict[str, tuple[tuple[str, ...], Any]] = {}
         """By name: the families that each rests on, and its value."""
+        self._whole: Figures | None = None
+        self._narrowed: set[str] = set()
+        """In a copy: the families that differ from the whole's. It shares the cache of the rest."""
 
     def update(self, tables: Iterable[Table]) -> None:
         changed = set()
@@ -43,6 +46,28 @@ class Figures:
         self._derived = {
             name: it for name, it in self._derived.items() if changed.isdisjoint(it[0])
         }
+
+    def with_output_of(self, jobs: Container[JobKey]) -> "Figures":
+        """Give a copy that lacks what has come from any other job's output."""
+        copy = Figures()
+        copy._tables, copy._whole = dict(self._tables), self
+        for name, tables in self._tables.items():
+            if any(table.family.reveals == "output" for table in tables.values()):
+                copy._tables[name] = {
+                    origin: table.family.table(it for it in table.items() if it[0][:3] in jobs)
+                    for origin, table in tables.items()
+                }
+                copy._narrowed.add(name)
+        return copy
+
+    def with_progress(self) -> Container[JobKey]:
+        """Give the jobs that have a figure from their output."""
+        columns = ("meter_done", "progress_ratio", "log_unreadable")
+        return self._cached(
+            "with progress",
+            columns,
+            lambda: {row[:3] for it in columns for row, _ in self._rows(it)},
+        )
 
     def column(self, family: str) -> dict[Row, float]:
         return self._cached(family, (family,), lambda: dict(self._rows(family)))
@@ -115,6 +140,8 @@ class Figures:
         return cast(Iterator[tuple[Row, float]], rows)
 
     def _cached(self, name: str, families: tuple[str, ...], make: Callable[[], T]) -> T:
+        if self._whole and self._narrowed.isdisjoint(families):
+            return self._whole._cached(name, families, make)
         if name not in self._derived:
             self._derived[name] = families, make()
         return cast(T, self._derived[name][1])

@@ -118,6 +118,8 @@ class JobDetail(Struct, frozen=True, kw_only=True):
     advice: tuple[str, ...] = ()
     """What to request next time."""
     note: str = ""
+    withheld: str = ""
+    """What the caller is not shown, and which setting grants it."""
 
 
 class JobList(Struct, frozen=True, kw_only=True):
@@ -129,7 +131,10 @@ class JobList(Struct, frozen=True, kw_only=True):
     states: dict[str, int] = {}
     """Like `flags`: rows of each kind, whatever the filters on state and flag."""
     flags: dict[str, int] = {}
+    totals: dict[str, int] = {}
+    """While a private queue hides some: everyone's jobs by state, an array as its tasks."""
     note: str = ""
+    withheld: str = ""
     only_user: str = ""
     """Set if the server shows the caller this user's jobs alone."""
     ready: bool = True
@@ -153,6 +158,7 @@ class EventPage(Struct, frozen=True, kw_only=True):
     """How many after `after` are no longer kept."""
     now: float = 0.0
     note: str = ""
+    withheld: str = ""
 
 
 class DaemonHealth(Struct, frozen=True, kw_only=True):
@@ -172,3 +178,4 @@ class HealthView(Struct, frozen=True, kw_only=True):
     nodes: tuple[DaemonHealth, ...] = ()
     """Those in trouble first."""
     note: str = ""
+    withheld: str = ""

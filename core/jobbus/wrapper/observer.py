@@ -140,7 +140,7 @@ def _in_the_jobs_cluster(entry: Entry) -> Entry:
 def _collector(name: str, config: Config, registry: Registry) -> Entry:
     """Return the file's entry for a type of collector, or else one with its defaults."""
     if not (installed := registry.of_role("collector").get(name)):
-        raise PluginError(f"no `{name}` collector: {registry.failures.get(name, 'not installed')}")
+        raise PluginError(f"no `{name}` collector: {registry.why_broken(name) or 'not installed'}")
     plugin = installed.plugin
     listed = (entry for entry in config.entries if entry.plugin is plugin)
     return next(listed, Entry(name, plugin, plugin.settings_type()()))

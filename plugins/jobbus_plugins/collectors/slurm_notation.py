@@ -5,7 +5,7 @@ from functools import lru_cache
 from itertools import product
 from math import prod
 
-from jobbus.model import GpuGrant, IndexRanges
+from jobbus.model import ArrayTasks, GpuGrant
 from jobbus.model.indexes import merge_indexes
 
 MAX_HOSTS = 100_000
@@ -68,8 +68,8 @@ def _padded(numbers: str) -> list[str]:
     return [str(number).zfill(width) for span, width in pairs for number in span]
 
 
-def parse_array_indexes(text: str) -> tuple[IndexRanges, bool]:
-    """Read `3-99%3` or `1-19:3`. Also say whether Slurm cut the list short with `...`."""
+def parse_array_tasks(array_id: str, text: str, max_runs: int = MAX_ARRAY_RUNS) -> ArrayTasks:
+    """Read `3-99%3` or `1-19:3`. Tasks in more than `max_runs` runs are only counted."""
     listed = text.partition("%")[0]
     truncated = listed.endswith("...")
     if truncated:
@@ -78,12 +78,12 @@ def parse_array_indexes(text: str) -> tuple[IndexRanges, bool]:
     too_high = any(span[-1] > MAX_ARRAY_INDEX for span in spans)
     if too_high or sum(map(len, spans)) > MAX_ARRAY_INDEX + 1:
         raise ValueError(f"an array goes past Slurm's highest index, {MAX_ARRAY_INDEX}")
-    if sum(1 if span.step == 1 else len(span) for span in spans) > MAX_ARRAY_RUNS:
-        raise ValueError(f"an array's indexes fall into more than {MAX_ARRAY_RUNS} separate runs")
+    if sum(1 if span.step == 1 else len(span) for span in spans) > max_runs:
+        return ArrayTasks(array_id, (), grouped=True, truncated=True, omitted=sum(map(len, spans)))
     pairs: list[tuple[int, int]] = []
     for span in spans:
         pairs += [(span[0], span[-1])] if span.step == 1 else zip(span, span, strict=True)
-    return merge_indexes(pairs), truncated
+    return ArrayTasks(array_id, merge_indexes(pairs), grouped=True, truncated=truncated)
 
 
 @lru_cache(_CACHE_SIZE)

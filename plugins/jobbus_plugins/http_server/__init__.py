@@ -1,19 +1,21 @@
 """A small HTTP server with deadlines, bounds, TLS and authentication, for plugins that listen.
 
-A listener's settings take `tls: TlsSetting = None` and `auth: AuthSetting = None`, and it passes
-both to `HttpServer`.
+A sink's settings extend `ListenerSettings`, whose `serve` starts one.
 """
 
-from jobbus_plugins.http_server.auth import Auth, AuthSetting
+from jobbus_plugins.http_server.access import HostsSetting
+from jobbus_plugins.http_server.auth import Auth
 from jobbus_plugins.http_server.messages import Peer, Request, RequestError, Response, Route
 from jobbus_plugins.http_server.server import HttpServer, Limits
+from jobbus_plugins.http_server.settings import ListenerSettings
 from jobbus_plugins.http_server.tls import ServerTls, TlsSetting
 
 __all__ = [
     "Auth",
-    "AuthSetting",
+    "HostsSetting",
     "HttpServer",
     "Limits",
+    "ListenerSettings",
     "Peer",
     "Request",
     "RequestError",

@@ -3,12 +3,15 @@
 import base64
 import hmac
 import logging
+import time
 from http import HTTPStatus
 from pathlib import Path
 from typing import Annotated
 
 from jobbus.plugin import PluginError, Secret, Settings, doc, read_token
 from jobbus_plugins.http_server.messages import RequestError
+
+_DELAY_PER_GUESS, _LONGEST_DELAY = 0.01, 1.0
 
 
 class Auth(Settings, frozen=True, kw_only=True):
@@ -33,15 +36,13 @@ class Auth(Settings, frozen=True, kw_only=True):
             raise ValueError("set a token, or a user and a password. Is a variable empty?")
 
 
-AuthSetting = Annotated[Auth | None, doc("[Ask for a token or a password](security.md).")]
-
-
 class Credentials:
     """Reads its files at each request, so that a new secret needs no restart."""
 
     def __init__(self, auth: Auth, log: logging.Logger) -> None:
         self._auth = auth
         self._log = log
+        self._wrong_guesses = 0
         self._accepted()
 
     def check(self, authorization: str) -> None:
@@ -55,6 +56,9 @@ class Credentials:
         expected = accepted.get(scheme.lower())
         if expected and hmac.compare_digest(given.strip().encode(), expected):
             return
+        if authorization:  # the wait holds one of the client's connections, which are few
+            self._wrong_guesses += 1
+            time.sleep(min(_LONGEST_DELAY, self._wrong_guesses * _DELAY_PER_GUESS))
         wanted = {"bearer": "`Authorization: Bearer TOKEN`", "basic": "a user and a password"}
         raise RequestError(
             HTTPStatus.UNAUTHORIZED,

@@ -80,8 +80,15 @@ class Handler(BaseHTTPRequestHandler):
         for name, value in response.headers.items():
             self.send_header(name, value)
         self.end_headers()
-        if self.command != "HEAD":
-            self.wfile.writelines(response.body)
+        try:
+            self.wfile.writelines(() if self.command == "HEAD" else response.body)
+            self.wfile.flush()
+        except TimeoutError:
+            seconds = self.server.limits.seconds
+            self.server.context.dropped("client_stalled")
+            self.server.context.log.warning("cut off a client that read nothing for %gs", seconds)
+            self.connection.shutdown(socket.SHUT_RDWR)  # or closing would wait as long again
+            raise
         if self._body_is_unread:
             self._let_the_client_finish()
 
@@ -90,15 +97,13 @@ class Handler(BaseHTTPRequestHandler):
     def _call_route(self) -> Response:
         body = self._read_body()
         path, _, query = self.path.partition("?")
-        if path not in _OPEN_TO_PROBES:
-            self.server.admit(self.connection, self.headers.get("Authorization", ""))
+        client, connection = self.client_address, self.connection
+        viewer = self.server.admit(client, connection, self.headers, path in _OPEN_TO_PROBES)
         method = "GET" if self.command == "HEAD" else self.command
         route, params = self.server.find_route(method, path)
         given = parse_qs(query, keep_blank_values=True)
         fields = {name: ",".join(values) for name, values in given.items()}
-        return route(
-            Request(params, fields, self.headers, body, self.client_address, self.connection)
-        )
+        return route(Request(params, fields, self.headers, body, client, viewer, connection))
 
     def _read_body(self) -> bytes:
         stated, most = self.headers.get("Content-Length", "0"), self.server.limits.body_bytes
@@ -116,7 +121,6 @@ class Handler(BaseHTTPRequestHandler):
 
     def _let_the_client_finish(self) -> None:
         """One that is cut off while it sends sees a broken pipe, and not the answer."""
-        self.wfile.flush()
         self._incoming.allowance = sys.maxsize
         while self.rfile.read(1 << 16):
             pass

@@ -7,7 +7,7 @@ from email.message import Message
 from http import HTTPStatus
 from typing import NamedTuple
 
-from jobbus.plugin import Address
+from jobbus.model.privacy import Viewer
 
 
 class Peer(NamedTuple):
@@ -19,6 +19,12 @@ class Peer(NamedTuple):
     """In seconds since boot, as a process's start time is."""
 
 
+class TcpPeer(NamedTuple):
+    host: str
+    uid: int | None
+    """Known if it is on this host."""
+
+
 @dataclass(frozen=True)
 class Request:
     params: dict[str, str]
@@ -26,7 +32,8 @@ class Request:
     query: dict[str, str]
     headers: Message
     body: bytes
-    client: Peer | Address
+    client: Peer | TcpPeer
+    viewer: Viewer
     connection: socket.socket
 
 

@@ -13,26 +13,32 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from email.message import Message
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+from jobbus.model.privacy import Viewer
 from jobbus.plugin import Address, Context, PluginError, check_listening
+from jobbus.plugin.accounts import peer_uid
+from jobbus_plugins.http_server.access import Access
 from jobbus_plugins.http_server.auth import Auth, Credentials
 from jobbus_plugins.http_server.handler import Handler
-from jobbus_plugins.http_server.messages import Peer, RequestError, Route
+from jobbus_plugins.http_server.messages import Peer, RequestError, Route, TcpPeer
 from jobbus_plugins.http_server.tls import ServerTls, TlsAcceptor
 
 _SHUTDOWN_CHECK_SECONDS = 2.0
+_UNSENT_BYTES = 1 << 16
+"""With more in the kernel, a slow reader could drain it for so long that it would seem stalled."""
 _BUSY = b"HTTP/1.0 503 Service Unavailable\r\nRetry-After: 1\r\n\r\ntoo many connections\n"
 
 
 @dataclass(frozen=True)
 class Limits:
-    connections: int = 128
-    connections_per_client: int = 128
-    """A client is a uid on a Unix socket, and an address over TCP."""
+    connections: int = 256
+    connections_per_client: int = 64
+    """A client is an account on this host, or the address of another."""
     body_bytes: int = 0
     seconds: float = 10.0
     """For the whole request to arrive, and for each write of the answer."""
@@ -59,9 +65,13 @@ class HttpServer(socketserver.ThreadingTCPServer):
         *,
         tls: ServerTls | None = None,
         auth: Auth | None = None,
+        hosts: tuple[str, ...] = (),
+        admins: tuple[str, ...] = (),
         routes_authenticate: bool = False,
     ) -> None:
         self.context = context
+        listens_as = (address.host.lower(),) if isinstance(address, Address) else ()
+        self.access = Access((*listens_as, *hosts), admins, context.log)
         self.tls = TlsAcceptor(tls, context) if tls else None
         self._credentials = Credentials(auth, context.log) if auth else None
         self.limits = limits or Limits()
@@ -100,7 +110,7 @@ class HttpServer(socketserver.ThreadingTCPServer):
         if isinstance(address, Path) or _as_bound(address).on_loopback:
             return
         if not (takes_secrets or (tls and tls.client_ca_file)):
-            log.warning("%s is open to anyone who can reach it: set `auth`", address)
+            log.warning("%s shows what is public to anyone who can reach it: set `auth`", address)
         elif not tls:
             log.warning("%s takes tokens and passwords unencrypted: set `tls`", address)
 
@@ -121,11 +131,18 @@ class HttpServer(socketserver.ThreadingTCPServer):
         self.shutdown()
         self.server_close()
 
-    def admit(self, connection: socket.socket, authorization: str) -> None:
-        if self.tls:
-            self.tls.check_client(connection)
+    def admit(
+        self, client: Peer | TcpPeer, connection: socket.socket, headers: Message, is_probe: bool
+    ) -> Viewer:
+        """Raise RequestError to turn a request away, or else say who made it."""
+        if isinstance(client, TcpPeer):
+            self.access.check_host(headers)
+        if is_probe:
+            return Viewer()
+        certified = bool(self.tls and self.tls.check_client(connection))
         if self._credentials:
-            self._credentials.check(authorization)
+            self._credentials.check(headers.get("Authorization", ""))
+        return self.access.viewer(client.uid, certified or bool(self._credentials))
 
     def find_route(self, method: str, path: str) -> tuple[Route, dict[str, str]]:
         allowed = []
@@ -140,16 +157,17 @@ class HttpServer(socketserver.ThreadingTCPServer):
         paths = ", ".join(name.removeprefix("GET ") for name in self._names)
         raise RequestError(HTTPStatus.NOT_FOUND, f"Not found. Try {paths}")
 
-    def get_request(self) -> tuple[socket.socket, Peer | Address]:
+    def get_request(self) -> tuple[socket.socket, Peer | TcpPeer]:
         connection, address = self.socket.accept()
         if self.address_family != socket.AF_UNIX:
-            return connection, Address(*address[:2])
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
+            return connection, TcpPeer(address[0], peer_uid(connection))
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         pid, uid, _ = struct.unpack("iII", credentials)
         return connection, Peer(pid, uid, time.clock_gettime(time.CLOCK_BOOTTIME))
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
-        client = client_address.uid if isinstance(client_address, Peer) else client_address.host
+        client = client_address.host if client_address.uid is None else client_address.uid
         others, limits = list(self._clients.values()), self.limits
         if (
             len(others) < limits.connections

@@ -57,11 +57,12 @@ class TlsAcceptor:
             self._context.log.warning("a TLS handshake failed: %s", _in_words(error))
             raise
 
-    def check_client(self, connection: socket.socket) -> None:
-        """The handshake lets in a client with no certificate, since probes have none."""
+    def check_client(self, connection: socket.socket) -> bool:
+        """Return whether it has a certificate. The handshake needs none, since probes have none."""
         assert isinstance(connection, ssl.SSLSocket)
         if self._tls.client_ca_file and not connection.getpeercert():
             raise RequestError(HTTPStatus.FORBIDDEN, "send a client certificate", "no_certificate")
+        return bool(self._tls.client_ca_file)
 
     def _current(self) -> ssl.SSLContext:
         with self._lock:

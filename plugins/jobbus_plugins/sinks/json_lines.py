@@ -2,8 +2,11 @@
 
 import os
 import re
+import stat
 import sys
+from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -40,15 +43,21 @@ class JsonSink(Sink):
         return (Fact, Snapshot) if settings.snapshots else (Fact,)
 
     def open(self) -> None:
+        path = self.settings.path
+        self._last_written: set[str] = set()
+        """A write that was overdue is asked for again, though it may have succeeded since."""
         if not self.context.checking:
             self._emit(b"")
-        elif self.settings.path != _STANDARD_OUTPUT:
-            check_writable(self.settings.path)
-            self.context.found(f"can write to {self.settings.path}")
+        elif path != _STANDARD_OUTPUT:
+            check_writable(path)
+            self.context.found(f"can write to {path}")
+        if path != _STANDARD_OUTPUT and path.is_file() and path.stat().st_mode & stat.S_IROTH:
+            self.context.log.warning("other accounts may read %s, which was there already", path)
 
     def write(self, batch: Batch) -> None:
         lines = []
-        for envelope in [*batch.facts, *batch.snapshots]:
+        facts = [fact for fact in batch.facts if fact.key not in self._last_written]
+        for envelope in [*facts, *batch.snapshots]:
             try:
                 lines.append(_line(envelope))
             except (ValueError, TypeError, OverflowError, OSError) as error:
@@ -57,14 +66,14 @@ class JsonSink(Sink):
                 self.context.dropped("malformed")
         if lines:
             self._emit(b"".join(lines))
+        self._last_written = {fact.key for fact in batch.facts}
 
     def _emit(self, lines: bytes) -> None:
         path = self.settings.path
         try:
             if path == _STANDARD_OUTPUT:
                 # Not through sys.stdout, whose lock would hold up the exit if the reader stalls.
-                with open(sys.stdout.fileno(), "wb", closefd=False) as output:
-                    output.write(lines)
+                _write_whole(sys.stdout.fileno(), lines)
             else:
                 _append(path, lines)
         except OSError as error:
@@ -74,13 +83,26 @@ class JsonSink(Sink):
 def _append(path: Path, lines: bytes) -> None:
     """Open the file anew each time, so that every kind of rotation just works."""
     regular = path.is_file() or not path.exists()  # a pipe must not get us for its reader
-    with path.open("a+b" if regular else "ab") as file:
+    with open(path, "a+b" if regular else "ab", opener=partial(os.open, mode=0o600)) as file:
         if regular and file.tell() and os.pread(file.fileno(), 1, file.tell() - 1).strip(b"\n"):
-            file.write(b"\n")  # a crash or a full disk has torn the last line
-        file.write(lines)
-        file.flush()
-        if regular:
-            os.fsync(file.fileno())  # the journal is about to treat these facts as delivered
+            lines = b"\n" + lines  # a crash has torn the last line
+        _write_whole(file.fileno(), lines)
+
+
+def _write_whole(descriptor: int, lines: bytes) -> None:
+    """Leave a file with all of the lines or none, since after a failure they all come again."""
+    before, written = os.fstat(descriptor), 0
+    try:
+        while written < len(lines):
+            written += os.write(descriptor, memoryview(lines)[written:])
+        if stat.S_ISREG(before.st_mode):
+            os.fsync(descriptor)  # the journal is about to treat these facts as delivered
+    except OSError:
+        with suppress(OSError):
+            if written and os.fstat(descriptor).st_size == before.st_size + written:
+                os.ftruncate(descriptor, before.st_size)
+                os.lseek(descriptor, 0, os.SEEK_END)
+        raise
 
 
 def _line(envelope: Envelope[Any]) -> bytes:

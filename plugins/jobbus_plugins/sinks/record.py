@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import time
+from functools import partial
 from pathlib import Path
 from typing import Annotated, BinaryIO
 
@@ -75,7 +76,7 @@ class RecordSink(RecordingSink):
             self.context.found(f"can write to {self.settings.path}")
             return
         try:
-            self.settings.path.mkdir(mode=0o750, parents=True, exist_ok=True)
+            self.settings.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise PluginError(f"cannot make {self.settings.path}: {error.strerror}") from None
 
@@ -103,7 +104,8 @@ class RecordSink(RecordingSink):
         number = max(self._files(), default=(0, None))[0] + 1
         name = f"{number:08}-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(moment))}"
         self._make_room(0)
-        self._file = (self.settings.path / f"{name}{RECORDING_SUFFIX}").open("xb")
+        path = self.settings.path / f"{name}{RECORDING_SUFFIX}"
+        self._file = open(path, "xb", opener=partial(os.open, mode=0o600))  # noqa: SIM115
         self._encoder = RecordingEncoder()
         self._next_file_at = time.monotonic() + self.settings.rotate
 

@@ -63,3 +63,24 @@ def test_counters_wait_while_the_journal_cannot_be_written(make_rig):
     rig.journal._db.execute("PRAGMA query_only = OFF")
     assert rig.tick().total("jobbus_jobs_started_total") == 1
     assert len(rig.facts()) == 2
+
+
+def test_facts_past_the_limit_wait_for_a_healthy_reader_and_for_no_other(tmp_path):
+    with opened(tmp_path, max_facts=2) as journal:
+        journal.cursor("log")
+        journal.commit({}, dict.fromkeys("abcde", b"frame"))
+        journal.advance("log", 1)
+        journal.commit({}, {"f": b"frame"})
+        assert list(dict(journal.facts_after(0, 9))) == [2, 3, 4, 5, 6]
+        journal.set_healthy("log", False)
+        journal.commit({}, {"g": b"frame"})
+        assert list(dict(journal.facts_after(0, 9))) == [6, 7]
+
+
+def test_it_is_closed_to_other_accounts_even_if_it_was_not(tmp_path):
+    tmp_path.chmod(0o755)
+    for _ in range(2):
+        with opened(tmp_path) as journal:
+            journal.commit({}, {"x": b"X"})
+            assert {it.stat().st_mode & 0o777 for it in tmp_path.glob("journal*")} == {0o600}
+        (tmp_path / JOURNAL_FILE).chmod(0o644)

@@ -93,7 +93,7 @@ def test_check_warns_of_a_pattern_that_fits_nothing(jobbus):
 def test_loading_every_plugin_leaves_the_http_client_unloaded():
     script = (
         "import sys, jobbus.cli, jobbus.plugin.discovery as it;"
-        "assert not it.discover().failures; print('urllib3' in sys.modules)"
+        "assert not it.discover().broken; print('urllib3' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], timeout=60) == b"False\n"
 

@@ -193,7 +193,7 @@ def test_with_no_daemon_and_no_scheduler_it_says_what_it_tried(jobbus, closed_po
 def test_with_no_daemon_it_asks_once_and_shows_only_ones_own(jobbus, tmp_path, monkeypatch):
     slurm, calls = FakeSlurm(tmp_path), tmp_path / "calls"
     slurm.script("squeue", f"echo $SQUEUE_USERS >>{calls}; cat {RECORDINGS}/24.11/jobs.json")
-    monkeypatch.setattr(direct, "_own_name", lambda: "bob")
+    monkeypatch.setattr(direct, "account_name", lambda uid: "bob")
     path = f"{slurm.folder}:{os.defpath}"
     result = jobbus("top --json", PATH=path)
     assert {it["user"] for it in json.loads(result.stdout)["jobs"]} == {"bob"}

@@ -7,7 +7,10 @@ import zmq
 from msgspec.structs import replace
 
 from jobbus.bus.codec import Stamper, Withdrawal
-from jobbus.link import wire
+from jobbus.link import gate, wire
+from jobbus.link.gate import Gate
+from jobbus.link.settings import BusSettings
+from jobbus.runtime.monitor import Monitor
 from jobbus.link.keys import KeyPair, read_allowed
 from jobbus.model import HostUsage, make_key
 from jobbus.plugin import PluginError
@@ -196,3 +199,20 @@ def test_keygen_keeps_the_secret_private_and_overwrites_nothing(tmp_path):
     assert path.stat().st_mode & 0o777 == 0o600
     again = run_jobbus("keygen", path)
     assert (again.returncode, f"{KeyPair.load(path).public}\n") == (1, printed)
+
+
+def test_a_message_is_not_judged_by_the_next_connection_to_have_its_descriptor(monkeypatch):
+    keyless = Gate(BusSettings(), Monitor("lab", "hub").context("link", "hub"))
+
+    def connect(uid):
+        monkeypatch.setattr(gate, "peer_uid_of_descriptor", lambda descriptor: uid)
+        keyless.connected(7)
+        return keyless.answer([b"1.0", b"1", b"jobbus", b"127.0.0.1", b"", b"NULL"])[4].decode()
+
+    stranger = connect(70_001)
+    with pytest.raises(wire.Refusal, match="70001 may not publish"):
+        keyless.role_of(stranger, 7)
+    keyless.disconnected()
+    assert keyless.role_of(connect(0), 7) == "poller"
+    with pytest.raises(wire.Refusal, match="left before"):
+        keyless.role_of(stranger, 7)

@@ -106,3 +106,44 @@ def test_a_port_in_use_is_named(tmp_path):
     assert result.returncode == 1
     assert f"cannot listen on {address}: Address already in use" in result.stderr
     assert "Traceback" not in result.stderr
+
+
+COMMA_FORGOTTEN = """
+from jobbus.model import Capacity
+from jobbus.plugin import Processor, hookimpl
+
+class Spare(Processor):
+    inputs = (Capacity)
+    def process(self, tick):
+        return []
+
+@hookimpl
+def register_plugins(register):
+    register("spare", Spare)
+"""
+
+
+def test_a_plugin_that_declares_nonsense_is_broken_and_the_rest_run(tmp_path, start_daemon):
+    env = third_party.install(tmp_path, acme=COMMA_FORGOTTEN)
+    daemon = start_daemon(f"processors: {{spare: }}\nsinks: {{{PROMETHEUS}}}", env=env)
+    daemon.wait_for(lambda page: page.value("jobbus_processor_up", processor="spare") == 0)
+    assert daemon.stop() == 0
+    checked = run_jobbus("check", "-c", "jobbus.yaml", cwd=tmp_path, env=env)
+    assert checked.returncode == 2
+    assert "needs a comma" in checked.stderr
+
+
+def test_more_facts_than_max_facts_in_one_poll_all_reach_a_healthy_sink(tmp_path, start_daemon):
+    slurm = FakeSlurm(tmp_path)
+    slurm.script("squeue", """echo '{"jobs": []}'""")
+    daemon = start_daemon(
+        "max_facts: 100\ncollectors: {slurm: {bin_dir: bin, interval: 200ms, ttl: 1m}}\n"
+        f"sinks: {{{PROMETHEUS}, json: {{path: events, include: [job_ended]}}}}"
+    )
+    daemon.wait_for(lambda page: page.select("jobbus_jobs_ended_total"))
+    jobs = [{"job_id": it, "job_state": "FAILED", "submit_time": 5} for it in range(1, 1501)]
+    (tmp_path / "jobs.json").write_text(json.dumps({"jobs": jobs}))
+    slurm.prints("squeue", tmp_path / "jobs.json")
+    daemon.wait_for(lambda page: page.total("jobbus_jobs_ended_total") == 1500)
+    assert daemon.stop() == 0
+    assert len(read_json_lines(tmp_path / "events")) == 1500

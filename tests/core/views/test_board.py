@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from jobbus.model import Health, JobMeters, PluginStatus, Progress
+from jobbus.model.privacy import Viewer
 from jobbus.plugin import Batch
 from jobbus.testing import check_sink
 from jobbus.views import (
@@ -23,6 +24,8 @@ from tests.support.boards import BoardRig
 from tests.support.jobs import job, queue, task, waiting_tasks
 from tests.support.rig import START
 from tests.support.usage import GIB, FakeNode, placed, run
+
+BOB = Viewer(name="bob", only_own=True)
 
 
 @pytest.fixture
@@ -159,8 +162,8 @@ def test_an_id_in_two_clusters_is_ambiguous_only_to_those_who_see_both(rig):
     rig.tick(queue(job(1, user="bob")), cluster="beta")
     with pytest.raises(AmbiguousJobError, match=r"beta \(slurm\), lab \(slurm\)"):
         rig.board.job("1")
-    assert rig.board.job("1", cluster="beta") == rig.board.job("1", user="bob")
-    assert rig.board.job("1", cluster="lab", user="bob") is None
+    assert rig.board.job("1", cluster="beta") == rig.board.job("1", viewer=BOB)
+    assert rig.board.job("1", cluster="lab", viewer=BOB) is None
 
 
 def test_a_queue_that_expires_takes_its_jobs_along(rig):
@@ -184,7 +187,7 @@ def test_events_follow_on_and_say_what_was_missed(make_rig, monkeypatch):
     assert read(6) == ("", 6, 0)
     assert read(-2) == ("56", 6, 0)
     assert read(99) == read() == ("3456", 6, 0)
-    assert read(1, user="bob") == ("5", 6, 0)
+    assert read(1, viewer=BOB) == ("5", 6, 0)
 
 
 def test_a_reader_keeps_its_place_while_the_journal_is_read_again():

@@ -2,7 +2,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobbus.model import JOB_LABELS, Distribution, Family, HostUsage, Metrics
+from jobbus.model import (
+    JOB_LABELS,
+    Distribution,
+    Family,
+    HostUsage,
+    JobMeters,
+    Meter,
+    Metrics,
+    Progress,
+)
 from tests.support.jobs import job, queue
 from tests.support.rig import START, Rig
 
@@ -148,3 +157,28 @@ def test_a_family_that_is_declared_anew_is_limited_as_it_now_is(limited):
     assert rig.tick(by_user(SEATS, a=1, b=2)).value("seats", overflow="true") == 2
     narrower = Family("seats", "Seats.", ("cluster", "user"), summable=True)
     assert [it.value for it in rig.tick(by_user(narrower, c=5)).select("seats")] == [5]
+
+
+def test_a_meter_for_each_file_makes_no_new_series_and_costs_no_other_job(rig):
+    def poll(names_by_job):
+        def meters(names):
+            common = {"source": "report", "done": 1, "total": 2, "time": rig.now}
+            return tuple(Meter(name=it, whole=it == "job", **common) for it in names)
+
+        entries = [
+            JobMeters(scheduler="slurm", job_id=job_id, meters=meters(names))
+            for job_id, names in names_by_job.items()
+        ]
+        page = rig.tick(queue(*map(job, names_by_job)), Progress(tuple(entries)))
+        shown = page.select("jobbus_job_meter_done")
+        return page, {(it.labels["job_id"], it.labels["meter"]) for it in shown}
+
+    ever = set()
+    for round_ in range(5):
+        ever |= poll({"1": [f"file-{round_}-{it}" for it in range(20)]})[1]
+    assert len(ever) == 32
+    page, shown = poll({"1": ["job", "late"], "2": ["train"]})
+    assert shown == {("1", "job"), ("2", "train")}
+    assert page.value("jobbus_series_dropped", family="jobbus_job_meter_done") == 1
+    poll({})
+    assert poll({"1": ["late"]})[1] == {("1", "late")}

@@ -1,8 +1,10 @@
 from collections import Counter
+from itertools import permutations
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from jobbus.model import JobEnded, JobStarted, Standby
 from tests.support.jobs import job, queue, task, waiting_tasks
@@ -17,6 +19,11 @@ def counts(page):
     return {name: total for name, total in totals.items() if total} | page.by(
         "outcome", "jobbus_jobs_ended_total"
     )
+
+
+def settled(rig, listing):
+    """Return the page once what `listing` leaves out counts as gone."""
+    return [rig.tick(listing) for _ in range(3)][-1]
 
 
 @pytest.fixture
@@ -76,12 +83,74 @@ def test_a_job_cancelled_while_pending_never_started(watching):
 
 def test_a_job_that_vanishes_ends_as_unknown(watching):
     watching.tick(queue(job(1)))
-    assert counts(watching.tick(queue())) == {"submitted": 1, "started": 1, "unknown": 1}
+    assert counts(settled(watching, queue())) == {"submitted": 1, "started": 1, "unknown": 1}
+    assert [fact.time for fact in watching.facts(JobEnded)] == [watching.now - 2]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_jobs_that_a_reply_leaves_out_end_once_and_as_they_really_did(rig, restarts):
+    def poll(*jobs):
+        if restarts:
+            rig.restart()
+        return counts(rig.tick(queue(*jobs)))
+
+    running = [*map(job, range(100)), job(100, "completed"), waiting_tasks(200, (1, 12_000))]
+    for listed in (running, [], running, [], [], running):
+        assert poll(*listed) == {}
+    ended = [*(job(it, "failed") for it in range(100))]
+    ended.append(waiting_tasks(200, (1, 12_000), state="cancelled"))
+    for listed in ([], ended, [], ended, *[[]] * 5, ended):
+        counted = poll(*listed)
+    assert counted == {"failed": 100, "cancelled": 12_000}
+
+
+def test_a_job_that_comes_back_after_it_was_given_up_is_not_counted_again(rig):
+    rig.tick(queue(job(1), waiting_tasks(6, (1, 12_000))))
+    assert counts(settled(rig, queue())) == {"unknown": 12_001}
+    rig.tick(queue(job(1), waiting_tasks(6, (1, 12_000))))
+    rest = waiting_tasks(6, (2, 12_000), state="cancelled")
+    page = rig.tick(queue(job(1, "failed"), task(6, 1, "cancelled", start_time=None), rest))
+    assert counts(page) == {"unknown": 12_001}
+
+
+def test_an_id_that_is_reused_soon_after_it_left_is_another_job(watching):
+    cancelled = waiting_tasks(6, (0, 4), state="cancelled")
+    watching.tick(queue(job(1, "completed", attempt=1), cancelled))
+    before = counts(watching.tick(queue()))
+    again = job(1, "pending", submit_time=START), replace(cancelled, submit_time=START)
+    after = counts(watching.tick(queue(*again)))
+    assert Counter(after) - Counter(before) == {"submitted": 6, "cancelled": 5}
+
+
+def test_nothing_is_kept_for_long_of_jobs_that_have_left(watching):
+    watching.tick(queue(job(1), job(2, "failed"), waiting_tasks(6, (0, 9))))
+    for _ in range(20):
+        watching.tick(queue())
+    kept = {name for owner, name, _, _ in watching.journal.all_state() if owner == "lifecycle"}
+    assert kept == {"counts", "polls", "terms"}
+
+
+def test_lists_of_partitions_make_few_series_and_crowd_out_no_partition(make_rig):
+    rig = make_rig("processors: {cardinality: {max_series: 100}}")
+    rig.tick(queue())
+    lists = [",".join(it) for it in permutations("abcdefg", 3)]
+    theirs = [job(n, "pending", queue=it, user="eve") for n, it in enumerate(lists)]
+    popular = [job(f"p{user}", "pending", queue="z,y", user=user) for user in "12"]
+    rig.tick(queue(*theirs))
+    page = rig.tick(queue(*theirs, *popular, job("new", "failed", queue="late")))
+    submitted = page.by("queue", "jobbus_jobs_submitted_total")
+    assert (submitted["a,b,c"], len(submitted), sum(submitted.values())) == (6, 10, 213)
+    assert page.value("jobbus_jobs_ended_total", queue="late", outcome="failed") == 1
+    pending = page.by("queue", "jobbus_jobs")
+    assert (pending["y,z"], len(pending), sum(pending.values())) == (2, 9, 212)
+    assert not page.select("jobbus_series_dropped")
+    rig.restart()
+    assert rig.tick(queue()).by("queue", "jobbus_jobs_submitted_total") == submitted
 
 
 def test_an_unreadable_record_has_not_vanished(watching):
     watching.tick(queue(job(1)))
-    watching.tick(queue(unreadable=("1",)))
+    settled(watching, queue(unreadable=("1",)))
     page = watching.tick(queue(job(1, "completed")))
     assert counts(page) == {"submitted": 1, "started": 1, "completed": 1}
 
@@ -111,8 +180,7 @@ def test_an_array_counts_as_its_tasks(watching):
     assert counts(watching.tick(queue(waiting_tasks(6, (0, 9))))) == {"submitted": 10}
     watching.tick(queue(task(6, 0, "completed"), task(6, 1), waiting_tasks(6, (2, 9))))
     rest = waiting_tasks(6, (2, 8), state="cancelled")
-    for _ in range(2):
-        page = watching.tick(queue(task(6, 0, "completed"), task(6, 1, "failed"), rest))
+    page = settled(watching, queue(task(6, 0, "completed"), task(6, 1, "failed"), rest))
     outcomes = {"completed": 1, "failed": 1, "cancelled": 7, "unknown": 1}
     assert counts(page) == {"submitted": 10, "started": 2} | outcomes
     assert counts(watching.tick(queue())) == counts(page)
@@ -120,7 +188,7 @@ def test_an_array_counts_as_its_tasks(watching):
 
 def test_tasks_behind_a_truncated_list_have_not_vanished(watching):
     watching.tick(queue(waiting_tasks(6, (0, 9))))
-    page = watching.tick(queue(waiting_tasks(6, (0, 3), truncated=True)))
+    page = settled(watching, queue(waiting_tasks(6, (0, 3), truncated=True)))
     assert counts(page) == {"submitted": 10}
 
 
@@ -199,14 +267,14 @@ def test_a_new_term_does_not_count_what_another_daemon_has_seen(rig):
 
 def test_a_record_with_no_readable_id_could_be_any_job(watching):
     watching.tick(queue(job(1), job(2)))
-    watching.tick(queue(job(2), unreadable=("",)))
+    settled(watching, queue(job(2), unreadable=("",)))
     page = watching.tick(queue(job(1, "completed"), job(2)))
     assert page.by("outcome", "jobbus_jobs_ended_total") == {"completed": 1}
 
 
 def test_an_unreadable_record_protects_only_its_own_array(watching):
     watching.tick(queue(waiting_tasks(5, (0, 2)), waiting_tasks(6, (0, 9))))
-    page = watching.tick(queue(unreadable=("6", "99")))
+    page = settled(watching, queue(unreadable=("6", "99")))
     assert page.by("outcome", "jobbus_jobs_ended_total") == {"unknown": 3}
 
 

@@ -65,3 +65,16 @@ def test_a_fact_about_a_node_names_that_node_and_not_the_hub(sink, path):
     sink.write(ending("1"))
     sink.write(Batch(facts=[Stamper("hub").stamp(kill, "lab", "utilization")]))
     assert [line["node"] for line in read_json_lines(path)] == ["n1", "gpu01"]
+
+
+def test_a_new_file_is_closed_to_others_and_one_that_exists_keeps_its_mode(sink, path):
+    assert path.stat().st_mode & 0o777 == 0o600
+    path.chmod(0o640)
+    sink.write(ending("1"))
+    assert path.stat().st_mode & 0o777 == 0o640
+
+
+def test_a_write_that_was_only_overdue_is_not_repeated(sink, path):
+    sink.write(ending("1"))
+    sink.write(Batch(facts=[*ending("1").facts, *ending("2").facts]))
+    assert [line["id"] for line in read_json_lines(path)] == ["1", "2"]

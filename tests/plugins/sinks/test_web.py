@@ -132,10 +132,9 @@ def test_with_a_token_only_the_proxy_is_believed(serve):
 @pytest.mark.parametrize(
     ("settings", "said"),
     [
-        ({"user_header": "X-User", "listen": Address("0.0.0.0", 9782)}, "anyone who reaches"),
-        ({"user_header": "X-User", "listen": Address("login1", 9782)}, "anyone who reaches"),
+        ({"user_header": "X-User", "listen": Address("0.0.0.0", 9782)}, "from another host"),
+        ({"user_header": "X-User", "listen": Address("login1", 9782)}, "from another host"),
         ({"user_header": ""}, "a header's name"),
-        ({"admins": ("root",)}, "needs `user_header`"),
     ],
 )
 def test_settings_that_would_protect_nothing_are_refused(settings, said):

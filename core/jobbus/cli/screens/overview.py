@@ -38,6 +38,10 @@ def look(source: Source, query: JobQuery) -> Overview:
 def notes_on(listing: JobList) -> Iterator[str]:
     if listing.note:
         yield listing.note
+    if listing.withheld:
+        yield listing.withheld
+    if listing.totals:
+        yield f"In all: {_by_state(listing.totals)}."
     if listing.only_user:
         yield f"The daemon shows you only the jobs of {listing.only_user}."
     if not listing.ready:
@@ -80,8 +84,12 @@ def draw(console: Console, overview: Overview, height: int | None = None) -> lis
     return [*lines, *footer, *([Text("; ".join(hints), "dim")] if hints else [])]
 
 
+def _by_state(counts: dict[str, int]) -> str:
+    return ", ".join(f"{n:,} {name}" for name in _STATES if (n := counts.get(name)))
+
+
 def _title(listing: JobList, width: int) -> Text:
-    states = ", ".join(f"{n:,} {name}" for name in _STATES if (n := listing.states.get(name)))
+    states = _by_state(listing.states)
     flags = Text(", ").join(
         Text(f"{label}: {n:,}", style)
         for flag, (label, style) in FLAGS.items()

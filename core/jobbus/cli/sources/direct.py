@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 import os
-import pwd
 import threading
 import time
 from collections.abc import Iterator
@@ -17,6 +16,7 @@ from jobbus.config import Entry, detect_config
 from jobbus.config.convert import convert_struct
 from jobbus.config.document import Item
 from jobbus.plugin import PluginError
+from jobbus.plugin.accounts import account_name
 from jobbus.plugin.discovery import Registry, discover
 from jobbus.runtime.in_memory import InMemory
 from jobbus.views import AmbiguousJobError, Board, HealthView, JobDetail, JobList, JobQuery
@@ -34,7 +34,7 @@ _READY_CHECK_SECONDS = 0.05
 class Direct:
     def __init__(self, board: Board) -> None:
         self._board = board
-        self._own = (_own_name(), str(os.geteuid()), _NO_OWNER)
+        self._own = (account_name(os.geteuid()), str(os.geteuid()), _NO_OWNER)
 
     def jobs(self, query: JobQuery) -> JobList:
         if others := [name for name in query.users if name not in self._own]:
@@ -97,17 +97,10 @@ def _gently(scheduler: str) -> dict[str, Any]:
     if scheduler in ("slurm", "nomad"):
         settings["collect"] = ["jobs"]
     if scheduler == "slurm":
-        settings["env"] = {"SQUEUE_USERS": _own_name()}
+        settings["env"] = {"SQUEUE_USERS": account_name(os.geteuid())}
     return settings
 
 
 def _collector(registry: Registry, name: str, settings: dict[str, Any]) -> Entry:
     plugin = registry.plugins["collector", name].plugin
     return Entry(name, plugin, convert_struct(Item.of(settings, "", name), plugin.settings_type()))
-
-
-def _own_name() -> str:
-    try:
-        return pwd.getpwuid(os.geteuid()).pw_name
-    except KeyError:
-        return str(os.geteuid())

@@ -33,7 +33,7 @@ def greet_hub(hub: HubAddress, bus: BusSettings, context: Context) -> None:
     outcomes: list[Exception | None] = []
     with closing(Reactor()) as reactor, closing(Journal.in_memory()) as journal:
         parts = (reactor, journal, Codec({}), Stamper(context.node))
-        uplink = Uplink(hub, keys, bus.timeout, *parts, (), context, outcomes.append)
+        uplink = Uplink(hub, keys, bus, *parts, (), context, outcomes.append)
         while not outcomes:
             uplink.after_tick()
             reactor.run(_TURN_SECONDS)

@@ -61,7 +61,7 @@ class _Turn:
         for watch in self._pod_watches:
             watch.close()
 
-    def poll(self, deadline: Deadline, logs: PodLogs) -> Iterator[Event]:
+    def poll(self, deadline: Deadline, logs: PodLogs, private: bool) -> Iterator[Event]:
         """Without pods there is still a queue to publish, though the poll fails."""
         for source in self._workflow_sources:
             source.check(deadline)
@@ -76,7 +76,7 @@ class _Turn:
             problem = ""
         runs = self._runs.publish()
         logs.by_job = {run.job.id: log_streams(run, pods) for run in runs if run.job.active}
-        yield from snapshots(runs, pods, self._namespaces, self.term)
+        yield from snapshots(runs, pods, self._namespaces, self.term, private)
         if problem:
             raise PluginError(problem)
 
@@ -92,6 +92,7 @@ class ArgoCollector(Collector):
         self._kubernetes = kubernetes_endpoint(settings) if settings.uses_kubernetes else None
         endpoint = server_endpoint(settings) if settings.server else self._kubernetes
         assert endpoint
+        self._private = any(it and it.has_credentials for it in (endpoint, self._kubernetes))
         self._logs = PodLogs(endpoint, through_server=bool(settings.server))
         self.context.offer_logs(self._logs)
         self._turn: _Turn | None = None
@@ -120,7 +121,7 @@ class ArgoCollector(Collector):
             return
         if not self._turn:
             self._turn = _Turn(term, self._kubernetes, self.settings, self.context, self._timer)
-        yield from self._turn.poll(self.context.deadline, self._logs)
+        yield from self._turn.poll(self.context.deadline, self._logs, self._private)
         yield self._timer.snapshot()
 
     def _term(self) -> str | None:

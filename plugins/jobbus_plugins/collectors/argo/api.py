@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from jobbus.plugin import ClientTls, Deadline, HttpClient, HttpError, PluginError, Reply, Url
-from jobbus_plugins.collectors.argo.credentials import Login
+from jobbus_plugins.collectors.argo.credentials import Login, StoredLogin
 
 Query = Mapping[str, str | int]
 
@@ -29,6 +29,12 @@ class Endpoint:
     tls: ClientTls
     authority: bytes = b""
     """PEM, in place of `tls.ca_file`."""
+
+    @property
+    def has_credentials(self) -> bool:
+        """The right to open a Unix socket is one too."""
+        anonymous = self.login == StoredLogin() and not self.tls.cert_file
+        return not anonymous or self.url.startswith("unix:")
 
 
 class ApiError(PluginError):

@@ -16,7 +16,7 @@ SCHEDULER = "argo"
 
 
 def snapshots(
-    runs: list[Run], pods: PodsByWorkflow, namespaces: tuple[str, ...], term: str
+    runs: list[Run], pods: PodsByWorkflow, namespaces: tuple[str, ...], term: str, private: bool
 ) -> tuple[Queue, Progress]:
     jobs, meters = [], []
     for run in runs:
@@ -28,6 +28,7 @@ def snapshots(
             jobs.append(run.job)
     queue = Queue(
         scheduler=SCHEDULER,
+        private=private,
         runs_in="kubernetes",
         jobs=tuple(jobs),
         queues=namespaces,

@@ -74,7 +74,7 @@ class LogsCollector(Collector):
     def _read_all(self, followed: list[Followed]) -> None:
         for each in followed:
             each.problem, each.detail = "timeout", "the poll's time ran out"
-        due = sorted((each for each in followed if not each.busy), key=attrgetter("turn"))
+        due = _in_fair_order([each for each in followed if not each.busy])
         for _ in range(_LANE_CHANGES):
             lanes = [each.lane for each in due]
             work: defaultdict[str, deque[Followed]] = defaultdict(deque)
@@ -105,7 +105,7 @@ class LogsCollector(Collector):
             if followed.problem == "timeout":
                 followed.turn += _TURNS_LOST_BY_HANGING * self.settings.interval
         finally:
-            followed.busy = False
+            followed.busy, followed.cost = False, time.monotonic() - began
 
     def _change_lane(self, followed: Followed) -> bool:
         """A link may lead to another file server, whose lane this one must not wait for."""
@@ -144,6 +144,17 @@ class LogsCollector(Collector):
         self.context.dropped("too_many_meters", len(report.meters) - MAX_METERS)
         whole_first = sorted(report.meters, key=lambda meter: not meter.whole)
         return replace(report, meters=tuple(whole_first[:MAX_METERS]))
+
+
+def _in_fair_order(followed: list[Followed]) -> list[Followed]:
+    """Give each user an equal share of the poll's time, so that a slow log costs only its owner."""
+    spent: defaultdict[str, float] = defaultdict(float)
+    finish: dict[Followed, float] = {}
+    for each in sorted(followed, key=attrgetter("turn")):
+        job = each.run.job
+        owner = job.user or job.queue  # where jobs have no user, a namespace is the nearest thing
+        finish[each] = spent[owner] = spent[owner] + each.cost
+    return sorted(finish, key=finish.__getitem__)
 
 
 @hookimpl

@@ -28,7 +28,9 @@ class Followed:
     located: bool = False
     """Whether that is all of them, so that `lane` is final."""
     turn: float = 0.0
-    """The lowest is read first."""
+    """Of one user's, the lowest is read first."""
+    cost: float = 0.001
+    """The seconds that its last read took."""
     busy: bool = False
     problem: LogProblem | None = None
     """That of the current poll."""

@@ -5,7 +5,9 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar
 
-from jobbus.model import AllocationSummary, Capacity, Event, Queue, Standby
+from msgspec.structs import replace
+
+from jobbus.model import AllocationSummary, Capacity, Event, Queue, SchedulerSnapshot, Standby
 from jobbus.plugin import CallTimer, Collector, PluginError, Register, hookimpl
 from jobbus_plugins.collectors.nomad.api import Api
 from jobbus_plugins.collectors.nomad.jobs import Runs
@@ -76,12 +78,12 @@ class NomadCollector(Collector):
         events: list[Event] = []
         try:
             for snapshot in self._snapshots(problems):
-                events.append(snapshot)
+                events.append(replace(snapshot, private=self.settings.has_credentials))
         except PluginError as error:
             problems.append(str(error))
         return [*events, self._timer.snapshot()]
 
-    def _snapshots(self, problems: _Problems) -> Iterator[Event]:
+    def _snapshots(self, problems: _Problems) -> Iterator[SchedulerSnapshot]:
         api, namespaces = self._api, self.settings.namespaces
         wants_jobs, wants_nodes = (each in self.settings.collect for each in ("jobs", "nodes"))
         records = api.jobs(namespaces) if wants_jobs else {}

@@ -52,6 +52,12 @@ class NomadSettings(CollectorSettings, frozen=True, kw_only=True):
     def claims(self) -> tuple[str, ...]:
         return self.collect
 
+    @property
+    def has_credentials(self) -> bool:
+        """The right to open a Unix socket is one too."""
+        on_socket = (self.address or "").startswith("unix:")
+        return bool(self.token or self.token_file or (self.tls and self.tls.cert_file) or on_socket)
+
     def with_environment(self) -> Self:
         """Fill in what is unset as Nomad's own command would. No namespaces then means all."""
         namespaces = self.namespaces or (_variable("NAMESPACE") or ALL_NAMESPACES,)

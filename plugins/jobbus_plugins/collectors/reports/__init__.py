@@ -25,7 +25,7 @@ from jobbus_plugins.http_server import (
     Route,
 )
 
-LIMITS = Limits(connections=256, connections_per_client=64, body_bytes=1 << 16)
+LIMITS = Limits(body_bytes=1 << 16)
 _SCHEDULER = re.compile(r"[A-Za-z][\w-]{0,63}", re.ASCII)
 _MAX_JOB_ID_LENGTH = 512
 
@@ -60,16 +60,17 @@ class ReportsCollector(Collector):
 
     def collect(self) -> Iterator[Progress]:
         cluster = self.context.cluster
-        queues = [it.event for it in self.context.latest(Queue) if it.cluster == cluster]
-        if list(map(id, queues)) != list(map(id, self._board.listing.queues)):
+        queues = [it for it in self.context.latest(Queue) if it.cluster == cluster]
+        if list(map(id, queues)) != list(map(id, self._board.listing.snapshots)):
             self._board.listing = Listing(queues)
         yield Progress(self._board.living())
 
     def _serve(self, address: Address | Path, path: str, route: Route) -> HttpServer:
         routes = {f"POST {path}": route}
         tls = self.settings.tls if isinstance(address, Address) else None
+        hosts = self.settings.hosts
         server = HttpServer(
-            address, routes, self.context, LIMITS, tls=tls, routes_authenticate=True
+            address, routes, self.context, LIMITS, tls=tls, hosts=hosts, routes_authenticate=True
         )
         self._servers.callback(server.close)
         return server

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from http import HTTPStatus
 
-from jobbus.model import JobMeters
+from jobbus.model import POLLS_UNTIL_GONE, JobMeters
 from jobbus.plugin import Context
 from jobbus_plugins.collectors.reports.bodies import Relay, Report
 from jobbus_plugins.collectors.reports.callers import Callers, Presence, Steps
@@ -41,6 +41,8 @@ class _Entry:
     heard_at: float = 0.0
     attempt: int | None = None
     """That which its queue has shown running."""
+    unlisted_in: set[float] = field(default_factory=set)
+    """The times of the queues that have left it out since."""
 
 
 class Board:
@@ -132,12 +134,15 @@ class Board:
     def _is_over(self, name: JobName, entry: _Entry) -> bool:
         job, has_run = self.listing.find(name), entry.attempt is not None
         if job:
+            entry.unlisted_in.clear()
             requeued = has_run and (job.state == "pending" or job.attempt != entry.attempt)
             anothers = None not in (job.uid, entry.uid) and job.uid != entry.uid
             if job.state == "ended" or requeued or anothers:
                 return True
-        elif has_run and self.listing.would_list(name):
-            return True
+        elif has_run and (polled_at := self.listing.would_list(name)):
+            entry.unlisted_in.add(polled_at)
+            if len(entry.unlisted_in) >= POLLS_UNTIL_GONE:
+                return True
         if entry.presences or (job and job.active):
             return False
         return time.monotonic() - entry.heard_at > self._settings.forget_after

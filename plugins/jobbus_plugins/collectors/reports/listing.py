@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jobbus.model import Job, Queue
+from jobbus.model import Envelope, Job, Queue
 
 
 class JobName(NamedTuple):
@@ -15,8 +15,9 @@ class JobName(NamedTuple):
 
 
 class Listing:
-    def __init__(self, queues: Sequence[Queue] = ()) -> None:
-        self.queues = queues
+    def __init__(self, snapshots: Sequence[Envelope[Queue]] = ()) -> None:
+        self.snapshots = snapshots
+        queues = [it.event for it in snapshots]
         self._by_id = {queue.scheduler: {job.id: job for job in queue.jobs} for queue in queues}
         self._by_key: dict[str, dict[str, Job]] = {}
         for queue in queues:
@@ -30,7 +31,10 @@ class Listing:
         by_key, by_id = self._by_key.get(name.scheduler, {}), self._by_id.get(name.scheduler, {})
         return (by_key.get(name.key) if name.key else None) or by_id.get(name.job_id)
 
-    def would_list(self, name: JobName) -> bool:
-        """Whether a job that was listed, and is not now, must have gone."""
-        its_own = [it for it in self.queues if name.scheduler in (it.scheduler, it.runs_in)]
-        return bool(its_own) and not any(queue.unreadable for queue in its_own)
+    def would_list(self, name: JobName) -> float | None:
+        """Return the time of the queue that should list the job, if one should."""
+        its_own = [
+            it for it in self.snapshots if name.scheduler in (it.event.scheduler, it.event.runs_in)
+        ]
+        whole = its_own and not any(it.event.unreadable for it in its_own)
+        return its_own[0].time if whole else None

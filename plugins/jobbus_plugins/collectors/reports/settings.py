@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from jobbus.plugin import Address, CollectorSettings, Duration, Secret, doc
-from jobbus_plugins.http_server import TlsSetting
+from jobbus_plugins.http_server import HostsSetting, TlsSetting
 
 
 class ReportsSettings(CollectorSettings, frozen=True, kw_only=True):
@@ -17,6 +17,7 @@ class ReportsSettings(CollectorSettings, frozen=True, kw_only=True):
         Address | None, doc("Take reports over TCP too, such as on `0.0.0.0:9783`. Needs a token.")
     ] = None
     tls: TlsSetting = None
+    hosts: HostsSetting = ()
     token: Annotated[Secret | None, doc("The site's token, of at least 16 characters.")] = None
     token_file: Annotated[Path | None, doc("A file that holds it, read at each use.")] = None
     forget_after: Annotated[

@@ -8,6 +8,8 @@ from jobbus_plugins.collectors.scanner.tqdm_frames import Frame, read_frame
 
 _NO_RATE_YET = b", ?"
 _TRIES = 4
+_FIRST_OPENINGS, _LAST_OPENINGS = 4, 12
+"""Of a piece of output. A loop can open a thousand bars in it, and those between are long over."""
 
 _Found = dict[int, Frame]
 """By where each starts."""
@@ -68,13 +70,19 @@ class TqdmBars:
 
 
 def _openings(text: Text, start: int) -> Iterator[tuple[int, Frame]]:
-    data = text.data
+    marks = list(_marks_of_openings(text.data, start))
+    del marks[_FIRST_OPENINGS:-_LAST_OPENINGS]
+    for mark in marks:
+        at = text.data.rfind(b"\r", max(start, mark - MAX_LINE), mark)
+        if at >= 0 and (frame := read_frame(text.data, at)) and frame.reading.opens:
+            yield at, frame
+
+
+def _marks_of_openings(data: bytes, start: int) -> Iterator[int]:
     # A search for one byte is many times quicker than one for three, and mostly finds nothing.
     while (mark := data.find(b"?", start)) >= 0:
         if (found := data.find(_NO_RATE_YET, max(start, mark - 2))) < 0:
             return
-        at = data.rfind(b"\r", max(start, found - MAX_LINE), found)
-        if at >= 0 and (frame := read_frame(data, at)) and frame.reading.opens:
-            yield at, frame
+        yield found
         if (start := data.find(b"\r", found)) < 0:
             return

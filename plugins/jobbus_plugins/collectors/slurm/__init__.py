@@ -1,8 +1,6 @@
 """The `slurm` collector."""
 
-import os
 import shutil
-import time
 from collections.abc import Callable, Iterator
 from functools import cached_property
 
@@ -18,8 +16,7 @@ from jobbus_plugins.collectors.slurm.output import OutputFiles
 from jobbus_plugins.collectors.slurm.rest import Rest
 from jobbus_plugins.collectors.slurm.schema import SCHEDULER
 from jobbus_plugins.collectors.slurm.settings import Part, SlurmSettings
-
-_VISIBILITY_CHECK_SECONDS = 600
+from jobbus_plugins.collectors.slurm.visibility import Visibility
 
 
 class SlurmCollector(Collector):
@@ -42,8 +39,8 @@ class SlurmCollector(Collector):
         self._reader = JobReader()
         self._timer = CallTimer(SCHEDULER)
         self._partitions: set[str] = set()
-        self._restricted = False
-        self._visibility_checked = float("-inf")
+        commands = self._source if isinstance(self._source, Commands) else None
+        self._visibility = Visibility(commands, self.context.log)
         self._output = OutputFiles()
         self.context.offer_logs(self._output)
 
@@ -90,7 +87,8 @@ class SlurmCollector(Collector):
             self.context.dropped(f"{part}_failed")
 
     def _shares(self) -> FairShare:
-        return self._source.shares(lambda error: self._skip("a share", error))
+        shares = self._source.shares(lambda error: self._skip("a share", error))
+        return replace(shares, private=self._visibility.is_private("users", "usage"))
 
     def _queue(self) -> Queue:
         unreadable: list[str] = []
@@ -108,7 +106,14 @@ class SlurmCollector(Collector):
         if unreadable and not jobs:
             raise PluginError("no job record could be read; is this a release that jobbus knows?")
         for job in jobs:
-            if job.array and job.array.truncated:
+            if job.array and job.array.omitted:
+                self.context.dropped("scattered_array")
+                self.context.log.warning(
+                    "the arrays of %s have too many gaps in their indexes: the waiting tasks of "
+                    "some count as pending, but as submitted only once they start",
+                    job.user,
+                )
+            elif job.array and job.array.truncated:
                 self.context.log.warning(
                     "Slurm cut short the task list of array %s, so its count is too low: "
                     "SLURM_BITSTR_LEN=0 must reach the program that prints the JSON",
@@ -119,7 +124,8 @@ class SlurmCollector(Collector):
             scheduler=SCHEDULER,
             jobs=tuple(jobs),
             unreadable=tuple(dict.fromkeys([*unreadable, *not_found])),
-            restricted=self._check_visibility(),
+            private=self._visibility.is_private("jobs"),
+            restricted=self._visibility.restricted,
         )
 
     @cached_property
@@ -138,26 +144,12 @@ class SlurmCollector(Collector):
             )
         self._partitions.update(name for node in nodes for name in node.queues)
         self._output.hosts = {node.name: node.host for node in nodes if node.host}
-        return Capacity(scheduler=SCHEDULER, nodes=tuple(nodes))
+        private = self._visibility.is_private("nodes")
+        return Capacity(scheduler=SCHEDULER, private=private, nodes=tuple(nodes))
 
     def _skip(self, what: str, error: Exception) -> None:
         self.context.log.warning("skipped the malformed record of %s: %s", what, error)
         self.context.dropped("malformed_record")
-
-    def _check_visibility(self) -> bool:
-        if time.monotonic() > self._visibility_checked + _VISIBILITY_CHECK_SECONDS:
-            self._visibility_checked = time.monotonic()
-            try:
-                self._restricted = self._source.hides_other_users_jobs()
-            except PluginError as error:
-                self.context.log.warning("cannot tell whether PrivateData hides jobs: %s", error)
-            if self._restricted:
-                self.context.log.warning(
-                    "Slurm's PrivateData=jobs hides other users' jobs from uid %d. It needs the "
-                    "Operator role: sacctmgr modify user NAME set AdminLevel=Operator",
-                    os.getuid(),
-                )
-        return self._restricted
 
 
 @hookimpl

@@ -35,6 +35,7 @@ class Commands:
     ) -> None:
         self._context = context
         self._bin_dir = bin_dir
+        self._config = ""
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(_FILTER_VARIABLES)}
         inherited |= _THIS_CLUSTER_ONLY
         # Without SLURM_BITSTR_LEN, a long list of array tasks is cut short.
@@ -82,15 +83,16 @@ class Commands:
         text = re.sub(r"\ACLUSTER: .*\n", "", self._text("sshare", *options))
         return parse_sshare(text, on_malformed)
 
+    def private_data(self) -> frozenset[str]:
+        """Return the words of `PrivateData`."""
+        self._config = self._text("scontrol", "show", "config")
+        setting = re.search(r"^PrivateData\s*=(.*)", self._config, re.MULTILINE)
+        return frozenset(re.findall(r"\w+", setting[1].lower() if setting else ""))
+
     def hides_other_users_jobs(self) -> bool:
-        """Whether PrivateData covers jobs, and this user has no role that lifts it."""
+        """Under `PrivateData=jobs`: whether this user has no role that lifts it."""
         uid = os.getuid()
-        if uid == 0:
-            return False
-        config = self._text("scontrol", "show", "config")
-        if not re.search(r"^PrivateData\s*=.*\bjobs\b", config, re.MULTILINE):
-            return False
-        if re.search(rf"^SlurmUser\s*=.*\({uid}\)", config, re.MULTILINE):
+        if uid == 0 or re.search(rf"^SlurmUser\s*=.*\({uid}\)", self._config, re.MULTILINE):
             return False
         users = self._text("scontrol", "show", "assoc_mgr", "flags=users").split("UserName=")
         return not any(re.match(rf"\S*\({uid}\)", it) and _SEES_ALL_JOBS.search(it) for it in users)

@@ -1,6 +1,7 @@
 """From the records of `squeue --json` to jobs."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable
 from sys import intern
 
@@ -23,11 +24,12 @@ from jobbus_plugins.collectors.slurm.schema import (
     words,
 )
 from jobbus_plugins.collectors.slurm_notation import (
+    MAX_ARRAY_RUNS,
     MAX_HOSTS,
     MIB,
     count_gpus,
     expand_hosts,
-    parse_array_indexes,
+    parse_array_tasks,
     parse_gpus,
     parse_tres,
 )
@@ -58,11 +60,31 @@ _UNLIMITED_MINUTES = 365 * 24 * 60
 """What the scheduler can leave in the time limit of a job that has none."""
 _HIGHEST_SIGNAL = 64
 _MAX_EXPANSION = 1_000_000
-"""Placements and runs of array indexes in one reply: a few bytes can stand for thousands."""
+"""Of placements in one reply, and of runs of array indexes: a few bytes can stand for thousands."""
+_FEW_RUNS = 16
 _JOB_ID = re.compile(r'"(?:array_)?job_id"\s*:(?:\s*\{[^{}]*"number"\s*:)?\s*"?([1-9]\d{0,18})')
 
 OnMalformedJob = Callable[[list[str], Exception], None]
 """Gets the raw ids, of job and array, in a record that cannot be read."""
+
+
+class ArrayQuota:
+    """Bounds the runs of array indexes in one queue, so that no user can use up the others'."""
+
+    def __init__(self, jobs: Iterable[Job] = ()) -> None:
+        self._of_user: Counter[str] = Counter()
+        self._in_all = 0
+        for job in jobs:
+            self.charge(job)
+
+    def charge(self, job: Job) -> None:
+        if job.array and (runs := len(job.array.indexes)) > _FEW_RUNS:
+            self._of_user[job.user] += runs
+            self._in_all += runs
+
+    def left_for(self, user: str) -> int:
+        left = min(MAX_ARRAY_RUNS - self._of_user[user], _MAX_EXPANSION - self._in_all)
+        return max(_FEW_RUNS, left)
 
 
 class JobReader:
@@ -71,41 +93,42 @@ class JobReader:
     def __init__(self) -> None:
         self._last: dict[int, Job] = {}
 
-    def read(self, blocks: Iterable[bytes], on_malformed: OnMalformedJob) -> list[Job]:
+    def read(
+        self, blocks: Iterable[bytes], on_malformed: OnMalformedJob, quota: ArrayQuota | None = None
+    ) -> list[Job]:
         def salvage_id(record: str, error: Exception) -> None:
             on_malformed(_JOB_ID.findall(record), error)
 
-        jobs, last, current, expansion = [], self._last, {}, 0
+        jobs, last, current, placements = [], self._last, {}, 0
+        quota = quota or ArrayQuota()
         for record in ReplyReader("jobs", JobRecord, salvage_id).read(blocks):
             try:
                 fingerprint = hash(msgspec.msgpack.encode(record))
             except OverflowError:  # a number of over 64 bits
                 fingerprint = hash(repr(record))
-            if job := last.get(fingerprint) or job_of(record, on_malformed):
+            if job := last.get(fingerprint) or job_of(record, on_malformed, quota):
                 current[fingerprint] = job
                 jobs.append(job)
-                expansion += len(job.placements) + (len(job.array.indexes) if job.array else 0)
-                if expansion > _MAX_EXPANSION:
-                    raise PluginError(
-                        f"the jobs' host lists and arrays expand to over {_MAX_EXPANSION} entries"
-                    )
+                quota.charge(job)
+                if (placements := placements + len(job.placements)) > _MAX_EXPANSION:
+                    raise PluginError(f"the jobs' host lists expand to over {_MAX_EXPANSION} nodes")
         self._last = current
         return jobs
 
 
-def job_of(record: JobRecord, on_malformed: OnMalformedJob) -> Job | None:
+def job_of(record: JobRecord, on_malformed: OnMalformedJob, quota: ArrayQuota) -> Job | None:
     try:
-        return _job(record)
+        return _job(record, quota)
     except ValueError as error:
         ids = [record.job_id, number(record.array_job_id)]
         on_malformed([str(each) for each in ids if each], error)
         return None
 
 
-def _job(record: JobRecord) -> Job:
+def _job(record: JobRecord, quota: ArrayQuota) -> Job:
     flags = words(record.job_state)
     state = _state(flags)
-    job_id, array = _identity(record)
+    job_id, array = _identity(record, quota)
     has_run = state != "pending" and bool(record.nodes)
     active = state in ("running", "suspended")
     placements = _placements(record) if has_run else ()
@@ -116,12 +139,11 @@ def _job(record: JobRecord) -> Job:
         gpus = sum(map(count_gpus, record.gres_detail))
     exit_code, signal = _exit(record) if has_run and state == "ended" else (None, None)
     minutes = None if record.time_limit == "Infinity" else number(record.time_limit)
-    uid = number(record.user_id)
     return Job(
         id=job_id,
         state=state,
         name=record.name or "",
-        user=intern(record.user_name or ("" if uid is None else str(uid))),
+        user=_user(record),
         account=intern(record.account or ""),
         queue=intern(record.partition or ""),
         reason=_reason(record.state_reason) if state == "pending" else "",
@@ -138,7 +160,7 @@ def _job(record: JobRecord) -> Job:
         gpus=gpus or _requested_gpus(record),
         memory_bytes=memory_bytes or _summed_memory(placements),
         placements=placements,
-        uid=uid,
+        uid=number(record.user_id),
         gid=number(record.group_id),
         group=intern(record.group_name or ""),
         work_dir=intern(record.current_working_directory or "") if active else "",
@@ -147,6 +169,10 @@ def _job(record: JobRecord) -> Job:
         native_state=intern("+".join(flags)),
         native_nodes=record.nodes or "",
     )
+
+
+def _user(record: JobRecord) -> str:
+    return intern(record.user_name or ("" if (uid := number(record.user_id)) is None else str(uid)))
 
 
 def _real(value: Number) -> float | None:
@@ -167,12 +193,12 @@ def _reason(reason: str | None) -> str:
     return intern((reason or "None").partition(",")[0])
 
 
-def _identity(record: JobRecord) -> tuple[str, ArrayTasks | None]:
+def _identity(record: JobRecord, quota: ArrayQuota) -> tuple[str, ArrayTasks | None]:
     if array_id := number(record.array_job_id):
         index = number(record.array_task_id)
         if record.array_task_string:
-            indexes, truncated = parse_array_indexes(record.array_task_string)
-            tasks = ArrayTasks(str(array_id), indexes, grouped=True, truncated=truncated)
+            max_runs = quota.left_for(_user(record))
+            tasks = parse_array_tasks(str(array_id), record.array_task_string, max_runs)
             return f"{array_id}_[{record.array_task_string}]", tasks
         if index is None:  # what is left when the waiting tasks are cancelled by index
             return f"{array_id}_[]", ArrayTasks(str(array_id), (), grouped=True)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from jobbus.model import Job
 from jobbus_plugins.collectors.slurm.commands import Commands
-from jobbus_plugins.collectors.slurm.jobs import JobReader, OnMalformedJob, job_of
+from jobbus_plugins.collectors.slurm.jobs import ArrayQuota, JobReader, OnMalformedJob, job_of
 from jobbus_plugins.collectors.slurm.lines import Line, LineFormat
 
 _MAX_IDS = 500
@@ -28,6 +28,7 @@ class TextReader:
         """Also return the raw ids, of jobs and arrays, that were listed and then not found."""
         known: dict[int, Job] = {}
         wanted: dict[int, Line] = {}
+        no_groups = ArrayQuota()  # a line that tells all is never a group of tasks
 
         def sort_out(blocks: Iterable[bytes]) -> None:
             for raw in self._format.split(blocks):
@@ -35,12 +36,12 @@ class TextReader:
                     known[fingerprint] = job
                 elif not (record := (line := self._format.parse(raw)).record()):
                     wanted[fingerprint] = line
-                elif job := job_of(record, on_malformed):
+                elif job := job_of(record, on_malformed, no_groups):
                     known[fingerprint] = job
 
         self._commands.list_jobs(sort_out, self._format.env)
         self._last = known
-        found = self._details(wanted.values(), on_malformed)
+        found = self._details(wanted.values(), on_malformed) if wanted else {}
         listed = {job.native_id for job in known.values()} if found else set()
         listed.update(line.jobid for line in wanted.values())
         unlisted_tasks: defaultdict[str, list[Job]] = defaultdict(list)
@@ -62,9 +63,12 @@ class TextReader:
 
     def _details(self, lines: Collection[Line], on_malformed: OnMalformedJob) -> dict[str, Job]:
         found: dict[str, Job] = {}
+        quota = ArrayQuota(self._last.values())
 
         def ask(*filters: str) -> None:
-            jobs = self._commands.jobs(lambda it: JobReader().read(it, on_malformed), *filters)
+            jobs = self._commands.jobs(
+                lambda it: JobReader().read(it, on_malformed, quota), *filters
+            )
             found.update((job.native_id, job) for job in jobs)
 
         if len(lines) > _MAX_IDS and (states := {it.state for it in lines} - {"PENDING"}):

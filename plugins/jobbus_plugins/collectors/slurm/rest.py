@@ -72,10 +72,6 @@ class Rest:
                 "with a second `slurm` collector that has no `url`"
             ) from None
 
-    def hides_other_users_jobs(self) -> bool:
-        """slurmrestd does not show PrivateData, so nothing is known to be hidden."""
-        return False
-
     def _ask(self, resource: str, read: Callable[[Reply], ResultT]) -> ResultT:
         version = self._version = self._version or self._find_version()
         try:

@@ -35,7 +35,7 @@ class Cardinality(Processor):
         return family.scope != "node" or rule.max_series is not None or bool(rule.drop_labels)
 
     def open(self) -> None:
-        self._jobs = JobAdmission(self.settings.max_jobs, self.settings.jobs)
+        self._jobs = JobAdmission(self.settings)
         self._limiters: dict[Family, FamilyLimiter] = {}
         self._dropped: dict[str, dict[Row, int]] = {}
 

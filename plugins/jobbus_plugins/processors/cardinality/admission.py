@@ -5,8 +5,9 @@ from heapq import nsmallest
 from math import inf
 
 from jobbus.model import Envelope, Family, Job, Origin, Queue, Row, Table, make_key
+from jobbus.model.names import WHOLE_JOB_METER
 from jobbus.plugin import State
-from jobbus_plugins.processors.cardinality.settings import JobFilter
+from jobbus_plugins.processors.cardinality.settings import CardinalitySettings
 
 JobKey = tuple[str, ...]
 """Cluster, scheduler and job id: how each row of a per-job family starts."""
@@ -15,9 +16,10 @@ JobKey = tuple[str, ...]
 class JobAdmission:
     """A job holds a slot for as long as some table has a row for it."""
 
-    def __init__(self, max_jobs: int, job_filter: JobFilter | None) -> None:
-        self._max_jobs = max_jobs
-        self._filter = job_filter
+    def __init__(self, settings: CardinalitySettings) -> None:
+        self._max_jobs, self._max_meters = settings.max_jobs, settings.max_meters
+        self._filter = settings.jobs
+        self._meters: dict[JobKey, set[str]] = {}
         self._details: dict[tuple[str, ...], dict[str, Job]] = {}
         self._mentions: Counter[JobKey] = Counter()
         self._unsettled = False
@@ -53,6 +55,13 @@ class JobAdmission:
                     del self._mentions[job]
         return now
 
+    def admit_meter(self, job: JobKey, meter: str) -> bool:
+        """A name keeps its slot until the job ends, or a meter for each file would never stop."""
+        names = self._meters.setdefault(job, set())
+        if len(names) < self._max_meters:
+            names.add(meter)
+        return meter in names or meter == WHOLE_JOB_METER
+
     @property
     def all_admitted(self) -> bool:
         return len(self.admitted) == len(self._mentions)
@@ -62,6 +71,7 @@ class JobAdmission:
         if not self._unsettled:
             return set()
         self._unsettled = False
+        self._meters = {key: it for key, it in self._meters.items() if key in self._mentions}
         if not self._filter and len(self._mentions) <= self._max_jobs:
             had_gpus, refused = self.admitted.get, set()
             admitted = {key: had_gpus(key) or self._has_gpus(key) for key in self._mentions}

@@ -76,20 +76,21 @@ class FamilyLimiter:
         """Return the tables that are to stand in place of those received, or beside them."""
         due, self._due = self._due, {}
         all_fit = not (self._rows or self._cut_to) and (not self._jobs or self._jobs.all_admitted)
-        if all_fit and not self._dropper:
+        if all_fit and not self._dropper and all(map(self._meters_fit, due)):
             return []
         for origin, jobs in self._jobs_in.items() if changed_jobs else ():
             if not changed_jobs.isdisjoint(jobs):
                 due.setdefault(origin, self._tables[origin])
         wholes = [self._tables.get(it) or Table(self.family, it, [], []) for it in due]
         qualified = list(map(self._of_admitted_jobs, wholes))
+        named = list(map(self._of_admitted_meters, qualified))
         if self._rows:
-            for table in qualified:
+            for table in named:
                 self._rows.release(table)
         replacing, self._hidden = self._hidden, []
-        for whole, table in zip(wholes, qualified, strict=True):
+        for whole, of_jobs, table in zip(wholes, qualified, named, strict=True):
             was_cut_to = self._cut_to.pop(whole.origin, None)
-            shown = self._cut(whole, table, was_cut_to or due[whole.origin], now)
+            shown = self._cut(whole, of_jobs, table, was_cut_to or due[whole.origin], now)
             # A withdrawal must pass as it is, since its key may have gone to another family.
             if self._dropper or shown is not whole or (was_cut_to and whole.rows):
                 replacing.append(shown)
@@ -106,10 +107,24 @@ class FamilyLimiter:
             return table
         return _select(table, [row[:3] in self._jobs.admitted for row in table.rows])
 
-    def _cut(self, whole: Table, qualified: Table, previous: Table | None, now: float) -> Table:
-        origin, shown = whole.origin, qualified
-        if self._rows and len(kept := self._rows.admit(qualified)) < len(qualified.rows):
-            shown = _select(qualified, _among(qualified.rows, kept))
+    def _of_admitted_meters(self, table: Table) -> Table:
+        if not self._jobs or "meter" not in self.family.labels:
+            return table
+        column = self.family.labels.index("meter")
+        keep = [self._jobs.admit_meter(row[:3], row[column]) for row in table.rows]
+        return table if all(keep) else _select(table, keep)
+
+    def _meters_fit(self, origin: Origin) -> bool:
+        table = self._tables.get(origin)
+        return not table or self._of_admitted_meters(table) is table
+
+    def _cut(
+        self, whole: Table, qualified: Table, shown: Table, previous: Table | None, now: float
+    ) -> Table:
+        """`qualified` has the rows of admitted jobs, and `shown` those of their admitted meters."""
+        origin = whole.origin
+        if self._rows and len(kept := self._rows.admit(shown)) < len(shown.rows):
+            shown = _select(shown, _among(shown.rows, kept))
 
         over_limit = len(qualified.rows) - len(shown.rows)
         if self._jobs and qualified is not whole:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
-from jobbus.model import Family, Job
+from jobbus.model import MAX_METERS, Family, Job
 from jobbus.plugin import NameKind, ProcessorSettings, Settings, doc, matches_any
 
 _Count = Annotated[int, Meta(ge=0)]
@@ -54,6 +54,9 @@ class CardinalitySettings(ProcessorSettings, frozen=True, kw_only=True):
     max_series: Annotated[
         _Count, doc("Rows of each other family, but for those of nodes and GPUs.")
     ] = 50_000
+    max_meters: Annotated[
+        _Count, doc("How many of a job's meters get series, over its whole run.")
+    ] = MAX_METERS
     jobs: Annotated[
         JobFilter | None, doc("Which jobs qualify for series of their own. Default: all.")
     ] = None

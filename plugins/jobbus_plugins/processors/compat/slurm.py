@@ -25,7 +25,9 @@ _STATISTICS = {
         ("backfilled_heterogeneous_total", "backfilled_heterogeneous", 1, "Heterogeneous ones"),
     ]
 }
-FAIR_SHARE = Family("slurm_account_fairshare", "An account's fair-share factor.", ("account",))
+FAIR_SHARE = Family(
+    "slurm_account_fairshare", "An account's fair-share factor.", ("account",), reveals="fair_share"
+)
 
 
 class SlurmExporter(Profile):

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import partial
 
 from jobbus.model import Capacity, Envelope, Family, Node, Table
 from jobbus_plugins.processors.compat.profile import MIB
@@ -22,7 +23,8 @@ _MARKS = {
 
 
 def _families(name: str, help: str, states: tuple[str, ...], *labels: str) -> list[Family]:
-    return [Family(f"slurm_{name}_{it}", f"{help}: {it}.", labels, summable=True) for it in states]
+    family = partial(Family, summable=True, reveals="nodes" if "node" in labels else None)
+    return [family(f"slurm_{name}_{it}", f"{help}: {it}.", labels) for it in states]
 
 
 _CPUS = _families("cpus", "The cluster's CPUs", _CPU_STATES)

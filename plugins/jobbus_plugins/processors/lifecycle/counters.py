@@ -1,7 +1,7 @@
 """Counting facts, in saved state."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import get_args
 
 from msgspec import Struct
@@ -21,6 +21,7 @@ from jobbus.model import (
     Table,
 )
 from jobbus.plugin import State
+from jobbus_plugins.processors.queue_labels import queue_labels
 
 _LABELS = (*SCHEDULER_LABELS, "queue")
 _MINUTE, _HOUR, _DAY = 60, 3600, 86400
@@ -89,12 +90,14 @@ class Counters:
         if not self._by:
             self._tallies.setdefault((cluster, scheduler, queue, "", ""), _Tally())
 
-    def count(self, facts: Iterable[JobFact]) -> None:
+    def count(self, facts: Sequence[JobFact]) -> None:
+        queues = self._queue_labels([fact.queue for fact in facts])
         added: defaultdict[Row, _Tally] = defaultdict(_Tally)
         for fact in facts:
             user = fact.user if "user" in self._by else ""
             account = fact.account if "account" in self._by else ""
-            added[fact.cluster, fact.scheduler, fact.queue, user, account] += _tally_of(fact)
+            row: Row = fact.cluster, fact.scheduler, queues[fact.queue], user, account
+            added[row] += _tally_of(fact)
         for row, tally in added.items():
             self._tallies[row] = self._tallies.get(row, _Tally()) + tally
 
@@ -102,9 +105,11 @@ class Counters:
         groups: defaultdict[Origin, defaultdict[Row, _Tally]] = defaultdict(
             lambda: defaultdict(_Tally)
         )
+        queues = self._queue_labels([])
         for (cluster, scheduler, queue, user, account), tally in self._tallies.items():
             breakdown = [{"user": user, "account": account}[label] for label in self._by]
-            groups[Origin(cluster, scheduler)][cluster, scheduler, queue, *breakdown] += tally
+            row = cluster, scheduler, queues[queue], *breakdown
+            groups[Origin(cluster, scheduler)][row] += tally
         labels = (*_LABELS, *self._by)
         for origin, rows in groups.items():
             for family, field in [(SUBMITTED, "submitted"), (STARTED, "started"), (WAIT, "wait")]:
@@ -116,6 +121,10 @@ class Counters:
                 for outcome in get_args(Outcome)
             }
             yield replace(ENDED, labels=(*labels, "outcome")).table(endings, origin)
+
+    def _queue_labels(self, new: list[str]) -> dict[str, str]:
+        """The saved rows come first, so that a counter keeps its label."""
+        return queue_labels([*(row[2] for row in self._tallies), *new])
 
 
 def _tally_of(fact: JobFact) -> _Tally:

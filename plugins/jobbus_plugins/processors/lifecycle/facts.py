@@ -77,9 +77,9 @@ class FactMaker:
             signal=job.signal,
         )
 
-    def vanished(self, job_id: str, known: Known, tasks: int = 1) -> JobEnded:
+    def vanished(self, job_id: str, known: Known, since: float, tasks: int = 1) -> JobEnded:
         attempt = known.attempt
-        return self._fact(JobEnded, job_id, known, attempt, None, tasks=tasks, outcome="unknown")
+        return self._fact(JobEnded, job_id, known, attempt, since, tasks=tasks, outcome="unknown")
 
     def _fact(
         self,

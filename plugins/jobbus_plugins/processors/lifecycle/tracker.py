@@ -7,12 +7,21 @@ from itertools import filterfalse
 from msgspec import Struct
 from msgspec.structs import replace
 
-from jobbus.model import Envelope, IndexRanges, Job, JobFact, Queue
+from jobbus.model import POLLS_UNTIL_GONE, Envelope, IndexRanges, Job, JobFact, Queue
 from jobbus.model.indexes import holds_index, merge_indexes, subtract_indexes
 from jobbus.plugin import State
 from jobbus_plugins.processors.lifecycle.facts import FactMaker, Known, TaskNamer
 
 _MAX_UNSEEN_STARTS = 100
+_POLLS_UNTIL_FORGOTTEN = 20
+"""Until then, a job that has gone and is listed again is not taken for a new one."""
+
+
+class _Absence(Struct, frozen=True, array_like=True, gc=False):
+    """The first of the polls in a row that have left something out."""
+
+    poll: int
+    time: float
 
 
 class _KnownArray(Struct, frozen=True, array_like=True):
@@ -23,10 +32,14 @@ class _KnownArray(Struct, frozen=True, array_like=True):
     ended: IndexRanges = ()
     inherited: bool = False
     """It was there at the first poll, so tasks that a truncated list hid are no submissions."""
+    missing: tuple[tuple[_Absence, IndexRanges], ...] = ()
+    """Those of `waiting` that the queue has stopped listing."""
+    absence: _Absence | None = None
+    """Set while the queue has no group of its tasks at all."""
 
 
 class Tracker:
-    """Handles one snapshot of one queue. The very objects of the `last` one's jobs are no news."""
+    """Finds the facts in one queue. Jobs that are the same object as in `last` are skipped."""
 
     def __init__(self, snapshot: Envelope[Queue], state: State, last: Queue | None) -> None:
         self._key = snapshot.key
@@ -35,6 +48,9 @@ class Tracker:
         self._terms = state.mapping("terms", str)
         self._jobs = state.mapping(f"jobs {snapshot.key}", Known)
         self._arrays = state.mapping(f"arrays {snapshot.key}", _KnownArray)
+        self._absent = state.mapping(f"absent {snapshot.key}", _Absence)
+        self._polls = state.mapping("polls", int)
+        self._now = _Absence(self._polls.get(snapshot.key, 0) + 1, snapshot.time)
         self._first_poll = self._terms.get(snapshot.key) != snapshot.event.term
         self._seen = set(map(id, last.jobs)) if last and not self._first_poll else set()
         self._unreadable = frozenset(snapshot.event.unreadable)
@@ -45,6 +61,7 @@ class Tracker:
         if self._first_poll:
             self._jobs.clear()
             self._arrays.clear()
+            self._absent.clear()
         facts: list[JobFact] = []
         listed: set[str] = set()
         groups: defaultdict[str, list[Job]] = defaultdict(list)
@@ -60,27 +77,44 @@ class Tracker:
                 known = self._jobs.get(job.id)
                 if known is None or not _is_unchanged(known, job):
                     facts += self._advance_job(job, known)
+        for job_id in listed.intersection(self._absent):
+            del self._absent[job_id]
         for job_id in list(filterfalse(listed.__contains__, self._jobs)):
-            if not self._may_be_unreadable((known := self._jobs[job_id]).native_id):
-                del self._jobs[job_id]
-                if not known.ended:
-                    facts.append(self._make.vanished(job_id, known))
+            facts += self._advance_absent_job(job_id)
         for array_id in dict.fromkeys([*self._arrays, *groups]):
             facts += self._advance_array(array_id, groups[array_id], split_off[array_id])
         self._terms[self._key] = self._queue.term
+        if self._absent or self._arrays:  # or a queue at rest would write to the disk at each poll
+            self._polls[self._key] = self._now.poll
         return [] if self._first_poll else facts
+
+    def _polls_since(self, absence: _Absence) -> int:
+        return self._now.poll - absence.poll + 1
+
+    def _advance_absent_job(self, job_id: str) -> Iterator[JobFact]:
+        known = self._jobs[job_id]
+        if self._may_be_unreadable(known.native_id):
+            return
+        absence = self._absent.setdefault(job_id, self._now)
+        if not known.ended and self._polls_since(absence) >= POLLS_UNTIL_GONE:
+            self._jobs[job_id] = replace(known, ended=True)
+            yield self._make.vanished(job_id, known, absence.time)
+        if self._polls_since(absence) >= _POLLS_UNTIL_FORGOTTEN:
+            del self._jobs[job_id], self._absent[job_id]
 
     def _may_be_unreadable(self, native_id: str) -> bool:
         return native_id in self._unreadable or "" in self._unreadable
 
     def _advance_job(self, job: Job, known: Known | None) -> Iterator[JobFact]:
-        if known and _is_another_job(known, job):
+        absence = self._absent.get(job.id)
+        if known and _is_another_job(known, job, was_absent=absence is not None):
             if not known.ended:
-                yield self._make.vanished(job.id, known)
+                yield self._make.vanished(job.id, known, (absence or self._now).time)
             known = None
         if known is None:
-            known = replace(Known.of(job), attempt=0)
-            if not self._was_counted_with_its_array(job):
+            was_submitted, has_ended = self._counted_with_its_array(job)
+            known = replace(Known.of(job, ended=has_ended), attempt=0)
+            if not was_submitted:
                 yield self._make.submitted(job.id, known)
         if self._queue.attempts_guessed:
             revived = known.ended and job.state != "ended"
@@ -104,20 +138,25 @@ class Tracker:
             yield self._make.ended(job.id, current, job)
         self._jobs[job.id] = Known.of(job, started=started, ended=ended)
 
-    def _was_counted_with_its_array(self, job: Job) -> bool:
-        array = self._arrays.get(job.array.id) if job.array else None
+    def _counted_with_its_array(self, job: Job) -> tuple[bool, bool]:
+        """Say whether a task's submission, and its ending, were counted before it had a record."""
+        array = self._known_array(job.array.id, job) if job.array else None
         if not job.array or not array:
-            return False
+            return False, False
         index = job.array.indexes[0][0]
-        return (
-            array.inherited or holds_index(array.waiting, index) or holds_index(array.ended, index)
-        )
+        ended = holds_index(array.ended, index)
+        return array.inherited or ended or holds_index(array.waiting, index), ended
+
+    def _known_array(self, array_id: str, listed: Job) -> _KnownArray | None:
+        array = self._arrays.get(array_id)
+        reused = array and array.absence and _is_another_job(array.known, listed, was_absent=False)
+        return None if reused else array
 
     def _advance_array(
         self, array_id: str, groups: list[Job], split_off: list[tuple[int, int]]
     ) -> Iterator[JobFact]:
-        before = self._arrays.get(array_id)
         known = Known.of(groups[0]) if groups else self._arrays[array_id].known
+        before = self._known_array(array_id, groups[0]) if groups else self._arrays[array_id]
         before = before or _KnownArray(known, inherited=self._first_poll)
         listed = [(job, job.array) for job in groups if job.array]
         waiting = merge_indexes(*(tasks.indexes for job, tasks in listed if job.state != "ended"))
@@ -133,19 +172,36 @@ class Tracker:
                 newly_ended = subtract_indexes(tasks.indexes, before.ended)
                 for task_id, count in self._task_ids(array_id, newly_ended):
                     yield self._make.ended(task_id, known, job, count)
-        missing = subtract_indexes(before.waiting, merge_indexes(waiting, ended, split_off))
-        hidden = self._may_be_unreadable(array_id)
-        if hidden or any(tasks.truncated for _, tasks in listed):
-            waiting = merge_indexes(waiting, missing)  # they may be in what we cannot see
-        else:
-            for task_id, count in self._task_ids(array_id, missing):
-                yield self._make.vanished(task_id, known, count)
 
-        if groups or waiting or hidden:
-            ended = merge_indexes(before.ended, ended)
-            self._arrays[array_id] = _KnownArray(known, waiting, ended, before.inherited)
-        else:
+        unlisted = subtract_indexes(before.waiting, merge_indexes(waiting, ended, split_off))
+        hidden = self._may_be_unreadable(array_id) or any(it.truncated for _, it in listed)
+        missing, ended = [], merge_indexes(before.ended, ended)
+        for absence, indexes in () if hidden else self._by_absence(unlisted, before):
+            if self._polls_since(absence) < POLLS_UNTIL_GONE:
+                missing.append((absence, indexes))
+                continue
+            ended = merge_indexes(ended, indexes)
+            for task_id, count in self._task_ids(array_id, indexes):
+                yield self._make.vanished(task_id, known, absence.time, count)
+        waiting = subtract_indexes(merge_indexes(waiting, unlisted), ended)
+
+        absent = None if groups else before.absence or self._now
+        if absent and not waiting and self._polls_since(absent) >= _POLLS_UNTIL_FORGOTTEN:
             del self._arrays[array_id]
+        else:
+            self._arrays[array_id] = _KnownArray(
+                known, waiting, ended, before.inherited, tuple(missing), absent
+            )
+
+    def _by_absence(
+        self, unlisted: IndexRanges, array: _KnownArray
+    ) -> Iterator[tuple[_Absence, IndexRanges]]:
+        """Group tasks that the queue does not list by when it stopped listing them."""
+        for absence, indexes in [*array.missing, (self._now, unlisted)]:
+            later = subtract_indexes(unlisted, indexes)
+            if later != unlisted:
+                yield absence, subtract_indexes(unlisted, later)
+            unlisted = later
 
 
 def _is_unchanged(known: Known, job: Job) -> bool:
@@ -158,11 +214,13 @@ def _is_unchanged(known: Known, job: Job) -> bool:
     )
 
 
-def _is_another_job(known: Known, job: Job) -> bool:
+def _is_another_job(known: Known, job: Job, was_absent: bool) -> bool:
     """Whether an id has been reused.
 
     A requeue resets the submit time too, and Slurm does that a moment after it raises the attempt.
     """
+    if was_absent and known.ended and (job.attempt, job.user) != (known.attempt, known.user):
+        return job.attempt < known.attempt or job.user != known.user
     if job.attempt > 0 or job.submit_time is None or known.submit_time is None:
         return False
     if job.submit_time_guessed and not (known.ended and job.state in ("pending", "running")):

@@ -1,12 +1,13 @@
 """A queue as tables: counts of its jobs, and the series of each that is running."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from math import inf
 from operator import attrgetter
 
 from jobbus.model import JOB_LABELS, SCHEDULER_LABELS, Envelope, Family, Job, Queue, Row, Table
 from jobbus_plugins.processors.columns import column
+from jobbus_plugins.processors.queue_labels import MAX_LISTS, queue_labels
 
 _STATES = ("pending", "running", "suspended")
 _QUEUE_LABELS = (*SCHEDULER_LABELS, "queue")
@@ -83,17 +84,30 @@ def _queue_tables(snapshot: Envelope[Queue]) -> Iterator[Table]:
         is_older = since is not None and since < oldest.get(job.queue, inf)
         if is_older and job.state == "pending" and job.tasks:
             oldest[job.queue] = since or 0.0
+    listed = [name for name, _, _ in kinds]
+    labels = queue_labels([*_lists_by_users(queue, listed), *listed])
     for (name, state, reason), tasks in kinds.items():
-        states[name, state] += tasks
+        states[labels[name], state] += tasks
         if state == "pending" and tasks:
-            reasons[name, reason] += tasks
+            reasons[labels[name], reason] += tasks
     names = sorted({*queue.queues, *(name for name, _ in states)})
     counts = {(*here, name, state): states[name, state] for name in names for state in _STATES}
     yield JOBS.table(counts, origin)
     yield PENDING.table({(*here, *row): count for row, count in sorted(reasons.items())}, origin)
-    ages = {(*here, name): max(0.0, snapshot.time - since) for name, since in oldest.items()}
+    oldest_last = sorted(oldest.items(), key=lambda it: -it[1])
+    ages = {(*here, labels[name]): max(0.0, snapshot.time - since) for name, since in oldest_last}
     yield OLDEST_PENDING.table(ages, origin)
     yield RESTRICTED.table({here: int(queue.restricted)}, origin)
+
+
+def _lists_by_users(queue: Queue, names: list[str]) -> list[str]:
+    """Order the lists of queues by how many users wait in them, which one user cannot sway."""
+    users: defaultdict[str, set[str]] = defaultdict(set)
+    if len(lists := {name for name in names if "," in name}) > MAX_LISTS:
+        for job in queue.jobs:
+            if job.queue in lists:
+                users[job.queue].add(job.user)
+    return sorted(lists, key=lambda name: (-len(users[name]), name.count(","), name))
 
 
 def _job_tables(snapshot: Envelope[Queue]) -> Iterator[Table]:

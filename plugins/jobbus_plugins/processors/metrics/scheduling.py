@@ -69,8 +69,9 @@ _STATISTICS = {
     ),
 }
 
+_SHARE_LABELS = (*SCHEDULER_LABELS, "account", "user")
 _SHARES = {
-    field: Family(f"jobbus_fair_share_{name}", help, (*SCHEDULER_LABELS, "account", "user"))
+    field: Family(f"jobbus_fair_share_{name}", help, _SHARE_LABELS, reveals="fair_share")
     for field, name, help in [
         ("factor", "factor_ratio", "The fair-share factor. An account's own row has no user."),
         ("entitled", "entitled_ratio", "The share that an account or user is entitled to."),

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from jobbus.model import Envelope, IndexRanges, JobMeters, Meter, Queue
+from jobbus.model import POLLS_UNTIL_GONE, Envelope, IndexRanges, JobMeters, Meter, Queue
 from jobbus.model.indexes import count_indexes, merge_indexes
 from jobbus.plugin import State
 
@@ -25,9 +25,15 @@ def array_meters(snapshot: Envelope[Queue], state: State) -> tuple[list[JobMeter
                 running.add(array.id)
             if array.truncated:
                 truncated.add(array.id)
-    departed = [each for each in ever_seen if each not in listed]
+    absences = state.mapping(f"array absences {snapshot.key}", int)
+    for array_id in ever_seen:
+        if array_id in listed:
+            absences.pop(array_id, None)
+        else:
+            absences[array_id] = absences.get(array_id, 0) + 1
+    departed = [each for each, polls in absences.items() if polls >= POLLS_UNTIL_GONE]
     for array_id in departed:
-        del ever_seen[array_id]
+        del ever_seen[array_id], absences[array_id]
 
     meters = []
     for array_id, indexes in listed.items():

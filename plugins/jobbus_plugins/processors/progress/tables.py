@@ -10,7 +10,8 @@ from jobbus_plugins.processors.progress.watch import Watch
 
 def _family(name: str, help: str, *labels: str, summable: bool = False) -> Family:
     labels = (*JOB_LABELS, *labels)
-    return Family(f"jobbus_job_{name}", help, labels, summable=summable, scope="job")
+    name = f"jobbus_job_{name}"
+    return Family(name, help, labels, summable=summable, scope="job", reveals="output")
 
 
 FAMILIES = (

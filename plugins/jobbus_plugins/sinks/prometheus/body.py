@@ -26,6 +26,7 @@ class Body:
     """
 
     def __init__(self, texts: Mapping[str, bytes], previous: "Body | None" = None) -> None:
+        self.texts = texts
         known = previous._blocks if previous else {}
         self._blocks: dict[str, _Block] = {
             name: known[name]

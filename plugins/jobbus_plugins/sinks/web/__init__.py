@@ -5,14 +5,14 @@ from dataclasses import replace
 from importlib.resources import files
 from pathlib import PurePath
 
+from jobbus.model.privacy import Viewer
 from jobbus.plugin import Register, hookimpl
 from jobbus.views import BoardSink
-from jobbus_plugins.http_server import HttpServer, Request, RequestError, Response, Route
+from jobbus_plugins.http_server import Request, RequestError, Response, Route
 from jobbus_plugins.sinks.web.api import Api
 from jobbus_plugins.sinks.web.settings import WebSettings
 
-_View = Callable[[Request, str], Response]
-"""It is also given the user whose jobs alone may be shown, if there is one."""
+_View = Callable[[Request, Viewer], Response]
 
 _CONTENT_TYPES = {
     ".html": "text/html; charset=utf-8",
@@ -43,7 +43,7 @@ class WebSink(BoardSink):
         return "on loopback"
 
     def open(self) -> None:
-        api, settings = Api(self.board), self.settings
+        api = Api(self.board, self._withheld)
         views: dict[str, _View] = {
             "/api/v1/jobs": api.jobs,
             "/api/v1/jobs/{id...}": api.job,
@@ -51,9 +51,7 @@ class WebSink(BoardSink):
             "/api/v1/health": api.health,
         }
         routes = {f"GET {path}": self._guarded(it) for path, it in (_page() | views).items()}
-        self._server = HttpServer(
-            settings.listen, routes, self.context, tls=settings.tls, auth=settings.auth
-        )
+        self._server = self.settings.serve(routes, self.context)
         self.context.log.info("the page is at %s/", self.url)
 
     @property
@@ -63,11 +61,16 @@ class WebSink(BoardSink):
     def close(self) -> None:
         self._server.close()
 
+    def _withheld(self, viewer: Viewer, what: str) -> str:
+        return self._server.access.withheld(viewer, what)
+
     def _guarded(self, view: _View) -> Route:
         def route(request: Request) -> Response:
             try:
-                response = view(request, self.settings.only_user(request))
+                response = view(request, self.settings.viewer(request))
             except RequestError as error:
+                if error.reason == "untrusted_proxy":
+                    self._server.access.log_once(f"refused {request.viewer.name}: {error}")
                 error.response.headers.update(_HEADERS)
                 raise
             return replace(response, headers=_HEADERS)
@@ -77,7 +80,7 @@ class WebSink(BoardSink):
 
 def _page() -> dict[str, _View]:
     def fixed(response: Response) -> _View:
-        return lambda request, user: response
+        return lambda request, viewer: response
 
     return {
         f"/{file.name}".removesuffix("index.html"): fixed(

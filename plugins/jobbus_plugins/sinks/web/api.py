@@ -1,26 +1,40 @@
-"""The JSON API. In each route, `user` is the one whose jobs alone may be shown, if there is one."""
+"""The JSON API."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from http import HTTPStatus
-from typing import Any, NoReturn, get_args
+from typing import Any, NoReturn, TypeVar, get_args
 
 import msgspec
 from msgspec.structs import replace
 
 from jobbus.model import JobState
-from jobbus.views import AmbiguousJobError, Board, DaemonHealth, Flag, JobList, JobQuery, Sort
+from jobbus.model.privacy import Viewer
+from jobbus.views import (
+    AmbiguousJobError,
+    Board,
+    EventPage,
+    Flag,
+    HealthView,
+    JobDetail,
+    JobList,
+    JobQuery,
+    Sort,
+)
 from jobbus_plugins.http_server import Request, RequestError, Response
+
+AnswerT = TypeVar("AnswerT", JobList, JobDetail, EventPage, HealthView)
 
 _DEFAULT_LIMIT = 1000
 _MAX_VALUE_LENGTH = 2000
 
 
 class Api:
-    def __init__(self, board: Board) -> None:
+    def __init__(self, board: Board, explain: Callable[[Viewer, str], str]) -> None:
         self._board = board
+        self._explain = explain
 
-    def jobs(self, request: Request, user: str) -> Response:
+    def jobs(self, request: Request, viewer: Viewer) -> Response:
         given = _Parameters(request, "user queue state flag cluster q sort order limit offset")
         query = JobQuery(
             users=given.several("user"),
@@ -34,32 +48,34 @@ class Api:
             limit=given.number("limit", _DEFAULT_LIMIT),
             offset=given.number("offset", 0),
         )
-        if not user:
-            return _json(self._board.jobs(query))
-        found = self._board.jobs(replace(query, users=(user,)))
-        if query.users and user not in query.users:
-            found = JobList(now=found.now, total=0, note=found.note, ready=found.ready)
-        return _json(replace(found, only_user=user))
+        return self._json(self._board.jobs(query, viewer), viewer)
 
-    def job(self, request: Request, user: str) -> Response:
+    def job(self, request: Request, viewer: Viewer) -> Response:
         given, job_id = _Parameters(request, "cluster scheduler"), request.params["id"]
         try:
-            detail = self._board.job(job_id, given.text("cluster"), given.text("scheduler"), user)
+            detail = self._board.job(job_id, given.text("cluster"), given.text("scheduler"), viewer)
         except AmbiguousJobError as error:
             raise RequestError(HTTPStatus.CONFLICT, str(error)) from None
         if not detail:
-            raise RequestError(HTTPStatus.NOT_FOUND, f"no job {job_id} is known")
-        return _json(detail)
+            problem = f"no job {job_id} is known"
+            if hidden := self._board.hidden_jobs(viewer):
+                problem += f". {self._explain(viewer, hidden)}"
+            raise RequestError(HTTPStatus.NOT_FOUND, problem)
+        return self._json(detail, viewer)
 
-    def events(self, request: Request, user: str) -> Response:
+    def events(self, request: Request, viewer: Viewer) -> Response:
         given = _Parameters(request, "after limit")
         after, limit = given.number("after", 0, signed=True), given.number("limit", _DEFAULT_LIMIT)
-        return _json(self._board.events(after, limit, user))
+        return self._json(self._board.events(after, limit, viewer), viewer)
 
-    def health(self, request: Request, user: str) -> Response:
+    def health(self, request: Request, viewer: Viewer) -> Response:
         _Parameters(request, "")
-        health = self._board.health()
-        return _json(replace(health, nodes=tuple(map(_bare, health.nodes))) if user else health)
+        return self._json(self._board.health(viewer), viewer)
+
+    def _json(self, answer: AnswerT, viewer: Viewer) -> Response:
+        if answer.withheld:
+            answer = replace(answer, withheld=self._explain(viewer, answer.withheld))
+        return Response([msgspec.json.encode(answer), b"\n"], content_type="application/json")
 
 
 class _Parameters:
@@ -100,13 +116,3 @@ def _one_of(name: str, value: str, allowed: Sequence[str]) -> str:
 
 def _refuse(problem: str) -> NoReturn:
     raise RequestError(HTTPStatus.BAD_REQUEST, problem)
-
-
-def _bare(node: DaemonHealth) -> DaemonHealth:
-    """Errors can quote other users' jobs and paths, and drops count them."""
-    plugins = tuple(replace(it, error=it.error and "failing") for it in node.plugins)
-    return replace(node, plugins=plugins, drops=())
-
-
-def _json(shape: msgspec.Struct) -> Response:
-    return Response([msgspec.json.encode(shape), b"\n"], content_type="application/json")

@@ -4,42 +4,44 @@ import re
 from http import HTTPStatus
 from typing import Annotated
 
-from jobbus.plugin import Address, NameKind, SinkSettings, doc
-from jobbus_plugins.http_server import AuthSetting, Request, RequestError, TlsSetting
+from jobbus.model.privacy import Viewer
+from jobbus.plugin import Address, NameKind, doc
+from jobbus_plugins.http_server import ListenerSettings, Request, RequestError
 
 
-class WebSettings(SinkSettings, frozen=True, kw_only=True):
+class WebSettings(ListenerSettings, frozen=True, kw_only=True):
     listen: Annotated[Address, doc("`0.0.0.0:9782` serves other hosts too.")] = Address(
         "127.0.0.1", 9782
     )
-    tls: TlsSetting = None
-    auth: AuthSetting = None
     user_header: Annotated[
         str | None,
         doc("Show [only their own jobs](web.md#ones-own-jobs-only) to the user that it names."),
     ] = None
-    admins: Annotated[tuple[str, ...], doc("With `user_header`: users who see every job.")] = ()
 
     def __post_init__(self) -> None:
         if self.user_header is None:
-            if self.admins:
-                raise ValueError("`admins` needs `user_header`: without it, everyone sees all jobs")
             return
         if not re.fullmatch(r"[A-Za-z0-9_-]+", self.user_header):
             raise ValueError("`user_header` must be a header's name, such as X-Forwarded-User")
         if not (self.auth or (self.tls and self.tls.client_ca_file) or self.listen.on_loopback):
             raise ValueError(
-                f"anyone who reaches {self.listen} could send `{self.user_header}`: listen on "
-                "127.0.0.1, or set `auth` or `tls.client_ca_file` for the proxy"
+                f"a proxy that reaches {self.listen} from another host could not be told from "
+                "anyone else: listen on 127.0.0.1, or set `auth` or `tls.client_ca_file` for it"
             )
 
     def names_needed(self) -> dict[str, NameKind]:
         return {"user_header": "users"} if self.user_header else {}
 
-    def only_user(self, request: Request) -> str:
-        """Name the user whose jobs alone the caller may see. Empty means that it may see all."""
+    def viewer(self, request: Request) -> Viewer:
+        """Say who is asking: the caller, or the user whom a trusted proxy names."""
         if not self.user_header:
-            return ""
+            return request.viewer
+        if not request.viewer.sees_all:
+            problem = (
+                f"`{self.user_header}` is believed only from the site's proxy, "
+                "which needs `auth`, or its account in `admins`"
+            )
+            raise RequestError(HTTPStatus.FORBIDDEN, problem, "untrusted_proxy")
         # A proxy that adds its header to the client's own would leave two.
         given = request.headers.get_all(self.user_header, [])
         # HTTP's headers are read as Latin-1, and proxies send names as UTF-8.
@@ -47,4 +49,5 @@ class WebSettings(SinkSettings, frozen=True, kw_only=True):
         if len(names) != 1 or not names[0]:
             problem = f"come through the site's proxy, which must send one `{self.user_header}`"
             raise RequestError(HTTPStatus.FORBIDDEN, problem, "no_user")
-        return "" if names[0] in self.admins else names[0]
+        is_admin = names[0] in self.admins
+        return Viewer(sees_all=is_admin, name=names[0], only_own=not is_admin)

@@ -34,7 +34,9 @@ class Watched:
             store.put(json.dumps(each).encode(), deleted)
 
     def poll(self):
-        self.queue, self.progress = snapshots(self.runs.publish(), self.pods.by_workflow(), (), "")
+        self.queue, self.progress = snapshots(
+            self.runs.publish(), self.pods.by_workflow(), (), "", False
+        )
         return self.rig.tick(self.queue, self.progress)
 
     def endings(self, polls=4):

@@ -128,3 +128,8 @@ def test_a_log_that_cannot_be_read(read_log):
     assert raised.value.problem == "permission_denied"
     with pytest.raises(PluginError, match="no such pod"):
         read_log([{"error": {"message": "no such pod"}}])
+
+
+def test_what_it_took_a_token_to_read_is_private(server, open_argo):
+    assert not open_argo().collect()[Queue].private
+    assert open_argo(token=Secret("of-argo")).collect()[Queue].private

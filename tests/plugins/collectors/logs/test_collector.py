@@ -154,3 +154,18 @@ def test_a_dead_file_server_costs_only_its_own_logs(follow, append, tmp_path, mo
     assert len(stuck) == THREADS_PER_SERVER
     revived.set()
     eventually(lambda: logs.poll() == {it: [(1, 2)] for it in on_dead + healthy})
+
+
+def test_one_users_many_logs_do_not_use_up_the_poll(follow):
+    read = []
+
+    def answer(job, stream):
+        read.append(job.id)
+        if len(read) % 5 == 0:
+            logs.bench.context.deadline._end = 0
+        return HALF.encode()
+
+    logs = follow(Api(answer=answer))
+    logs.lists(*(logs.job(it, user="eve") for it in range(400)), logs.job("bob's", user="bob"))
+    logs.poll()
+    assert "bob's" in read[:5]

@@ -261,3 +261,9 @@ def test_settings_that_contradict_are_refused(tmp_path, collectors, message):
     result = run_jobbus("check", "-c", tmp_path / "jobbus.yaml")
     assert result.returncode == 2
     assert message in result.stderr
+
+
+def test_what_it_took_a_token_to_read_is_private(collector):
+    for settings, private in [({}, False), ({"token": Secret("of-nomad")}, True)]:
+        events = collector(**settings).collect()
+        assert {events[it].private for it in (Queue, AllocationSummary, Capacity)} == {private}

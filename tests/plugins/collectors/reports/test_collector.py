@@ -118,9 +118,13 @@ def test_a_uid_that_is_not_the_jobs_is_refused_once_the_queue_is_known(node, the
     node.send(REPORT)
 
 
-@pytest.mark.parametrize(
-    "later", [[job(7, "completed")], [job(7, "pending")], [job(7, attempt=1)], []]
-)
+def test_a_job_keeps_its_counts_through_replies_that_leave_it_out(node):
+    node.send(REPORT)
+    kept = [bool(after_queue(node, *[job(7)] * listed)) for listed in (1, 0, 0, 1, 0, 0, 0)]
+    assert kept == [True] * 6 + [False]
+
+
+@pytest.mark.parametrize("later", [job(7, "completed"), job(7, "pending"), job(7, attempt=1)])
 def test_a_job_is_forgotten_when_its_queue_says_that_it_is_over(node, later):
     node.send(REPORT)
     for not_yet_known_to_run in ([], [job(7, "pending")]):
@@ -128,7 +132,7 @@ def test_a_job_is_forgotten_when_its_queue_says_that_it_is_over(node, later):
     for state in ("running", "suspended", "unknown"):
         assert after_queue(node, job(7, state)) == {"7"}
     assert after_queue(node, unreadable=("7",)) == after_queue(node, cluster="other") == {"7"}
-    assert not after_queue(node, *later)
+    assert not after_queue(node, later)
 
 
 def test_only_a_job_that_nothing_shows_to_be_running_expires(make_hub):

@@ -141,3 +141,38 @@ def test_a_malformed_record_is_counted_and_marked_unreadable(slurm, collector, t
     queue = bench.collect()[Queue]
     assert ([job.id for job in queue.jobs], sorted(queue.unreadable)) == (["1"], ["2", "3"])
     assert bench.drops == {"malformed_record": 2}
+
+
+def test_one_users_scattered_arrays_are_counted_and_cost_nobody_else(slurm, collector, tmp_path):
+    def array(number, user, indexes):
+        identity = {"job_id": number, "array_job_id": number, "user_name": user}
+        return identity | {"job_state": "PENDING", "array_task_string": indexes}
+
+    jobs = [array(it, "eve", "0-599997:3") for it in range(1, 7)]
+    jobs += [array(7, "eve", "0-3999998:2"), array(8, "bob", "0-1998:2")]
+    (tmp_path / "jobs.json").write_text(json.dumps({"jobs": jobs}))
+    slurm.prints("squeue", tmp_path / "jobs.json")
+    bench = collector()
+    listed = bench.collect()[Queue].jobs
+    assert [it.tasks for it in listed] == [200_000] * 6 + [2_000_000, 1000]
+    assert [len(it.array.indexes) for it in listed] == [200_000, *[0] * 6, 1000]
+    assert bench.drops == {"scattered_array": 6}
+
+
+@pytest.mark.parametrize(
+    ("answer", "private"),
+    [
+        ("echo 'PrivateData = none'", set()),
+        ("echo 'PrivateData = jobs,events'", {Queue}),
+        ("echo 'PrivateData = nodes,usage'", {Capacity, FairShare}),
+        ("echo 'PrivateData = users'", {FairShare}),
+        ("exit 1", {Queue, Capacity, FairShare}),
+    ],
+)
+def test_what_is_private_follows_private_data_and_is_everything_if_that_is_unknown(
+    slurm, collector, answer, private
+):
+    nodes = RECORDINGS / "24.11" / "nodes.json"
+    slurm.script("scontrol", f'case "$*" in *config) {answer};; *) cat {nodes};; esac')
+    events = collector(collect=("jobs", "nodes", "fairshare")).collect()
+    assert {kind for kind in (Queue, Capacity, FairShare) if events[kind].private} == private

@@ -1,4 +1,5 @@
 import contextlib
+from functools import partial
 
 import pytest
 from hypothesis import given
@@ -8,7 +9,7 @@ from jobbus.model import GpuGrant
 from jobbus.model.indexes import count_indexes
 from jobbus_plugins.collectors.slurm_notation import (
     expand_hosts,
-    parse_array_indexes,
+    parse_array_tasks,
     parse_gpus,
     parse_tres,
 )
@@ -38,13 +39,13 @@ def test_a_bad_or_huge_host_list_is_refused(bad):
     [("3-99%3", 97, False), ("1-19:3", 7, False), ("0", 1, False), ("1,4,9,1...", 3, True)],
 )
 def test_array_indexes(text, count, truncated):
-    indexes, cut = parse_array_indexes(text)
-    assert (count_indexes(indexes), cut) == (count, truncated)
+    tasks = parse_array_tasks("6", text)
+    assert (count_indexes(tasks.indexes), tasks.truncated) == (count, truncated)
 
 
 def test_an_array_past_slurms_own_limit_is_refused():
     with pytest.raises(ValueError, match="highest index"):
-        parse_array_indexes("0-99999999999:2")
+        parse_array_tasks("6", "0-99999999999:2")
 
 
 @pytest.mark.parametrize(
@@ -69,10 +70,14 @@ def test_tres():
 
 @given(st.sets(st.integers(0, 300), min_size=1))
 def test_any_set_of_tasks_is_counted_right(indexes):
-    assert count_indexes(parse_array_indexes(",".join(map(str, indexes)))[0]) == len(indexes)
+    assert count_indexes(parse_array_tasks("6", ",".join(map(str, indexes))).indexes) == len(
+        indexes
+    )
 
 
-@pytest.mark.parametrize("parse", [expand_hosts, parse_array_indexes, parse_gpus, parse_tres])
+@pytest.mark.parametrize(
+    "parse", [expand_hosts, partial(parse_array_tasks, "6"), parse_gpus, parse_tres]
+)
 @given(st.lists(st.sampled_from([*"[],-:%()=.n019K", "gpu", "IDX:", "mem=", "gres/"])).map("".join))
 def test_nonsense_gives_a_result_or_a_value_error(parse, text):
     with contextlib.suppress(ValueError):

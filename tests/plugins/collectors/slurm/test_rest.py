@@ -5,6 +5,7 @@ import ssl
 
 import pytest
 import trustme
+from msgspec.structs import replace
 
 from jobbus.model import Capacity, FairShare, Queue, SchedulerLatency, SchedulerStats
 from jobbus.plugin import ClientTls, Deadline, Duration, PluginError, Secret, Url
@@ -49,7 +50,7 @@ def test_it_gives_what_the_commands_give(collector, open_plugin, tmp_path):
     slurm = FakeSlurm(tmp_path)
     expected = open_plugin(SlurmCollector, bin_dir=slurm.folder, collect=EVERYTHING).collect()
     for kind in (Queue, Capacity, FairShare, SchedulerStats):
-        assert events[kind] == expected[kind]
+        assert replace(events[kind], private=False) == expected[kind]
     assert events[SchedulerLatency].operations.keys() == set(EVERYTHING)
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobbus.model import Meter, Placement
+from jobbus.model import POLLS_UNTIL_GONE, Meter, Placement
 from jobbus_plugins.processors.progress import rate, tracks
 from tests.support.jobs import job, queue, task, waiting_tasks
 from tests.support.rig import START
@@ -146,7 +146,8 @@ def test_nothing_is_kept_of_an_array_that_has_left_the_queue(rig):
     rig.tick(queue(task(5, 0), waiting_tasks(5, (1, 9))))
     assert kept()
     rig.restart()
-    rig.tick(queue())
+    for _ in range(POLLS_UNTIL_GONE):
+        rig.tick(queue())
     assert not kept()
 
 
@@ -203,3 +204,10 @@ def test_a_finished_bar_gives_way_once_another_meter_moves(run):
 
 def test_a_report_that_goes_round_again_was_an_epochs(run):
     assert run.count([500, 1000, 100, 200, 300]).value(RATIO) is None
+
+
+def test_an_array_that_one_reply_leaves_out_keeps_its_finished_tasks(rig):
+    rig.tick(queue(task(5, 0), waiting_tasks(5, (1, 9))))
+    rig.tick(queue())
+    page = rig.tick(queue(task(5, 8), waiting_tasks(5, (9, 9))))
+    assert page.value("jobbus_job_progress_ratio", job_id="5") == 0.8

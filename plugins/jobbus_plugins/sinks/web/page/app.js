@@ -27,7 +27,7 @@ function place() {
 /** The path is relative, so the page works under any prefix that a proxy gives it. */
 async function ask(path, signal) {
   const response = await fetch(`api/v1/${path}`, { signal: AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]) });
-  if ([400, 404, 409].includes(response.status)) throw new Refusal(await response.text());
+  if ([400, 403, 404, 409].includes(response.status)) throw new Refusal(await response.text());
   if (!response.ok) throw new Error(`it answered ${response.status} ${response.statusText}`);
   return response.json();
 }
@@ -39,7 +39,7 @@ async function refresh() {
   const began = performance.now();
   try {
     const answer = await ask(view.request(query), signal);
-    note.textContent = answer.note;
+    note.textContent = [answer.note, answer.withheld].filter(Boolean).join(" ");
     show(view, query, view.render(answer, query));
     clock.textContent = format.moment(answer.now || null, answer.now) ?? "";
     answeredAt = Date.now() / 1000;

@@ -44,6 +44,7 @@ export function render(list, query) {
         field(query, "queue", "Queue"),
         (manyClusters || query.has("cluster")) && field(query, "cluster", "Cluster"),
         query.size > 0 && h("a", { href: "#/" }, "Reset"),
+        totals(list.totals),
         pager(list, query),
       ),
       h("div.scroll", h("table.jobs",
@@ -55,9 +56,15 @@ export function render(list, query) {
   ];
 }
 
+function totals(counts) {
+  const words = Object.keys(STATES).filter((it) => it in counts).map((it) => `${format.number(counts[it])} ${it}`);
+  return words.length > 0 && h("span.faint", `Everyone's: ${words.join(", ")}`);
+}
+
 function whyNone(list, query) {
   if (!list.ready) return "Waiting for the first polls.";
   if (query.size) return "No job fits these filters.";
+  if (Object.keys(list.totals).length) return "You have no jobs.";
   return ["There are no jobs. ", h("a", { href: "#/health" }, "Health"), " shows what is being polled."];
 }
 

@@ -1,0 +1,46 @@
+"""Remembering what collectors have said is private, through outages and restarts."""
+
+from functools import partial
+
+from jobbus.bus.journal import Journal
+from jobbus.model import AllocationSummary, Capacity, FairShare, Queue, SchedulerSnapshot
+from jobbus.model.metrics import Subject
+from jobbus.model.privacy import Privacy, Statement
+from jobbus.plugin import Context
+from jobbus.plugin.context import ReadLatest
+from jobbus.plugin.tick import ByType
+from jobbus.runtime.saved_state import SavedState
+
+STATE_OWNER = "jobbus privacy"
+
+_SUBJECTS: dict[type[SchedulerSnapshot], Subject] = {
+    Queue: "jobs",
+    AllocationSummary: "jobs",
+    FairShare: "fair_share",
+    Capacity: "nodes",
+}
+
+
+class PrivacyTracker:
+    """Ended jobs, counters and nodes' figures all outlast the queue that said whose they are."""
+
+    def __init__(self, journal: Journal, context: Context, latest: ReadLatest) -> None:
+        self.state = SavedState(partial(journal.load, STATE_OWNER), context)
+        self._statements = self.state.mapping("statements", Statement)
+        self._latest = latest
+
+    def see(self, changed: ByType) -> None:
+        for kind, subject in _SUBJECTS.items():
+            for snapshot in changed.of(kind):
+                event = snapshot.event
+                schedulers = tuple(filter(None, [event.scheduler, getattr(event, "runs_in", "")]))
+                statement = Statement(subject, snapshot.cluster, schedulers, event.private)
+                self._statements[snapshot.key] = statement
+
+    def has_secrets(self) -> bool:
+        """Whether anything is private, counting what has come since the last tick."""
+        live = (it.event.private for it in self._latest(SchedulerSnapshot))
+        return any(it.private for it in self._statements.values()) or any(live)
+
+    def current(self) -> Privacy:
+        return Privacy(list(self._statements.values()), self._latest(Queue))

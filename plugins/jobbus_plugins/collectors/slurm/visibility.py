@@ -1,0 +1,49 @@
+"""What Slurm's `PrivateData` keeps from its users, and from jobbus itself."""
+
+import logging
+import os
+import time
+from math import inf
+
+from jobbus.plugin import PluginError
+from jobbus_plugins.collectors.slurm.commands import Commands
+
+_ASSUMED = frozenset(["jobs", "nodes", "usage"])
+_SETTING_CHECK_SECONDS = 10
+_ROLE_CHECK_SECONDS = 600
+
+
+class Visibility:
+    """Everything is private until Slurm says otherwise, which slurmrestd has no way to do."""
+
+    def __init__(self, commands: Commands | None, log: logging.Logger) -> None:
+        self.restricted = False
+        """Whether jobbus is known to see only its own user's jobs."""
+        self._commands = commands
+        self._log = log
+        self._private_data = _ASSUMED
+        self._setting_checked = self._role_checked = -inf
+
+    def is_private(self, *words: str) -> bool:
+        """Whether `PrivateData` has any of these."""
+        if self._commands and time.monotonic() > self._setting_checked + _SETTING_CHECK_SECONDS:
+            self._setting_checked = time.monotonic()
+            try:
+                self._private_data = self._commands.private_data()
+                self._check_role(self._commands)
+            except PluginError as error:
+                self._log.warning("cannot tell what PrivateData hides: %s", error)
+        return not self._private_data.isdisjoint(words)
+
+    def _check_role(self, commands: Commands) -> None:
+        if "jobs" not in self._private_data:
+            self.restricted, self._role_checked = False, -inf
+        elif time.monotonic() > self._role_checked + _ROLE_CHECK_SECONDS:
+            self._role_checked = time.monotonic()
+            self.restricted = commands.hides_other_users_jobs()
+            if self.restricted:
+                self._log.warning(
+                    "Slurm's PrivateData=jobs hides other users' jobs from uid %d. It needs the "
+                    "Operator role: sacctmgr modify user NAME set AdminLevel=Operator",
+                    os.getuid(),
+                )

@@ -1,0 +1,47 @@
+"""The rows that a viewer who is no admin may see: totals, what is public, and their own."""
+
+from collections.abc import Container, Iterable, Mapping
+from itertools import compress
+
+from jobbus.model import JOB_LABELS, Row, Table
+from jobbus.model.metrics import Subject
+from jobbus.model.privacy import Privacy, Viewer
+
+_USER_LABELS = ("user", "user_name")
+
+
+def narrow(
+    tables: Mapping[str, Iterable[Table]], viewer: Viewer, privacy: Privacy
+) -> tuple[dict[str, list[Table]], dict[Subject, int]]:
+    """Return what is left of each family that loses rows, and how many went, by subject."""
+    own = privacy.jobs_of(viewer)
+    narrowed: dict[str, list[Table]] = {}
+    withheld: dict[Subject, int] = {}
+    for name, its_tables in tables.items():
+        left: list[Table] = []
+        for table in its_tables:
+            subject = table.family.subject
+            if subject and privacy.is_private(subject):
+                keep = _visible(table, subject, viewer, privacy, own)
+                if lost := len(keep) - sum(keep):
+                    withheld[subject] = withheld.get(subject, 0) + lost
+                    narrowed[name] = left
+                    table = table.family.table(compress(table.items(), keep), table.origin)
+            left.append(table)
+    return narrowed, withheld
+
+
+def _visible(
+    table: Table, subject: Subject, viewer: Viewer, privacy: Privacy, own: Container[Row]
+) -> list[bool]:
+    if table.family.scope == "job":
+        public = {
+            it for it in {row[:2] for row in table.rows} if not privacy.is_private(subject, *it)
+        }
+        return [row[:3] in own or row[:2] in public for row in table.rows]
+    visible = []
+    for labels in (dict(zip(table.family.labels, row, strict=True)) for row in table.rows):
+        key = tuple(labels.get(it, "") for it in JOB_LABELS)
+        is_own = key in own or any(viewer.owns(labels.get(it, "")) for it in _USER_LABELS)
+        visible.append(is_own or not privacy.is_private(subject, *key[:2]))
+    return visible
