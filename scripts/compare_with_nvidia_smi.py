@@ -14,6 +14,8 @@ from contextlib import closing
 from statistics import fmean
 
 from jobbus.plugin import CollectorContext, Deadline, PluginError, run_command
+from jobbus.runtime.monitor import Monitor
+from jobbus.runtime.saved_state import SavedState
 from jobbus_plugins.collectors.nvml import NvmlCollector
 from jobbus_plugins.collectors.nvml.settings import NvmlSettings
 
@@ -60,6 +62,7 @@ def measure(samples: int) -> dict[tuple[str, str], list[float | None]]:
         dropped=lambda reason, count=1: None,
         publish=print,
         latest=lambda kind: (),
+        state=SavedState(lambda name: {}, Monitor("", "").context("collector", "nvml")),
     )
     seen: dict[tuple[str, str], tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
     with closing(NvmlCollector(NvmlSettings(slurm_order="pci"), context)) as collector:

@@ -73,7 +73,8 @@ def check_collector(
     """
     with closing(_Bench(collector, settings, events)) as bench, closing(LocalBus()) as bus:
         bench.tick(bench.stamp(given))
-        parts = (bench.codec, Stamper(_NODE), bench.monitor, bench.pipeline.snapshots.latest)
+        latest = bench.pipeline.snapshots.latest
+        parts = (bench.journal, bench.codec, Stamper(_NODE), bench.monitor, latest)
         with closing(CollectorRunner(bench.entry, bus.publisher(), *parts, {})) as runner:
             for _ in range(polls):
                 runner.poll()

@@ -77,6 +77,8 @@ def test_with_a_daemon_all_jobs_show_and_its_restart_is_outlasted(start_slurm, o
     top, tail = open_terminal(cluster.command("top")), open_terminal(cluster.command("tail"), 200)
     assert "No daemon" not in top.wait_for("mine", "theirs", "/s")
     detail = json.loads(cluster.run("job", cluster.other, "--json").stdout)
+    assert (detail["meters"], "add alice to `admins`" in detail["withheld"]) == ([], True)
+    detail = json.loads(cluster.run("job", cluster.own, "--json").stdout)
     assert detail["meters"][0]["total"] == 3000
     cluster.slurm.run("scancel", cluster.other)
     tail.wait_for(f"{cluster.other} theirs bob  cancelled")

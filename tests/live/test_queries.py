@@ -158,6 +158,8 @@ def test_every_query_has_data_and_counts_two_hubs_once(
     for query in shipped_queries():
         eventually(lambda: assert_same_as_with_one_hub(query), 60)  # noqa: B023 - called at once
 
+    for hub in HUBS:  # something to be dropped
+        assert fetch(f"http://{hub}/metrics", {"Host": "rebound.example.org"})[0] == 403
     alerts = {it["alert"]: it["expr"] for group in RULES["groups"] for it in group["rules"]}
     for quiet in ("JobbusDown", "JobbusSeriesWithheld", "JobbusQueueRestricted"):
         assert not ask(alerts.pop(quiet), time.time())

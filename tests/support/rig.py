@@ -14,6 +14,7 @@ from jobbus.plugin import CollectorContext, Deadline, PluginError
 from jobbus.plugin.discovery import Registry, discover
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.pipeline import Pipeline
+from jobbus.runtime.saved_state import SavedState
 from tests.support.samples import Samples
 
 START = 1_800_000_000.0
@@ -105,7 +106,7 @@ class Rig:
 class PluginBench:
     """One collector or sink, opened and called directly."""
 
-    def __init__(self, plugin, snapshots=(), **settings):
+    def __init__(self, plugin, snapshots=(), state=None, **settings):
         self.drops = Counter()
         self.published = []
         self.snapshots = list(snapshots)
@@ -119,6 +120,7 @@ class PluginBench:
             dropped=lambda reason, count=1: self.drops.update({reason: count}),
             publish=self.published.append,
             latest=lambda kind: [it for it in self.snapshots if isinstance(it.event, kind)],
+            state=state or SavedState(lambda name: {}, None),
             offer_logs=lambda reader: self.log_readers.update(test=reader),
             log_reader=self.log_readers.get,
         )

@@ -117,6 +117,11 @@ class Journal:
                     return False
                 raise problem from error
 
+    def stage(self, owner: str, changes: StateChanges) -> None:
+        """Leave changes of state for the next commit."""
+        with self._lock:
+            self._unsaved_state.setdefault(owner, {}).update(changes)
+
     def commit(self, state: Mapping[str, StateChanges], facts: Mapping[str, bytes]) -> None:
         """Store a tick's state changes (by owner) and facts (by id): all of them, or none."""
         with self._lock:

@@ -9,6 +9,7 @@ from typing import Protocol, TypeVar
 
 from jobbus.model import Envelope, Event, Snapshot
 from jobbus.plugin.logs import LogReader
+from jobbus.plugin.state import State
 
 SnapshotT = TypeVar("SnapshotT", bound=Snapshot)
 
@@ -55,6 +56,8 @@ class CollectorContext(Context):
     """Publish outside a poll, from any thread."""
     latest: ReadLatest
     """The live snapshots of one type, from every collector."""
+    state: State
+    """Survives restarts. Change it only in `collect` and `close`."""
     deadline: Deadline = field(default_factory=lambda: Deadline(0))
     """That of the current poll."""
     offer_logs: Callable[[LogReader], None] = lambda reader: None

@@ -1,4 +1,4 @@
-"""A processor's saved state: typed mappings whose changes commit with the tick."""
+"""A plugin's saved state: typed mappings whose changes commit with the tick."""
 
 from collections.abc import MutableMapping
 from typing import Protocol, TypeVar

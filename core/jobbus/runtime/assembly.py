@@ -68,6 +68,7 @@ class Assembly:
         return CollectorRunner(
             entry,
             self._engine.bus.publisher(),
+            journal=self._engine.journal,
             codec=self._codec,
             stamper=self._stamper,
             monitor=self._monitor,

@@ -3,11 +3,13 @@
 import math
 import threading
 import time
+from functools import partial
 from typing import Any, cast
 
 from msgspec.structs import replace
 
 from jobbus.bus.codec import Codec, Stamper, Withdrawal
+from jobbus.bus.journal import Journal
 from jobbus.bus.local import Sender
 from jobbus.bus.shelf import Shelf, as_decoded
 from jobbus.config import Entry
@@ -16,6 +18,7 @@ from jobbus.plugin import Collector, CollectorContext, CollectorSettings, Deadli
 from jobbus.plugin.context import ReadLatest
 from jobbus.runtime.guard import Guard
 from jobbus.runtime.monitor import Monitor
+from jobbus.runtime.saved_state import SavedState
 
 _GRACE_SECONDS = 1.0
 """Past its deadline, for a collector to report in its own words what it was waiting for."""
@@ -32,6 +35,7 @@ class CollectorRunner:
         self,
         entry: Entry,
         sender: Sender,
+        journal: Journal,
         codec: Codec,
         stamper: Stamper,
         monitor: Monitor,
@@ -52,10 +56,14 @@ class CollectorRunner:
         self._stopping = threading.Event()
         self._ttl = settings.snapshot_ttl
         common = monitor.context("collector", entry.name, settings.cluster)
+        owner = f"collector {entry.name}"
+        self._state = SavedState(partial(journal.load, owner), common)
+        self._stage = partial(journal.stage, owner)
         self._context = CollectorContext(
             **vars(common),
             publish=self._publish,
             latest=latest,
+            state=self._state,
             offer_logs=self._offer_logs,
             log_reader=log_readers.get,
         )
@@ -97,6 +105,7 @@ class CollectorRunner:
                     keys.add(envelope.key)
                 if isinstance(event, Standby):
                     standing_by.set()
+            self._stage(self._state.take_changes())
 
         failure = None
         try:
@@ -139,4 +148,6 @@ class CollectorRunner:
         if self._log_readers.get(self._context.name) is self._offered:
             self._log_readers.pop(self._context.name, None)
         self._guard.close()
+        if not self._guard.stuck:
+            self._stage(self._state.take_changes())
         self._sender.close()

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from jobbus.bus.codec import Stamper, Withdrawal
 from jobbus.link import gate, wire
 from jobbus.link.gate import Gate
-from jobbus.link.settings import BusSettings
-from jobbus.runtime.monitor import Monitor
 from jobbus.link.keys import KeyPair, read_allowed
+from jobbus.link.settings import BusSettings
 from jobbus.model import HostUsage, make_key
 from jobbus.plugin import PluginError
+from jobbus.runtime.monitor import Monitor
 from tests.support.daemon import run_jobbus
 from tests.support.jobs import job, queue
 

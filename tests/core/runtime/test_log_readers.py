@@ -69,7 +69,7 @@ def test_a_collector_that_closes_late_after_a_reload_leaves_its_successors_reade
             return ()
 
     entry, readers = Entry("slurm", Offering, CollectorSettings()), {}
-    parts = (Mock(), Codec({}), Stamper("n"), Monitor("c", "n"), Mock(), readers)
+    parts = (Mock(), Mock(), Codec({}), Stamper("n"), Monitor("c", "n"), Mock(), readers)
     old, new = CollectorRunner(entry, *parts), CollectorRunner(entry, *parts)
     old.poll()
     new.poll()

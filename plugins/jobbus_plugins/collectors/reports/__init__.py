@@ -57,13 +57,16 @@ class ReportsCollector(Collector):
 
     def close(self) -> None:
         self._servers.close()
+        self._board.save()
 
     def collect(self) -> Iterator[Progress]:
         cluster = self.context.cluster
         queues = [it for it in self.context.latest(Queue) if it.cluster == cluster]
         if list(map(id, queues)) != list(map(id, self._board.listing.snapshots)):
             self._board.listing = Listing(queues)
-        yield Progress(self._board.living())
+        living = self._board.living()
+        self._board.save()
+        yield Progress(living)
 
     def _serve(self, address: Address | Path, path: str, route: Route) -> HttpServer:
         routes = {f"POST {path}": route}

@@ -9,12 +9,13 @@ from functools import cache
 from http import HTTPStatus
 
 from jobbus.model import POLLS_UNTIL_GONE, JobMeters
-from jobbus.plugin import Context
+from jobbus.plugin import CollectorContext
 from jobbus_plugins.collectors.reports.bodies import Relay, Report
-from jobbus_plugins.collectors.reports.callers import Callers, Presence, Steps
+from jobbus_plugins.collectors.reports.callers import Callers, JobFolder, Presence, Steps
 from jobbus_plugins.collectors.reports.listing import JobName, Listing
 from jobbus_plugins.collectors.reports.meters import Meters
 from jobbus_plugins.collectors.reports.quotas import SeenKeys
+from jobbus_plugins.collectors.reports.saved_counts import SavedCount, SavedCounts
 from jobbus_plugins.collectors.reports.settings import ReportsSettings
 from jobbus_plugins.http_server import Peer, RequestError
 
@@ -29,6 +30,11 @@ class Sender:
     peer: Peer | None = None
     presence: Presence | None = None
 
+    def count_key(self, meter: str) -> str:
+        """A requeued job has a new cgroup folder, and so does not go on from its old counts."""
+        folder = self.presence.inode if isinstance(self.presence, JobFolder) else None
+        return SeenKeys.digest(*self.job, self.peer and self.peer.uid, folder, meter).hex()
+
 
 @dataclass
 class _Entry:
@@ -38,6 +44,8 @@ class _Entry:
     meters: Meters = field(default_factory=Meters)
     presences: tuple[Presence, ...] = ()
     """Several, since each task of a Nomad allocation has a cgroup of its own."""
+    count_keys: dict[str, str] = field(default_factory=dict)
+    """By name: the meters that have had an increment, and so must be saved."""
     heard_at: float = 0.0
     attempt: int | None = None
     """That which its queue has shown running."""
@@ -48,7 +56,9 @@ class _Entry:
 class Board:
     """For any thread. Nothing in /proc that can block is read under the lock."""
 
-    def __init__(self, settings: ReportsSettings, context: Context, callers: Callers) -> None:
+    def __init__(
+        self, settings: ReportsSettings, context: CollectorContext, callers: Callers
+    ) -> None:
         self.listing = Listing()
         self._settings = settings
         self._context = context
@@ -57,6 +67,7 @@ class Board:
         self._entries: dict[JobName, _Entry] = {}
         self._jobs_of_user: Counter[str] = Counter()
         self._keys = SeenKeys(context)
+        self._counts = SavedCounts(context.state, settings.forget_after)
 
     def take(self, sender: Sender, said: Report | Relay) -> None:
         known = self._entries.get(sender.job)
@@ -66,7 +77,7 @@ class Board:
         with self._lock:
             entry = self._entries.get(sender.job) or self._new_entry(sender)
             if isinstance(said, Report):
-                self._take_report(entry, said)
+                self._take_report(entry, said, sender)
             else:
                 self._take_relay(entry, said, sender)
             entry.heard_at = time.monotonic()
@@ -97,6 +108,17 @@ class Board:
                 for name, entry in self._entries.items()
             )
 
+    def save(self) -> None:
+        with self._lock:
+            live = {}
+            for entry in self._entries.values():
+                meters = entry.meters.by_name
+                entry.count_keys = {it: key for it, key in entry.count_keys.items() if it in meters}
+                for name, key in entry.count_keys.items():
+                    meter = meters[name]
+                    live[key] = SavedCount(meter.done, meter.total, entry.attempt, meter.time)
+            self._counts.save(live)
+
     def _new_entry(self, sender: Sender) -> _Entry:
         if self._jobs_of_user[sender.user] >= self._settings.max_jobs_per_user:
             limit = "max_jobs_per_user"
@@ -107,10 +129,16 @@ class Board:
         problem = f"as many jobs are reporting as the daemon's `{limit}` allows"
         raise RequestError(HTTPStatus.TOO_MANY_REQUESTS, problem, "too_many_jobs")
 
-    def _take_report(self, entry: _Entry, report: Report) -> None:
+    def _take_report(self, entry: _Entry, report: Report, sender: Sender) -> None:
         digest = SeenKeys.digest(entry.serial, report.meter, report.key)
         if not self._keys.holds(entry.user, digest):
-            entry.meters.take_report(report, time.time())
+            key, job = sender.count_key(report.meter), self.listing.find(sender.job)
+            saved = self._counts.find(key, job.attempt if job else None)
+            entry.meters.take_report(report, time.time(), saved)
+            if report.counts:
+                self._counts.claim(key)
+            if report.increment or saved:
+                entry.count_keys.setdefault(report.meter, key)
             if report.key:
                 self._keys.add(entry.user, digest)
 

@@ -13,6 +13,7 @@ from jobbus_plugins.collectors.reports.bodies import (
     bad_report,
     check_fraction,
 )
+from jobbus_plugins.collectors.reports.saved_counts import SavedCount
 from jobbus_plugins.http_server import RequestError
 
 # So that ten increments of 0.1 make exactly 1.
@@ -25,10 +26,10 @@ class Meters:
         self.resumable = False
         self._relayed_by: dict[str, int] = {}
 
-    def take_report(self, report: Report, now: float) -> None:
-        """A report that is refused changes nothing."""
+    def take_report(self, report: Report, now: float, saved: SavedCount | None) -> None:
+        """A report that is refused changes nothing. `saved` is its meter before a restart."""
         if report.counts or report.message is not None:
-            if not self._put(self._changed_by(report, now)):
+            if not self._put(self._changed_by(report, now, saved)):
                 problem = f"the job has {MAX_METERS} unfinished meters, and may have no more"
                 raise RequestError(HTTPStatus.CONFLICT, problem, "too_many_meters")
             self._relayed_by.pop(report.meter, None)
@@ -58,12 +59,13 @@ class Meters:
         self.resumable |= relay.resumable
         return left_out
 
-    def _changed_by(self, report: Report, now: float) -> Meter:
+    def _changed_by(self, report: Report, now: float, saved: SavedCount | None) -> Meter:
         old = self.by_name.get(report.meter)
         if not old or old.source != "report":
             if not report.counts:
                 raise bad_report("a meter's first report needs a count, such as progress=0/100")
-            old = Meter(name=report.meter, source="report", done=0.0, time=now)
+            done, total = (saved.done, saved.total) if saved else (0.0, None)
+            old = Meter(name=report.meter, source="report", done=done, total=total, time=now)
         done = old.done if report.done is None else report.done
         if report.increment:
             done = round(done + report.increment, _DECIMALS)

@@ -1,4 +1,5 @@
 import http.client
+import json
 import logging
 import os
 import re
@@ -13,6 +14,7 @@ from jobbus.plugin import Address, PluginError
 from jobbus_plugins.collectors.reports import ReportsCollector, quotas
 from jobbus_plugins.collectors.reports.settings import ReportsSettings
 from jobbus_plugins.collectors.reports.tokens import job_token
+from tests.support.fake_slurm import FakeSlurm
 from tests.support.jobs import job, queue, task
 from tests.support.reports import post
 
@@ -189,3 +191,28 @@ def test_both_routes_reach_the_metrics_under_the_queues_spelling(make_hub, rig):
     page = rig.tick(queue(*tasks), hub.bench.collect()[Progress])
     shown = page.by("job_id", "jobbus_job_progress_ratio")
     assert shown.items() >= {"5_0": 0.25, "5_1": 0.5, "5_2": 0.75}.items()
+
+
+def test_increments_go_on_after_a_restart_but_not_into_the_next_attempt(start_daemon, tmp_path):
+    def count_after(*reports, attempt=0):
+        record = {"job_id": 7, "job_state": "RUNNING", "restart_cnt": attempt}
+        slurm.script("squeue", f"echo '{json.dumps({'jobs': [record]})}'")
+        daemon = start_daemon(
+            f"collectors: {{slurm: {{bin_dir: bin}}, reports: {{socket: null, listen: 0, "
+            f"token: {SITE_TOKEN}, interval: 100ms, ttl: 1m}}}}\n"
+            "sinks: {prometheus: {listen: 0}}"
+        )
+        daemon.wait_for(lambda page: page.select("jobbus_job_info"))
+        port = int(re.search(r"reports on 127.0.0.1:(\d+)", daemon.log)[1])
+        for body in reports:
+            connection = http.client.HTTPConnection("127.0.0.1", port, timeout=20)
+            bearer = {"Authorization": f"Bearer {SITE_TOKEN}"}
+            assert post(connection, "/v1/progress/slurm/7", body, bearer)[0] == 200
+        page = daemon.wait_for(lambda page: page.select("jobbus_job_meter_done"))
+        assert daemon.stop() == 0
+        return page.value("jobbus_job_meter_done"), page.value("jobbus_job_meter_expected")
+
+    slurm = FakeSlurm(tmp_path)
+    assert count_after("increment=250&total=500") == (250, 500)
+    assert count_after("increment=3") == (253, 500)
+    assert count_after("increment=1", attempt=1) == (1, None)
