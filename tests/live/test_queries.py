@@ -164,7 +164,8 @@ def test_every_query_has_data_and_counts_two_hubs_once(
     for quiet in ("JobbusDown", "JobbusSeriesWithheld", "JobbusQueueRestricted"):
         assert not ask(alerts.pop(quiet), time.time())
     for query in alerts.values():
-        sooner = query.replace("> 1800", "> 1").replace("== 0", "== bool 0")
+        all_are_up = re.search(r"(journal|sink|processor|link|config)_up", query)
+        sooner = query.replace("> 1800", "> 1").replace("== 0", "" if all_are_up else "== bool 0")
         eventually(lambda: assert_same_as_with_one_hub(sooner))  # noqa: B023 - called at once
 
     (variable,) = (it for it in DASHBOARD["templating"]["list"] if it["name"] == "cluster")
