@@ -42,10 +42,19 @@ class Privacy:
     """What is private in each cluster, and the live queues, which say whose each job is."""
 
     def __init__(
-        self, statements: Collection[Statement] = (), queues: Sequence[Envelope[Queue]] = ()
+        self,
+        statements: Collection[Statement] = (),
+        queues: Sequence[Envelope[Queue]] = (),
+        has_agents: bool = False,
     ) -> None:
         self._queues = queues
-        self._known = {(it.cluster, name) for it in statements for name in it.schedulers}
+        self._has_agents = has_agents
+        self._heard = {
+            (it.cluster, scheduler)
+            for it in statements
+            if it.subject == "jobs"
+            for scheduler in (*it.schedulers, "")
+        }
         self._private = {
             (it.subject, cluster, scheduler)
             for it in statements
@@ -58,10 +67,20 @@ class Privacy:
         """An empty cluster or scheduler stands for any."""
         return subject == "output" or (subject, cluster, scheduler) in self._private
 
-    def shows_job(self, cluster: str, scheduler: str, user: str) -> bool:
-        """Whether anyone may see a job. One with an owner waits for its collector's word."""
-        unheard = bool(user) and (cluster, scheduler) not in self._known
-        return not (unheard or self.is_private("jobs", cluster, scheduler))
+    def shows_jobs(self, cluster: str, scheduler: str, named: bool) -> bool:
+        """Whether anyone may see a scheduler's jobs, `named` or only by their ids.
+
+        Until its collector has said, only what this host's own cgroups reveal is public.
+        """
+        if (cluster, scheduler) in self._heard:
+            return not self.is_private("jobs", cluster, scheduler)
+        return not (named or self._has_agents)
+
+    def hides_jobs(self) -> bool:
+        """Whether a live queue is private. With none live, whether any job could be."""
+        if self._queues:
+            return any(queue.event.private for queue in self._queues)
+        return self.is_private("jobs") or (self._has_agents and not self._heard)
 
     def jobs_of(self, viewer: Viewer) -> set[tuple[str, ...]]:
         """Return the cluster, scheduler and id of each of their listed jobs and arrays."""

@@ -13,7 +13,17 @@ from jobbus.bus.journal import Journal
 from jobbus.bus.local import Sender
 from jobbus.bus.shelf import Shelf, as_decoded
 from jobbus.config import Entry
-from jobbus.model import Envelope, Event, Job, Queue, SchedulerSnapshot, Snapshot, Standby
+from jobbus.model import (
+    Envelope,
+    Event,
+    GpuUsage,
+    Job,
+    NodeUsage,
+    Queue,
+    SchedulerSnapshot,
+    Snapshot,
+    Standby,
+)
 from jobbus.plugin import Collector, CollectorContext, CollectorSettings, Deadline, LogReader
 from jobbus.plugin.context import ReadLatest
 from jobbus.runtime.guard import Guard
@@ -103,6 +113,11 @@ class CollectorRunner:
                 frames.append(self._frame(envelope))
                 if isinstance(event, Snapshot):
                     keys.add(envelope.key)
+                if isinstance(event, NodeUsage | GpuUsage) and self._settings.private:
+                    self._context.log.warning(
+                        "`private` has no effect here: set it on the scheduler's collector, "
+                        "or set `auth` on the sink"
+                    )
                 if isinstance(event, Standby):
                     standing_by.set()
             self._stage(self._state.take_changes())

@@ -3,7 +3,7 @@
 from functools import partial
 
 from jobbus.bus.journal import Journal
-from jobbus.model import AllocationSummary, Capacity, FairShare, Queue, SchedulerSnapshot
+from jobbus.model import AllocationSummary, Capacity, FairShare, Health, Queue, SchedulerSnapshot
 from jobbus.model.metrics import Subject
 from jobbus.model.privacy import Privacy, Statement
 from jobbus.plugin import Context
@@ -43,4 +43,5 @@ class PrivacyTracker:
         return any(it.private for it in self._statements.values()) or any(live)
 
     def current(self) -> Privacy:
-        return Privacy(list(self._statements.values()), self._latest(Queue))
+        has_agents = any(it.relayed for it in self._latest(Health))
+        return Privacy(list(self._statements.values()), self._latest(Queue), has_agents)

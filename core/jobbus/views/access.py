@@ -7,7 +7,7 @@ from jobbus.model.privacy import Privacy, Viewer
 from jobbus.views.figures import JobKey
 from jobbus.views.shapes import DaemonHealth
 
-PRIVATE_JOBS = "other users' jobs, in a private queue"
+PRIVATE_JOBS = "other users' jobs, in a queue that is private or not yet heard from"
 OTHERS_PROGRESS = "the progress of other users' jobs"
 ERRORS = "the text of errors"
 
@@ -21,19 +21,19 @@ class Rights:
     def hidden_jobs(self) -> str:
         """Describe the jobs that a private queue keeps from them, whether or not there are any."""
         limited = not (self.viewer.sees_all or self.viewer.only_own)
-        return PRIVATE_JOBS if limited and self._privacy.is_private("jobs") else ""
+        return PRIVATE_JOBS if limited and self._privacy.hides_jobs() else ""
 
     def sees_output(self, job: Job) -> bool:
         return self.viewer.sees_all or self.viewer.owns(job.user, job.uid)
 
     def sees_job(self, key: JobKey, job: Job) -> bool:
-        return self.sees_output(job) or self._is_public(key[0], key[1], job.user)
+        return self.sees_output(job) or self._is_public(key[0], key[1], bool(job.user or job.name))
 
     def sees_fact(self, fact: Fact) -> bool:
         user, scheduler = _field(fact, "user"), _field(fact, "scheduler")
         if self.viewer.sees_all or self.viewer.owns(user):
             return True
-        public = self._is_public(fact.cluster, scheduler, user if scheduler else "")
+        public = self._is_public(fact.cluster, scheduler, bool(user or _field(fact, "job_name")))
         return public and not isinstance(fact, ProgressFact)
 
     def health(self, node: DaemonHealth) -> DaemonHealth:
@@ -43,8 +43,8 @@ class Rights:
         plugins = tuple(replace(it, error=it.error and "failing") for it in node.plugins)
         return replace(node, plugins=plugins, drops=() if self.viewer.only_own else node.drops)
 
-    def _is_public(self, cluster: str, scheduler: str, user: str) -> bool:
-        return not self.viewer.only_own and self._privacy.shows_job(cluster, scheduler, user)
+    def _is_public(self, cluster: str, scheduler: str, named: bool) -> bool:
+        return not self.viewer.only_own and self._privacy.shows_jobs(cluster, scheduler, named)
 
 
 def _field(fact: Fact, name: str) -> str:

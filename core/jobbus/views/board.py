@@ -28,7 +28,7 @@ from jobbus.model.names import NodeNames
 from jobbus.model.privacy import ADMIN, Privacy, Viewer
 from jobbus.plugin import Batch, Context, Settings, Sink, SinkSettings
 from jobbus.views import rows, summary
-from jobbus.views.access import ERRORS, OTHERS_PROGRESS, Rights
+from jobbus.views.access import ERRORS, OTHERS_PROGRESS, PRIVATE_JOBS, Rights
 from jobbus.views.events import Events
 from jobbus.views.figures import Figures, JobKey
 from jobbus.views.query import JobQuery, select
@@ -94,6 +94,8 @@ class Board:
                 # Before any filter or order, or those would give away what is left out.
                 entries = [it for it in entries if rights.sees_job(*it)]
                 figures, withheld = self._figures_for(rights, entries)
+                if len(entries) < len(everyones) and not viewer.only_own:
+                    withheld = PRIVATE_JOBS
             fitting, states, flags = select(entries, query, figures)
             page = fitting[query.offset :][: query.limit]
             return JobList(

@@ -4,8 +4,8 @@ from collections import deque
 
 import msgspec
 
-from jobbus.model import Envelope, Fact, ForeignFact
-from jobbus.views.access import OTHERS_PROGRESS, Rights
+from jobbus.model import Envelope, Fact, ForeignFact, ProgressFact
+from jobbus.views.access import OTHERS_PROGRESS, PRIVATE_JOBS, Rights
 from jobbus.views.shapes import EventPage, EventView
 
 MAX_EVENTS = 10_000
@@ -27,7 +27,10 @@ class Events:
             after = 0
         newer = [it for it in self._kept if it[0] > after]
         fitting = [it for it in newer if rights.sees_fact(it[2])]
-        is_whole = len(fitting) == len(newer) or rights.viewer.only_own
+        hidden = [it for _, _, it in newer if not rights.sees_fact(it)]
+        withheld = OTHERS_PROGRESS if hidden else ""
+        if not all(isinstance(it, ProgressFact) for it in hidden):
+            withheld = PRIVATE_JOBS
         if after < 0:
             fitting = fitting[after:]
         shown = fitting[:limit]
@@ -37,7 +40,7 @@ class Events:
             last=fitting[limit][0] - 1 if len(fitting) > limit else self.last,
             events=tuple(_view(*it) for it in shown),
             missed=max(0, gap),
-            withheld=rights.hidden_jobs or ("" if is_whole else OTHERS_PROGRESS),
+            withheld=rights.hidden_jobs or ("" if rights.viewer.only_own else withheld),
         )
 
 

@@ -1,12 +1,12 @@
 """Which jobs there are: those in a queue, those that have lately ended, and those merely seen."""
 
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, deque
 from collections.abc import Collection, Iterator
 from functools import cached_property
 
 from msgspec.structs import replace
 
-from jobbus.model import Envelope, Job, JobEnded, JobState, JobSummary, Queue
+from jobbus.model import POLLS_UNTIL_GONE, Envelope, Job, JobEnded, JobState, JobSummary, Queue
 from jobbus.model.indexes import holds_index
 from jobbus.views.figures import JobKey
 
@@ -63,20 +63,24 @@ class Roster:
     def __init__(self) -> None:
         self._listings: dict[str, _Listing] = {}
         """By their snapshots' keys."""
+        self._recent: dict[str, deque[_Listing]] = {}
         self._ran: OrderedDict[JobKey, tuple[Job, JobSummary | None]] = OrderedDict()
         self._never_ran: OrderedDict[JobKey, tuple[Job, JobSummary | None]] = OrderedDict()
 
     def see_queue(self, snapshot: Envelope[Queue]) -> None:
         self._listings[snapshot.key] = _Listing(snapshot)
+        recent = self._recent.setdefault(snapshot.key, deque(maxlen=POLLS_UNTIL_GONE))
+        recent.appendleft(self._listings[snapshot.key])
 
     def withdraw(self, snapshot_key: str) -> None:
         self._listings.pop(snapshot_key, None)
+        self._recent.pop(snapshot_key, None)
 
     def see_ending(self, fact: JobEnded | JobSummary) -> None:
         """Call this before `see_queue`, while the job's last record may still be there."""
         key = fact.cluster, fact.scheduler, fact.job_id
         earlier = self._ran.pop(key, None) or self._never_ran.pop(key, None)
-        records = [self.listed(key), earlier[0] if earlier else None]
+        records = [self.listed(key) or self._last_listed(key), earlier[0] if earlier else None]
         fitting = [job for job in records if job and _is_about(fact, job)]
         job = _ended(fitting[-1] if fitting else None, fact)
         summary = fact if isinstance(fact, JobSummary) else None
@@ -129,6 +133,10 @@ class Roster:
                 yield key, Job(id=key[2], state="running")
             else:
                 yield key, (self._ran.get(key) or self._never_ran[key])[0]
+
+    def _last_listed(self, key: JobKey) -> Job | None:
+        recent = (it for its in self._recent.values() for it in its if it.where == key[:2])
+        return next(filter(None, (it.by_id.get(key[2]) for it in recent)), None)
 
     def _listing_of(self, key: JobKey) -> _Listing | None:
         return next((it for it in self._listings.values() if it.where == key[:2]), None)

@@ -232,3 +232,12 @@ def test_health_puts_trouble_first(rig):
 
 def test_the_sink_keeps_the_contract():
     check_sink(BoardSink, [[queue(job(1))], [queue(job(1, "failed"))]])
+
+
+def test_a_job_that_vanishes_keeps_its_record(make_rig):
+    rig = make_rig()
+    rig.tick(queue(job(1, cpus=4, time_limit=600)))
+    for _ in range(3):
+        rig.tick(queue())
+    view = rig.board.job("1").job
+    assert (view.outcome, view.start_time, view.cpus) == ("unknown", START - 40, 4)

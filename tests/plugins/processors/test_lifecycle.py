@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from jobbus.model import JobEnded, JobStarted, Standby
+from jobbus.model import ArrayTasks, JobEnded, JobStarted, Standby
 from tests.support.jobs import job, queue, task, waiting_tasks
 from tests.support.rig import START, Rig
 
@@ -111,6 +111,32 @@ def test_a_job_that_comes_back_after_it_was_given_up_is_not_counted_again(rig):
     rest = waiting_tasks(6, (2, 12_000), state="cancelled")
     page = rig.tick(queue(job(1, "failed"), task(6, 1, "cancelled", start_time=None), rest))
     assert counts(page) == {"unknown": 12_001}
+    assert [(it.reason, it.count) for it in rig.monitor.health().drops] == [
+        ("listed_after_ending", 12_001)
+    ]
+
+
+def test_a_job_that_was_given_up_does_not_start_after_its_ending(rig):
+    rig.tick(queue(job(1, "pending")))
+    settled(rig, queue())
+    assert counts(rig.tick(queue(job(1)))) == {"unknown": 1}
+
+
+@pytest.mark.parametrize("listed_at_first", [0, 4])
+def test_an_array_too_scattered_to_list_is_counted_when_it_is_cancelled(watching, listed_at_first):
+    if listed_at_first:
+        watching.tick(queue(waiting_tasks(6, (1, listed_at_first))))
+    tasks = ArrayTasks("6", (), grouped=True, truncated=True, omitted=9)
+    watching.tick(queue(replace(waiting_tasks(6), array=tasks)))
+    settled(watching, queue(replace(waiting_tasks(6, state="cancelled"), array=tasks)))
+    assert counts(settled(watching, queue())) == {"submitted": 9, "cancelled": 9}
+
+
+def test_an_array_whose_id_is_reused_at_once_still_ends(watching):
+    watching.tick(queue(waiting_tasks(6, (0, 9))))
+    watching.tick(queue())
+    again = replace(waiting_tasks(6, (0, 9), state="cancelled"), submit_time=START)
+    assert counts(watching.tick(queue(again))) == {"submitted": 20, "cancelled": 10, "unknown": 10}
 
 
 def test_an_id_that_is_reused_soon_after_it_left_is_another_job(watching):
@@ -139,10 +165,11 @@ def test_lists_of_partitions_make_few_series_and_crowd_out_no_partition(make_rig
     rig.tick(queue(*theirs))
     page = rig.tick(queue(*theirs, *popular, job("new", "failed", queue="late")))
     submitted = page.by("queue", "jobbus_jobs_submitted_total")
-    assert (submitted["a,b,c"], len(submitted), sum(submitted.values())) == (6, 10, 213)
+    assert (submitted["a,b,c"], len(submitted), sum(submitted.values())) == (6, 5, 213)
+    assert submitted["y,z"] == 2
     assert page.value("jobbus_jobs_ended_total", queue="late", outcome="failed") == 1
     pending = page.by("queue", "jobbus_jobs")
-    assert (pending["y,z"], len(pending), sum(pending.values())) == (2, 9, 212)
+    assert (pending["y,z"], len(pending), sum(pending.values())) == (2, 4, 212)
     assert not page.select("jobbus_series_dropped")
     rig.restart()
     assert rig.tick(queue()).by("queue", "jobbus_jobs_submitted_total") == submitted

@@ -4,11 +4,13 @@ import json
 from contextlib import closing
 
 import pytest
+from msgspec.structs import replace
 
 from jobbus.model import (
     FairShare,
     Family,
     GroupUsage,
+    Health,
     JobMeters,
     Meter,
     Metrics,
@@ -174,3 +176,35 @@ def test_whoever_passes_auth_sees_everything(make_site):
     for path in ("metrics", "jobs"):
         assert "alpha" in site.ask("remote", path, {"Authorization": "Bearer of-the-scraper"})
         assert site.ask("bob", path).startswith("send `Authorization")
+
+
+def test_saved_names_are_private_until_the_queue_has_been_heard_from(make_site):
+    site = make_site(private=True)
+    state = [it for it in site.journal.all_state() if it[0] != "jobbus privacy"]
+    site.journal.replace_state(state)  # as an upgrade finds it
+    site.restart()
+    site.tick()
+    assert "alice" in site.ask("ops", "metrics")
+    assert "alice" not in site.everything("bob")
+    assert "not yet heard from" in site.ask("bob", "events")
+
+
+@pytest.mark.parametrize("relayed", [False, True])
+def test_with_no_queue_only_this_hosts_own_cgroups_are_public(
+    tmp_path, monkeypatch, cleanup, relayed
+):
+    site = cleanup.enter_context(closing(Site(tmp_path, monkeypatch)))
+    usage = NodeUsage(clock=1, groups=(GroupUsage(owner=Owner("slurm", "7"), cpu_seconds=1),))
+    for event in (usage, Health(version="1")):
+        site.accept(replace(site.publish(event), relayed=relayed))
+    site.tick()
+    for path, mention in [("metrics", 'job_id="7"'), ("jobs", '"id":"7"')]:
+        answer = site.ask("bob", path)
+        assert (mention in answer, "add bob to `admins`" in answer) == (not relayed, relayed)
+
+
+def test_a_private_queue_that_has_gone_hides_nothing_of_another_cluster(make_site):
+    site = make_site(private=True)
+    site.restart()
+    site.tick(queue(job(9, user="dave")), cluster="renamed")
+    assert "9" in Samples(site.ask("bob", "metrics")).by("job_id", "slurm_jobs")

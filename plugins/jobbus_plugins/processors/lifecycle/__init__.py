@@ -38,6 +38,12 @@ class Lifecycle(Processor):
                 tracker = Tracker(snapshot, tick.state, self._last.get(snapshot.key))
                 facts += tick.unseen(tracker.advance())
                 self._last[snapshot.key] = snapshot.event
+                if tracker.returned:
+                    self.context.log.warning(
+                        "%d jobs that had left the queue are back; their outcome stays unknown",
+                        tracker.returned,
+                    )
+                    self.context.dropped("listed_after_ending", tracker.returned)
             for queue in snapshot.event.queues:
                 counters.include_queue(snapshot.cluster, snapshot.event.scheduler, queue)
         counters.count([*tick.facts(JobFact), *facts])

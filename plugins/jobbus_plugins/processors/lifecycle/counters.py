@@ -21,7 +21,7 @@ from jobbus.model import (
     Table,
 )
 from jobbus.plugin import State
-from jobbus_plugins.processors.queue_labels import queue_labels
+from jobbus_plugins.processors.queue_labels import QueueLabels
 
 _LABELS = (*SCHEDULER_LABELS, "queue")
 _MINUTE, _HOUR, _DAY = 60, 3600, 86400
@@ -84,6 +84,8 @@ class Counters:
     def __init__(self, state: State, by: tuple[str, ...]) -> None:
         self._tallies = state.rows("counts", _Tally)
         self._by = tuple(label for label in ("user", "account") if label in by)
+        self._labels = QueueLabels(state)
+        self._labels.admit((row[2], "") for row in self._tallies)  # a counter keeps its label
 
     def include_queue(self, cluster: str, scheduler: str, queue: str) -> None:
         """Start at zero, since Prometheus cannot see the rise of a series that begins at 1."""
@@ -91,12 +93,12 @@ class Counters:
             self._tallies.setdefault((cluster, scheduler, queue, "", ""), _Tally())
 
     def count(self, facts: Sequence[JobFact]) -> None:
-        queues = self._queue_labels([fact.queue for fact in facts])
+        self._labels.admit((fact.queue, fact.user) for fact in facts)
         added: defaultdict[Row, _Tally] = defaultdict(_Tally)
         for fact in facts:
             user = fact.user if "user" in self._by else ""
             account = fact.account if "account" in self._by else ""
-            row: Row = fact.cluster, fact.scheduler, queues[fact.queue], user, account
+            row: Row = fact.cluster, fact.scheduler, self._labels.of(fact.queue), user, account
             added[row] += _tally_of(fact)
         for row, tally in added.items():
             self._tallies[row] = self._tallies.get(row, _Tally()) + tally
@@ -105,10 +107,9 @@ class Counters:
         groups: defaultdict[Origin, defaultdict[Row, _Tally]] = defaultdict(
             lambda: defaultdict(_Tally)
         )
-        queues = self._queue_labels([])
         for (cluster, scheduler, queue, user, account), tally in self._tallies.items():
             breakdown = [{"user": user, "account": account}[label] for label in self._by]
-            row = cluster, scheduler, queues[queue], *breakdown
+            row = cluster, scheduler, self._labels.of(queue), *breakdown
             groups[Origin(cluster, scheduler)][row] += tally
         labels = (*_LABELS, *self._by)
         for origin, rows in groups.items():
@@ -121,10 +122,6 @@ class Counters:
                 for outcome in get_args(Outcome)
             }
             yield replace(ENDED, labels=(*labels, "outcome")).table(endings, origin)
-
-    def _queue_labels(self, new: list[str]) -> dict[str, str]:
-        """The saved rows come first, so that a counter keeps its label."""
-        return queue_labels([*(row[2] for row in self._tallies), *new])
 
 
 def _tally_of(fact: JobFact) -> _Tally:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from jobbus.model import POLLS_UNTIL_GONE, Envelope, IndexRanges, Job, JobFact, Queue
-from jobbus.model.indexes import holds_index, merge_indexes, subtract_indexes
+from jobbus.model.indexes import count_indexes, holds_index, merge_indexes, subtract_indexes
 from jobbus.plugin import State
 from jobbus_plugins.processors.lifecycle.facts import FactMaker, Known, TaskNamer
 
@@ -55,6 +55,8 @@ class Tracker:
         self._seen = set(map(id, last.jobs)) if last and not self._first_poll else set()
         self._unreadable = frozenset(snapshot.event.unreadable)
         self._task_ids = TaskNamer().ids
+        self.returned = 0
+        """How many jobs are listed again after they were counted as ended."""
 
     def advance(self) -> list[JobFact]:
         """Bring the saved state up to date, and return the facts. The first poll has none."""
@@ -131,7 +133,8 @@ class Tracker:
         # While a requeued job is being cleaned up, it still shows the last attempt's start.
         doubtful = job.state == "unknown" and job.attempt > 0
         started = known.started or (job.start_time is not None and not doubtful)
-        if started and not known.started:
+        self.returned += bool(absence and known.ended and job.state != "ended")
+        if started and not (known.started or known.ended):
             yield self._make.started(job, current)
         ended = known.ended or job.state == "ended"
         if ended and not known.ended:
@@ -157,11 +160,21 @@ class Tracker:
     ) -> Iterator[JobFact]:
         known = Known.of(groups[0]) if groups else self._arrays[array_id].known
         before = self._known_array(array_id, groups[0]) if groups else self._arrays[array_id]
+        if not before and (replaced := self._arrays.get(array_id)):
+            since = (replaced.absence or self._now).time
+            for task_id, count in self._task_ids(array_id, replaced.waiting):
+                yield self._make.vanished(task_id, replaced.known, since, count)
         before = before or _KnownArray(known, inherited=self._first_poll)
         listed = [(job, job.array) for job in groups if job.array]
         waiting = merge_indexes(*(tasks.indexes for job, tasks in listed if job.state != "ended"))
         ended = merge_indexes(*(tasks.indexes for job, tasks in listed if job.state == "ended"))
 
+        if before.absence:
+            anew = subtract_indexes(waiting, before.ended)
+            self.returned += count_indexes(waiting) - count_indexes(anew)
+        if len(listed) == 1 and groups[0].state == "ended" and listed[0][1].omitted:
+            ended = subtract_indexes(before.waiting, merge_indexes(split_off))
+            yield from self._end_omitted(array_id, groups[0], before, ended)
         if not before.inherited:
             counted = merge_indexes(before.waiting, before.ended)
             new = subtract_indexes(merge_indexes(waiting, ended), counted)
@@ -192,6 +205,19 @@ class Tracker:
             self._arrays[array_id] = _KnownArray(
                 known, waiting, ended, before.inherited, tuple(missing), absent
             )
+
+    def _end_omitted(
+        self, array_id: str, group: Job, before: _KnownArray, counted: IndexRanges
+    ) -> Iterator[JobFact]:
+        """End a group whose tasks are given only as a number. Some were `counted` as submitted."""
+        known = Known.of(group)
+        for task_id, count in self._task_ids(array_id, counted):
+            yield self._make.ended(task_id, known, group, count)
+        rest = group.tasks - count_indexes(merge_indexes(counted, before.ended))
+        if rest > 0:
+            if not before.inherited:
+                yield self._make.submitted(f"{array_id}_[omitted]", known, rest)
+            yield self._make.ended(f"{array_id}_[omitted]", known, group, rest)
 
     def _by_absence(
         self, unlisted: IndexRanges, array: _KnownArray

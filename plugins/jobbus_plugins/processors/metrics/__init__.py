@@ -17,6 +17,7 @@ from jobbus.model import (
 )
 from jobbus.plugin import Processor, Register, Tick, hookimpl
 from jobbus_plugins.processors.metrics import capacity, queue, scheduling
+from jobbus_plugins.processors.queue_labels import QueueLabels
 
 
 def _own_tables(snapshot: Envelope[Metrics]) -> Iterator[Table]:
@@ -25,7 +26,6 @@ def _own_tables(snapshot: Envelope[Metrics]) -> Iterator[Table]:
 
 
 _TABULATORS: dict[type[Snapshot], Callable[[Envelope[Any]], Iterator[Table]]] = {
-    Queue: queue.tabulate,
     Capacity: capacity.tabulate,
     AllocationSummary: scheduling.tabulate_summary,
     SchedulerLatency: scheduling.tabulate_latency,
@@ -38,12 +38,14 @@ _TABULATORS: dict[type[Snapshot], Callable[[Envelope[Any]], Iterator[Table]]] = 
 class MetricsProcessor(Processor):
     """Tabulates snapshots as they are: queues, capacity and plugins' own metrics."""
 
-    inputs = tuple(_TABULATORS)
+    inputs = (Queue, *_TABULATORS)
     families = (*queue.FAMILIES, *capacity.FAMILIES, *scheduling.FAMILIES)
     order = 400
     always_on = True
 
     def process(self, tick: Tick) -> Iterator[Table]:
+        for listing in tick.changed(Queue):
+            yield from queue.tabulate(listing, QueueLabels(tick.state))
         for kind, tabulate in _TABULATORS.items():
             for snapshot in tick.changed(kind):
                 yield from tabulate(snapshot)

@@ -1,13 +1,13 @@
 """A queue as tables: counts of its jobs, and the series of each that is running."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator
 from math import inf
 from operator import attrgetter
 
 from jobbus.model import JOB_LABELS, SCHEDULER_LABELS, Envelope, Family, Job, Queue, Row, Table
 from jobbus_plugins.processors.columns import column
-from jobbus_plugins.processors.queue_labels import MAX_LISTS, queue_labels
+from jobbus_plugins.processors.queue_labels import OTHER_LISTS, QueueLabels
 
 _STATES = ("pending", "running", "suspended")
 _QUEUE_LABELS = (*SCHEDULER_LABELS, "queue")
@@ -65,12 +65,12 @@ _JOB_FIGURES: dict[Family, Callable[[Job], float | None]] = {
 FAMILIES = (JOBS, PENDING, OLDEST_PENDING, RESTRICTED, JOB_INFO, *_JOB_FIGURES)
 
 
-def tabulate(snapshot: Envelope[Queue]) -> Iterator[Table]:
-    yield from _queue_tables(snapshot)
+def tabulate(snapshot: Envelope[Queue], labels: QueueLabels) -> Iterator[Table]:
+    yield from _queue_tables(snapshot, labels)
     yield from _job_tables(snapshot)
 
 
-def _queue_tables(snapshot: Envelope[Queue]) -> Iterator[Table]:
+def _queue_tables(snapshot: Envelope[Queue], queue_labels: QueueLabels) -> Iterator[Table]:
     queue, origin = snapshot.event, snapshot.origin
     here = (snapshot.cluster, queue.scheduler)
     states: Counter[Row] = Counter()
@@ -84,8 +84,9 @@ def _queue_tables(snapshot: Envelope[Queue]) -> Iterator[Table]:
         is_older = since is not None and since < oldest.get(job.queue, inf)
         if is_older and job.state == "pending" and job.tasks:
             oldest[job.queue] = since or 0.0
-    listed = [name for name, _, _ in kinds]
-    labels = queue_labels([*_lists_by_users(queue, listed), *listed])
+    if lists := {name for name, _, _ in kinds if queue_labels.of(name) == OTHER_LISTS}:
+        queue_labels.admit((job.queue, job.user) for job in queue.jobs if job.queue in lists)
+    labels = {name: queue_labels.of(name) for name, _, _ in kinds}
     for (name, state, reason), tasks in kinds.items():
         states[labels[name], state] += tasks
         if state == "pending" and tasks:
@@ -98,16 +99,6 @@ def _queue_tables(snapshot: Envelope[Queue]) -> Iterator[Table]:
     ages = {(*here, labels[name]): max(0.0, snapshot.time - since) for name, since in oldest_last}
     yield OLDEST_PENDING.table(ages, origin)
     yield RESTRICTED.table({here: int(queue.restricted)}, origin)
-
-
-def _lists_by_users(queue: Queue, names: list[str]) -> list[str]:
-    """Order the lists of queues by how many users wait in them, which one user cannot sway."""
-    users: defaultdict[str, set[str]] = defaultdict(set)
-    if len(lists := {name for name in names if "," in name}) > MAX_LISTS:
-        for job in queue.jobs:
-            if job.queue in lists:
-                users[job.queue].add(job.user)
-    return sorted(lists, key=lambda name: (-len(users[name]), name.count(","), name))
 
 
 def _job_tables(snapshot: Envelope[Queue]) -> Iterator[Table]:

@@ -24,7 +24,7 @@ _SILENT_PIPELINE_SECONDS = 120
 _RENDERING_SHARE = 0.05
 _LONGEST_LAG_SECONDS = 5.0
 _SUBJECTS: dict[Subject, str] = {
-    "jobs": "other users' jobs, in a private queue",
+    "jobs": "other users' jobs, in a queue that is private or not yet heard from",
     "output": "the progress of other users' jobs",
     "fair_share": "other users' fair share",
     "nodes": "the scheduler's nodes",

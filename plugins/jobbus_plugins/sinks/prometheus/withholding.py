@@ -1,6 +1,7 @@
 """The rows that a viewer who is no admin may see: totals, what is public, and their own."""
 
 from collections.abc import Container, Iterable, Mapping
+from functools import cache
 from itertools import compress
 
 from jobbus.model import JOB_LABELS, Row, Table
@@ -8,6 +9,7 @@ from jobbus.model.metrics import Subject
 from jobbus.model.privacy import Privacy, Viewer
 
 _USER_LABELS = ("user", "user_name")
+_NAMING_LABELS = frozenset([*_USER_LABELS, "account", "job_name"])
 
 
 def narrow(
@@ -20,8 +22,7 @@ def narrow(
     for name, its_tables in tables.items():
         left: list[Table] = []
         for table in its_tables:
-            subject = table.family.subject
-            if subject and privacy.is_private(subject):
+            if subject := table.family.subject:
                 keep = _visible(table, subject, viewer, privacy, own)
                 if lost := len(keep) - sum(keep):
                     withheld[subject] = withheld.get(subject, 0) + lost
@@ -34,14 +35,20 @@ def narrow(
 def _visible(
     table: Table, subject: Subject, viewer: Viewer, privacy: Privacy, own: Container[Row]
 ) -> list[bool]:
+    named = not _NAMING_LABELS.isdisjoint(table.family.labels)
+
+    @cache
+    def is_public(cluster: str, scheduler: str) -> bool:
+        cluster = cluster or table.origin.cluster
+        if subject == "jobs":
+            return privacy.shows_jobs(cluster, scheduler, named)
+        return not privacy.is_private(subject, cluster, scheduler)
+
     if table.family.scope == "job":
-        public = {
-            it for it in {row[:2] for row in table.rows} if not privacy.is_private(subject, *it)
-        }
-        return [row[:3] in own or row[:2] in public for row in table.rows]
+        return [is_public(row[0], row[1]) or row[:3] in own for row in table.rows]
     visible = []
     for labels in (dict(zip(table.family.labels, row, strict=True)) for row in table.rows):
         key = tuple(labels.get(it, "") for it in JOB_LABELS)
         is_own = key in own or any(viewer.owns(labels.get(it, "")) for it in _USER_LABELS)
-        visible.append(is_own or not privacy.is_private(subject, *key[:2]))
+        visible.append(is_own or is_public(*key[:2]))
     return visible
