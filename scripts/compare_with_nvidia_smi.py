@@ -15,7 +15,7 @@ from statistics import fmean
 
 from jobbus.plugin import CollectorContext, Deadline, PluginError, run_command
 from jobbus.runtime.monitor import Monitor
-from jobbus.runtime.saved_state import SavedState
+from jobbus.storage.saved_state import SavedState
 from jobbus_plugins.collectors.nvml import NvmlCollector
 from jobbus_plugins.collectors.nvml.settings import NvmlSettings
 

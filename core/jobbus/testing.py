@@ -13,9 +13,6 @@ from typing import Any
 
 import msgspec
 
-from jobbus.bus.codec import Codec, Stamper
-from jobbus.bus.journal import Journal
-from jobbus.bus.local import LocalBus
 from jobbus.config import Entry, bare_config
 from jobbus.config.convert import convert_struct
 from jobbus.config.document import read_document
@@ -24,10 +21,13 @@ from jobbus.model import Envelope, Event, Fact, Snapshot
 from jobbus.plugin import Collector, Processor, Sink
 from jobbus.plugin.base import Plugin
 from jobbus.plugin.discovery import Registry, discover
-from jobbus.runtime.collecting import CollectorRunner
-from jobbus.runtime.fanout import Fanout
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.pipeline import Pipeline, TickOutput
+from jobbus.runtime.runners.collector import CollectorRunner
+from jobbus.runtime.runners.sink_pool import SinkPool
+from jobbus.storage.journal import Journal
+from jobbus.transport.codec import Codec, EnvelopeFactory
+from jobbus.transport.local import LocalBus
 
 __all__ = ["Checked", "check_collector", "check_processor", "check_sink"]
 
@@ -74,7 +74,7 @@ def check_collector(
     with closing(_Bench(collector, settings, events)) as bench, closing(LocalBus()) as bus:
         bench.tick(bench.stamp(given))
         latest = bench.pipeline.snapshots.latest
-        parts = (bench.journal, bench.codec, Stamper(_NODE), bench.monitor, latest)
+        parts = (bench.journal, bench.codec, EnvelopeFactory(_NODE), bench.monitor, latest)
         with closing(CollectorRunner(bench.entry, bus.publisher(), *parts, {})) as runner:
             for _ in range(polls):
                 runner.poll()
@@ -120,12 +120,12 @@ def check_sink(
 ) -> None:
     """It opens, takes each tick's output, an empty batch and the expiry of all, and closes."""
     with closing(_Bench(sink, settings, events)) as bench, closing(LocalBus()) as bus:
-        with closing(Fanout(bus, bench.journal, bench.codec, bench.monitor)) as fanout:
-            fanout.add(bench.entry)
+        with closing(SinkPool(bus, bench.journal, bench.codec, bench.monitor)) as pool:
+            pool.add(bench.entry)
             for given in [*ticks, ()]:
-                fanout.offer(bench.tick(bench.stamp(given)), ready=True, wait=True)
-            fanout.offer(bench.tick([], seconds=2 * _TTL), ready=True, last=True, wait=True)
-            fanout.join()
+                pool.offer(bench.tick(bench.stamp(given)), ready=True, wait=True)
+            pool.offer(bench.tick([], seconds=2 * _TTL), ready=True, last=True, wait=True)
+            pool.join()
         bench.checked()
 
 
@@ -172,7 +172,9 @@ class _Bench:
             self.pipeline.accept(envelope, arrival)
 
     def stamp(self, events: Iterable[Event]) -> list[Envelope[Any]]:
-        stamped = [Stamper(_NODE).stamp(it, _CLUSTER, type(it).__name__, _TTL) for it in events]
+        stamped = [
+            EnvelopeFactory(_NODE).stamp(it, _CLUSTER, type(it).__name__, _TTL) for it in events
+        ]
         timed = [msgspec.structs.replace(it, time=self._now + _TICK_SECONDS) for it in stamped]
         return [self.codec.decode(self.codec.encode(envelope)) for envelope in timed]
 
@@ -204,7 +206,9 @@ class _Bench:
         self.journal.close()
 
     def _new_pipeline(self) -> Pipeline:
-        return Pipeline(self._processors, self.journal, self.codec, Stamper(_NODE), self.monitor)
+        return Pipeline(
+            self._processors, self.journal, self.codec, EnvelopeFactory(_NODE), self.monitor
+        )
 
 
 def _require(holds: bool, problem: str) -> None:

@@ -15,15 +15,15 @@ from pathlib import Path
 import msgspec
 import zmq
 
-from jobbus.bus.codec import Codec, Stamper
-from jobbus.bus.reactor import Reactor
-from jobbus.link import wire
-from jobbus.link.hub import Hub
-from jobbus.link.keys import KeyPair
-from jobbus.link.settings import GATHER_SECONDS, BusSettings, Endpoint
 from jobbus.plugin.discovery import Registry
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.snapshots import SnapshotStore
+from jobbus.transport import wire
+from jobbus.transport.codec import Codec, EnvelopeFactory
+from jobbus.transport.hub import Hub
+from jobbus.transport.keys import KeyPair
+from jobbus.transport.reactor import Reactor
+from jobbus.transport.settings import GATHER_SECONDS, BusSettings, Endpoint
 from tests.benchmarks import cluster
 from tests.benchmarks.meters import cpu_seconds, megabytes
 from tests.support.daemon import JOBBUS, RunningDaemon, fetch
@@ -86,12 +86,12 @@ class Agents:
             self._send(node, cluster.node_name(node), cluster.agent_events(node, clock))
 
     def _send(self, number, name, events):
-        socket, stamper = self._sockets[number], Stamper(name)
+        socket, envelopes = self._sockets[number], EnvelopeFactory(name)
         while socket.poll(0):
             self.acknowledged += not msgspec.msgpack.decode(
                 socket.recv(), type=wire.Receipt
             ).refused
-        frames = [msgspec.msgpack.encode(stamper.stamp(it, "lab", by, 90)) for by, it in events]
+        frames = [msgspec.msgpack.encode(envelopes.stamp(it, "lab", by, 90)) for by, it in events]
         socket.send(wire.pack(1, "lab", name, "boot", frames))
         self.sent += 1
 

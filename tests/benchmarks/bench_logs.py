@@ -9,8 +9,8 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from jobbus.bus.codec import Stamper
 from jobbus.model import Progress, Queue
+from jobbus.transport.codec import EnvelopeFactory
 from jobbus_plugins.collectors.logs import LogsCollector
 from jobbus_plugins.collectors.slurm import SlurmCollector
 from jobbus_plugins.processors.progress.rate import MAX_POINTS
@@ -75,7 +75,7 @@ class Cluster:
         """One in this process, whose time can be told from the rest of a daemon's."""
         slurm = PluginBench(SlurmCollector, bin_dir=self.folder / "bin", collect=("jobs",))
         queue = stack.enter_context(closing(slurm)).collect()[Queue]
-        logs = PluginBench(LogsCollector, [Stamper("n1").stamp(queue, "lab", "test", 999)])
+        logs = PluginBench(LogsCollector, [EnvelopeFactory("n1").stamp(queue, "lab", "test", 999)])
         logs.log_readers.update(slurm.log_readers)
         return stack.enter_context(closing(logs))
 

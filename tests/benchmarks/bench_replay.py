@@ -9,9 +9,9 @@ from pathlib import Path
 import msgspec
 from msgspec import Raw
 
-from jobbus.bus.codec import Stamper
-from jobbus.bus.recording import Checkpoint, Opening, TickRecord, encode_record, read_records
-from jobbus.plugin.recording import Passage, RecordingEncoder
+from jobbus.plugin.recording import RecordingChunk, RecordingEncoder
+from jobbus.storage.recording import Checkpoint, Opening, TickRecord, encode_record, read_records
+from jobbus.transport.codec import EnvelopeFactory
 from tests.benchmarks import cluster
 from tests.benchmarks.meters import megabytes
 from tests.support.daemon import JOBBUS
@@ -38,7 +38,9 @@ def records(seconds):
             senders["poller"] = cluster.poller_events(NODES, START)
         envelopes = [
             msgspec.structs.replace(
-                Stamper(name).stamp(event, "lab", source, 90), time=START + second, relayed=True
+                EnvelopeFactory(name).stamp(event, "lab", source, 90),
+                time=START + second,
+                relayed=True,
             )
             for name, events in senders.items()
             for source, event in events
@@ -50,7 +52,9 @@ def records(seconds):
 def write(path, seconds):
     encoder = RecordingEncoder()
     with path.open("wb") as file:
-        file.writelines(encoder.encode(Passage(encode_record(it), 0)) for it in records(seconds))
+        file.writelines(
+            encoder.encode(RecordingChunk(encode_record(it), 0)) for it in records(seconds)
+        )
         file.write(encoder.finish())
 
 

@@ -6,14 +6,14 @@ import time
 
 from msgspec.structs import replace
 
-from jobbus.bus.codec import Codec, Stamper
-from jobbus.bus.journal import Journal
 from jobbus.config import config_from_section
 from jobbus.exposition import Page
 from jobbus.model import GpuUsage
 from jobbus.plugin.discovery import discover
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.pipeline import Pipeline
+from jobbus.storage.journal import Journal
+from jobbus.transport.codec import Codec, EnvelopeFactory
 from jobbus_plugins.sinks.prometheus.body import Body
 from tests.benchmarks import cluster
 
@@ -25,13 +25,13 @@ def cost(jobs, processors):
     """Three jobs in ten run, on nodes that do not report, but for one."""
     registry = discover()
     entries = config_from_section(processors, "bench", registry).of_role("processor")
-    parts = Journal("", 1000, print, durable=False), Codec(registry.events), Stamper("hub")
+    parts = Journal("", 1000, print, durable=False), Codec(registry.events), EnvelopeFactory("hub")
     pipeline, page, body = Pipeline(entries, *parts, Monitor("lab", "hub")), Page(), Body({})
     (_, queue), (_, capacity) = cluster.poller_events(3 * jobs // 10 // cluster.JOBS, START)
     waiting = replace(queue.jobs[0], state="pending", start_time=None, placements=())
     more = (replace(waiting, id=str(number)) for number in range(len(queue.jobs), jobs))
     for event in (replace(queue, jobs=(*queue.jobs, *more)), capacity):
-        pipeline.accept(Stamper("poller").stamp(event, "lab", "slurm", 9999), 0)
+        pipeline.accept(EnvelopeFactory("poller").stamp(event, "lab", "slurm", 9999), 0)
     times = []
     for second in range(200):
         events = [
@@ -39,7 +39,7 @@ def cost(jobs, processors):
         ]
         began = time.process_time()
         for source, event in events:
-            envelope = Stamper(cluster.node_name(0)).stamp(event, "lab", source, 9999)
+            envelope = EnvelopeFactory(cluster.node_name(0)).stamp(event, "lab", source, 9999)
             pipeline.accept(envelope, second)
         page.update(pipeline.tick(START + second, second).tables)
         body = Body(page.blocks(), body)

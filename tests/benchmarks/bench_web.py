@@ -49,12 +49,12 @@ def measure(rig, jobs):
 
     baseline = timed(lambda: msgspec.json.encode(listed))
     rows = {"baseline: the queue as JSON": baseline}
-    rows["taking a sample of every node"] = timed(lambda: rig.board.update(samples))
+    rows["taking a sample of every node"] = timed(lambda: rig.live.update(samples))
     for path in PATHS:
-        rows[path] = timed(ask(rig, path), before=lambda: rig.board.update(samples))
+        rows[path] = timed(ask(rig, path), before=lambda: rig.live.update(samples))
     rows[f"{PATHS[0]}, nothing new"] = timed(ask(rig, PATHS[0]))
     rows[f"{PATHS[0]}, a new queue too"] = timed(
-        ask(rig, PATHS[0]), before=lambda: rig.board.update(everything)
+        ask(rig, PATHS[0]), before=lambda: rig.live.update(everything)
     )
     print(f"{jobs:,} jobs, {len(running):,} of them running")
     for name, seconds in rows.items():

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from jobbus.bus.recording import TickRecord, read_records
 from jobbus.model import Snapshot
+from jobbus.storage.recording import TickRecord, read_records
 from tests.support.daemon import run_jobbus
 from tests.support.samples import Samples
 

@@ -10,7 +10,7 @@ import psutil
 from jobbus.model import Drops
 from jobbus.plugin import Address
 from jobbus.runtime.monitor import Monitor
-from jobbus_plugins.http_server import HttpServer, Limits, Response
+from jobbus_plugins.common.http_server import HttpServer, Limits, Response
 from tests.faults.site import DROPPED
 from tests.support.daemon import read_json_lines
 from tests.support.waiting import eventually

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from jobbus.bus.journal import Journal, JournalError
+from jobbus.storage.journal import Journal, JournalError
 from tests.faults.site import ENDED
 from tests.support.daemon import JOBBUS, RunningDaemon
 

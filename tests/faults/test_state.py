@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from jobbus.bus.journal import Journal
+from jobbus.storage.journal import Journal
 from tests.faults.site import DROPPED, ENDED
 from tests.support.daemon import read_json_lines
 from tests.support.engines import Host

@@ -8,19 +8,19 @@ from functools import cache
 
 import msgspec
 
-from jobbus.bus.codec import Codec
-from jobbus.bus.recording import (
+from jobbus.config import ConfigError, config_from_section, load_config
+from jobbus.plugin import Address, Duration, Span, Url
+from jobbus.plugin.recording import FIRST_LINE
+from jobbus.storage.recording import (
     Opening,
     RecordingError,
     TickRecord,
     encode_record,
     read_records,
 )
-from jobbus.config import ConfigError, config_from_section, load_config
-from jobbus.link import settings as link_settings
-from jobbus.link import wire
-from jobbus.plugin import Address, Duration, Span, Url
-from jobbus.plugin.recording import FIRST_LINE
+from jobbus.transport import settings as link_settings
+from jobbus.transport import wire
+from jobbus.transport.codec import Codec
 from jobbus_plugins.sinks.statsd import settings as statsd_settings
 from tests.fuzz.target import DATA, as_file, as_text, target
 from tests.support.rig import registry_with

@@ -13,13 +13,13 @@ from jobbus.model import MAX_MESSAGE_LENGTH, MAX_METERS, Meter, Owner
 from jobbus_plugins.collectors.argo import steps
 from jobbus_plugins.collectors.argo.schema import Metadata, WorkflowStatus
 from jobbus_plugins.collectors.argo.streams import step_pods
-from jobbus_plugins.collectors.cgroup.figures import Figures
+from jobbus_plugins.collectors.cgroup.figures import GroupFigures
 from jobbus_plugins.collectors.cgroup.files import Hierarchies
-from jobbus_plugins.collectors.cgroup.layouts import owner_of_path
 from jobbus_plugins.collectors.reports import bodies
-from jobbus_plugins.collectors.scanner import Pattern, Scanner
-from jobbus_plugins.collectors.scanner.text import MAX_LINE, plain
-from jobbus_plugins.http_server import Request, RequestError
+from jobbus_plugins.common.cgroup_layouts import owner_of_path
+from jobbus_plugins.common.http_server import Request, RequestError
+from jobbus_plugins.common.scanner import Pattern, Scanner
+from jobbus_plugins.common.scanner.text import MAX_LINE, plain
 from tests.fuzz.target import assert_survives_the_bus, pieces, recorded, target
 from tests.support.workflows import step
 
@@ -144,7 +144,7 @@ CGROUP_FILES = [
 def cgroup_files(data):
     """Every file of a cgroup, on v2 and on v1, has this content."""
     for hierarchies in Hierarchies("v2"), Hierarchies(None, *["v1"] * 5):
-        read = Figures(hierarchies, lambda path: data)
+        read = GroupFigures(hierarchies, lambda path: data)
         figures = [*read.cpu_time("a/b"), *read.memory("a/b"), *read.io_bytes("a/b")]
         figures += [read.cpu_limit("a/b"), read.stall_seconds("a", "io"), read.v2_oom_kills("a")]
         assert_survives_the_bus(figures, list[int | float | None])

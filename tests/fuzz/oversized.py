@@ -12,22 +12,22 @@ from itertools import chain, repeat
 
 import msgspec
 
-from jobbus.bus.codec import Codec
-from jobbus.bus.recording import RecordingError, read_records
 from jobbus.config import ConfigError
 from jobbus.config.document import read_document
-from jobbus.link import wire
 from jobbus.plugin import Deadline, HttpClient, PluginError, Reply, Url, run_command
 from jobbus.plugin.recording import FIRST_LINE
+from jobbus.storage.recording import RecordingError, read_records
+from jobbus.transport import wire
+from jobbus.transport.codec import Codec
 from jobbus_plugins.collectors.argo import api, steps
 from jobbus_plugins.collectors.argo.schema import WorkflowStatus
 from jobbus_plugins.collectors.nvml.gres import read_order
 from jobbus_plugins.collectors.reports import bodies
-from jobbus_plugins.collectors.scanner import Scanner
 from jobbus_plugins.collectors.slurm.jobs import JobReader
 from jobbus_plugins.collectors.slurm.lines import LineFormat
-from jobbus_plugins.collectors.slurm_notation import expand_hosts, parse_array_tasks, parse_gpus
-from jobbus_plugins.http_server import Request, RequestError
+from jobbus_plugins.common.http_server import Request, RequestError
+from jobbus_plugins.common.scanner import Scanner
+from jobbus_plugins.common.slurm_notation import expand_hosts, parse_array_tasks, parse_gpus
 from tests.fuzz.target import as_file
 
 MIB = 1 << 20

@@ -9,7 +9,6 @@ from pathlib import PurePosixPath
 from jobbus.model import ArrayTasks, FairShare, GpuGrant, Job, Node, Placement, SchedulerStats
 from jobbus.model.indexes import count_indexes, holds_index
 from jobbus.plugin import PluginError
-from jobbus_plugins.collectors import slurm_notation as notation
 from jobbus_plugins.collectors.nvml.gres import read_order
 from jobbus_plugins.collectors.slurm.jobs import ArrayQuota, JobReader, job_of
 from jobbus_plugins.collectors.slurm.lines import LineFormat
@@ -19,6 +18,7 @@ from jobbus_plugins.collectors.slurm.reply import ReplyReader
 from jobbus_plugins.collectors.slurm.schema import NodeRecord
 from jobbus_plugins.collectors.slurm.shares import parse_sshare, read_shares
 from jobbus_plugins.collectors.slurm.statistics import parse_sdiag, read_diag
+from jobbus_plugins.common import slurm_notation as notation
 from tests.fuzz.target import as_text, assert_survives_the_bus, pieces, recorded, target
 
 JSON_WORDS = b'{ } [ ] , : null true [] {} "" Infinity \\u0000 \\ud800'

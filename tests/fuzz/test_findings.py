@@ -8,19 +8,19 @@ import math
 import msgspec
 import pytest
 
-from jobbus.bus.recording import DamageError, TickRecord, encode_record, read_records
 from jobbus.config import ConfigError, config_from_section, load_config
 from jobbus.model import Job
 from jobbus.plugin import Address, Duration, Url
 from jobbus.plugin.recording import FIRST_LINE
-from jobbus_plugins.collectors import slurm_notation as notation
+from jobbus.storage.recording import DamageError, TickRecord, encode_record, read_records
 from jobbus_plugins.collectors.argo import steps
 from jobbus_plugins.collectors.argo.schema import WorkflowStatus
-from jobbus_plugins.collectors.cgroup.figures import Figures
+from jobbus_plugins.collectors.cgroup.figures import GroupFigures
 from jobbus_plugins.collectors.cgroup.files import Hierarchies
 from jobbus_plugins.collectors.slurm.jobs import JobReader
 from jobbus_plugins.collectors.slurm.output import OutputFiles
 from jobbus_plugins.collectors.slurm.shares import read_shares
+from jobbus_plugins.common import slurm_notation as notation
 from tests.fuzz.job_targets import scan
 from tests.fuzz.target import as_file
 from tests.support.rig import registry_with
@@ -82,7 +82,7 @@ def test_steps_that_add_up_to_over_64_bits_can_be_sent():
 
 def test_a_cgroups_sum_of_over_64_bits_is_unknown():
     content = b"8:0 rbytes=N wbytes=1\n8:1 rbytes=N wbytes=2\nanon N\nshmem N\n"
-    figures = Figures(Hierarchies("v2"), lambda path: content.replace(b"N", b"9" * 19))
+    figures = GroupFigures(Hierarchies("v2"), lambda path: content.replace(b"N", b"9" * 19))
     assert figures.io_bytes("job") == (None, 3)
     assert figures.memory("job").unreclaimable_bytes is None
 

@@ -12,9 +12,9 @@ import msgspec
 import pytest
 import zmq
 
-from jobbus.bus.codec import Stamper
-from jobbus.link import wire
 from jobbus.model import Health
+from jobbus.transport import wire
+from jobbus.transport.codec import EnvelopeFactory
 from tests.live.hosts import RemoteHost, with_clock_off
 from tests.support import third_party
 from tests.support.daemon import JOBBUS, RunningDaemon, read_json_lines, run_jobbus
@@ -205,7 +205,7 @@ def test_a_hub_with_too_few_descriptors_serves_the_agents_that_fit(tmp_path, cle
         socket = cleanup.enter_context(context.socket(zmq.DEALER))
         socket.linger = 0
         socket.connect("tcp://127.0.0.1:9781")
-        health = Stamper(f"n{number}").stamp(Health(version="0"), "lab", "daemon", 600)
+        health = EnvelopeFactory(f"n{number}").stamp(Health(version="0"), "lab", "daemon", 600)
         socket.send(wire.pack(1, "lab", f"n{number}", "b", [msgspec.msgpack.encode(health)]))
         socket.poll(30)
     page = hub.wait_for(

@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 
 from jobbus.model import Health, PluginStatus
 from jobbus.plugin import Address, Secret
-from jobbus_plugins.http_server import Auth
+from jobbus_plugins.common.http_server import Auth
 from tests.live.browser import Browser
 from tests.live.sandbox import LAB
 from tests.support.daemon import JOBBUS, RunningDaemon, fetch

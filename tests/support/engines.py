@@ -3,13 +3,13 @@
 import logging
 import re
 
-from jobbus.bus.codec import Codec, Stamper
-from jobbus.bus.journal import Journal
 from jobbus.config import load_config
 from jobbus.exposition import Page
-from jobbus.runtime.engine import Engine
-from jobbus.runtime.hiding import Hider
+from jobbus.runtime.main_loop import Engine
 from jobbus.runtime.monitor import Monitor
+from jobbus.runtime.pseudonyms import Pseudonymizer
+from jobbus.storage.journal import Journal
+from jobbus.transport.codec import Codec, EnvelopeFactory
 from tests.support.rig import registry_with
 from tests.support.samples import Samples
 from tests.support.waiting import eventually
@@ -24,20 +24,22 @@ class Host:
         )
         registry = registry_with(events=events)
         loaded = load_config(path, registry)
-        self.codec, self.stamper = Codec(registry.events), Stamper(node or name)
+        self.codec, self.envelopes = Codec(registry.events), EnvelopeFactory(node or name)
         self.monitor = Monitor("lab", node or name)
         self.journal = Journal(str(folder / f"{name}.sqlite"), 10_000, print, durable=False)
-        parts = (self.journal, self.codec, self.stamper, self.monitor)
-        hider = Hider(loaded.daemon, keep_key=False) if loaded.daemon.hide else None
+        parts = (self.journal, self.codec, self.envelopes, self.monitor)
+        pseudonymizer = Pseudonymizer(loaded.daemon, keep_key=False) if loaded.daemon.hide else None
         try:
-            self.engine = Engine(loaded, loaded.of_role("sink"), *parts, linked=True, hider=hider)
+            self.engine = Engine(
+                loaded, loaded.of_role("sink"), *parts, linked=True, pseudonymizer=pseudonymizer
+            )
         except BaseException:
             self.journal.close()
             raise
         self.closed = False
 
     def publish(self, event, ttl=60.0, source="lifecycle"):
-        self.engine.accept(self.stamper.stamp(event, "lab", source, ttl))
+        self.engine.accept(self.envelopes.stamp(event, "lab", source, ttl))
 
     def turn(self):
         self.engine.receive(0.005)

@@ -6,15 +6,15 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from jobbus.bus.codec import Codec, Stamper, Withdrawal
-from jobbus.bus.journal import Journal
 from jobbus.config import load_config
 from jobbus.exposition import Page
 from jobbus.plugin import CollectorContext, Deadline, PluginError
 from jobbus.plugin.discovery import Registry, discover
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.pipeline import Pipeline
-from jobbus.runtime.saved_state import SavedState
+from jobbus.storage.journal import Journal
+from jobbus.storage.saved_state import SavedState
+from jobbus.transport.codec import Codec, EnvelopeFactory, Withdrawal
 from tests.support.samples import Samples
 
 START = 1_800_000_000.0
@@ -53,7 +53,7 @@ class Rig:
         processors = self._processors_of(config)
         self.monitor = Monitor("lab", "hub")
         self._pipeline = Pipeline(
-            processors, self.journal, self.codec, Stamper("hub"), self.monitor
+            processors, self.journal, self.codec, EnvelopeFactory("hub"), self.monitor
         )
         self._page = Page()
         self._shown = {}
@@ -71,7 +71,9 @@ class Rig:
         self.journal.close()
 
     def publish(self, event, cluster="lab", node="n1", source="test", ttl=90.0, key=""):
-        envelope = replace(Stamper(node).stamp(event, cluster, source, ttl, key), time=self.now)
+        envelope = replace(
+            EnvelopeFactory(node).stamp(event, cluster, source, ttl, key), time=self.now
+        )
         self.accept(envelope)
         return envelope
 

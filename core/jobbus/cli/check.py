@@ -9,8 +9,8 @@ from jobbus.cli.shared import config_option, configure, warn_of_likely_mistakes
 from jobbus.config import SECTIONS, Config
 from jobbus.config.schema import config_schema
 from jobbus.plugin.discovery import Registry, discover
-from jobbus.runtime.checkup import Checkup
-from jobbus.runtime.checkup.findings import Finding
+from jobbus.runtime.preflight import Preflight
+from jobbus.runtime.preflight.findings import Finding
 from jobbus.wording import printable
 
 _SHOWN_WARNINGS = 10
@@ -46,7 +46,7 @@ def check(path: Path | None, connect: bool, schema: bool) -> None:
 
 
 def _connect(config: Config, registry: Registry) -> bool:
-    report = Checkup(config, registry).run()
+    report = Preflight(config, registry).run()
     click.echo()
     for finding in report.findings:
         _print(finding)

@@ -19,11 +19,11 @@ from jobbus.cli.screens.terminal import (
 from jobbus.cli.shared import parse_speed
 from jobbus.cli.sources.feed import feeding
 from jobbus.config import config_from_section
+from jobbus.jobs import JobQuery, LiveJobs
 from jobbus.plugin import Address
 from jobbus.plugin.discovery import Registry, discover
 from jobbus.runtime.monitor import Monitor
-from jobbus.runtime.replay import Replay, find_reels
-from jobbus.views import Board, JobQuery
+from jobbus.runtime.replay import Replay, find_files
 
 RECORDING = Path(__file__).with_name("demo.jbr")
 
@@ -51,18 +51,18 @@ def demo(speed: float, listen: Address) -> None:
         registry = discover(defer=True)
         with (
             closing(open_web_sink(registry, listen)) as web,
-            playing(registry, web.board, speed) as player,
+            playing(registry, web.live, speed) as player,
         ):
             hints = (
                 f"The web page is at {web.url}/",
                 f"In another terminal: jobbus job 6 --url {web.url} (or tail, or top)",
             )
             if is_a_screen(console):
-                LiveTable(console, web.board, JobQuery(), _REFRESH_SECONDS, hints).run()
+                LiveTable(console, web.live, JobQuery(), _REFRESH_SECONDS, hints).run()
                 return
             click.echo("\n".join(hints), err=True)
             player.join()
-            print_once(console, look(web.board, JobQuery()))
+            print_once(console, look(web.live, JobQuery()))
             reader_left_within(None)
 
 
@@ -72,23 +72,23 @@ def open_web_sink(registry: Registry, listen: Address) -> Any:
     plugin: Any = registry.plugins["sink", "web"].plugin
     context = Monitor("demo", "demo").context("sink", "web")
     web = plugin(plugin.settings_type()(listen=listen), context)
-    web.board.public = True
+    web.live.public = True
     web.open()
     return web
 
 
 @contextmanager
-def playing(registry: Registry, board: Board, speed: float) -> Iterator[threading.Thread]:
-    reels, _ = find_reels(RECORDING)
+def playing(registry: Registry, live: LiveJobs, speed: float) -> Iterator[threading.Thread]:
+    reels, _ = find_files(RECORDING)
     config = config_from_section(reels[0].opening.processors, str(RECORDING), registry)
-    replay = Replay(config, registry, [feeding(board)])
+    replay = Replay(config, registry, [feeding(live)])
 
     def play() -> None:
         replay.run(reels, None, None, speed, lambda size: None)
-        board.note = f"{_WHAT}, which has ended. {_CAVEAT}"
+        live.note = f"{_WHAT}, which has ended. {_CAVEAT}"
 
     pace = "full" if speed == math.inf else f"{speed:g}x"
-    board.note = f"{_WHAT}, at {pace} speed. {_CAVEAT}"
+    live.note = f"{_WHAT}, at {pace} speed. {_CAVEAT}"
     player = threading.Thread(target=play, daemon=True)
     player.start()
     try:

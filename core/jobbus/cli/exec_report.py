@@ -11,9 +11,9 @@ import click
 import msgspec
 from msgspec.structs import asdict, replace
 
+from jobbus.jobs import summary as wording
 from jobbus.model import Job, JobSummary, Meter, job_fact_fields
 from jobbus.model.commands import CommandExit
-from jobbus.views import summary as wording
 from jobbus.wording import duration, printable
 from jobbus.wrapper.findings import Findings, receive_findings
 from jobbus.wrapper.identity import Identity

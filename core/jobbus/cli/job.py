@@ -8,8 +8,8 @@ from jobbus.cli.screens.detail import print_detail
 from jobbus.cli.screens.overview import look, print_notes
 from jobbus.cli.screens.terminal import open_console, print_json
 from jobbus.cli.sources.finding import daemon_options, open_source
+from jobbus.jobs import JobQuery
 from jobbus.plugin import PluginError, Url
-from jobbus.views import JobQuery
 
 
 @click.command()

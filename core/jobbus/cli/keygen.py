@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from jobbus.link.keys import KeyPair
+from jobbus.transport.keys import KeyPair
 
 
 @click.command()

@@ -17,7 +17,7 @@ from jobbus.config import Config, ConfigError, Entry, config_from_section
 from jobbus.plugin import PluginError, Span
 from jobbus.plugin.discovery import Registry
 from jobbus.plugin.recording import RecordingSink
-from jobbus.runtime.replay import Reel, Replay, find_reels, reels_between
+from jobbus.runtime.replay import RecordingFile, Replay, files_between, find_files
 
 _WHEN = "2026-12-25T09:30 (local time unless it has a zone), or +10m from the recording's start"
 
@@ -49,26 +49,26 @@ def replay(
         raise click.UsageError("--send needs -c FILE, for its sinks")
     config, registry = configure(path, detect=False)
     with explained():
-        reels, damaged = find_reels(recording)
-        first = reels[0].opening
+        files, damaged = find_files(recording)
+        first = files[0].opening
         window = _moment(start, first.time, "--from"), _moment(end, first.time, "--to")
         if window[0] and window[1] and window[0] > window[1]:
             raise click.UsageError("--from is later than --to")
-        if not (reels := reels_between(reels, *window)):
+        if not (files := files_between(files, *window)):
             raise PluginError(f"the recording starts at {datetime.fromtimestamp(first.time):%FT%T}")
         if not path:
-            config = _as_recorded(reels[-1], recording, registry)
-        if shown := [it.path for it in reels if set(config.daemon.hide) - set(it.opening.hide)]:
+            config = _as_recorded(files[-1], recording, registry)
+        if shown := [it.path for it in files if set(config.daemon.hide) - set(it.opening.hide)]:
             raise BadConfiguration(f"{path} has `hide`, but {shown[0]} holds the real names")
         player = Replay(config, registry, _sinks(config) if send else [])
         stop_on_signals(player.stop)
         collect_garbage_rarely()
-        size = sum(reel.path.stat().st_size for reel in reels)
+        size = sum(file.path.stat().st_size for file in files)
         hidden = not sys.stderr.isatty()
         with click.progressbar(
             length=size, label="Replaying", file=sys.stderr, hidden=hidden
         ) as bar:
-            tables = player.run(reels, *window, speed, bar.update)
+            tables = player.run(files, *window, speed, bar.update)
     if player.stopped:
         raise click.Abort
     if not player.ticks:
@@ -78,9 +78,9 @@ def replay(
     sys.exit(1 if damaged or player.failed else 0)
 
 
-def _as_recorded(reel: Reel, recording: Path, registry: Registry) -> Config:
+def _as_recorded(file: RecordingFile, recording: Path, registry: Registry) -> Config:
     try:
-        return config_from_section(reel.opening.processors, str(recording), registry)
+        return config_from_section(file.opening.processors, str(recording), registry)
     except ConfigError as error:
         raise ConfigError(f"{error}; give other processors with -c") from None
 

@@ -19,8 +19,8 @@ from jobbus.cli.screens.terminal import (
 )
 from jobbus.cli.sources.api import Api
 from jobbus.cli.sources.finding import daemon_options, find_daemon
+from jobbus.jobs import EventView
 from jobbus.plugin import PluginError, Url, matches_any
-from jobbus.views import EventView
 
 _POLL_SECONDS = 1.0
 

@@ -9,9 +9,9 @@ from jobbus.cli.screens.live import LiveTable
 from jobbus.cli.screens.overview import look, print_notes, print_once
 from jobbus.cli.screens.terminal import is_a_screen, open_console, print_json, until_interrupted
 from jobbus.cli.sources.finding import daemon_options, open_source
+from jobbus.jobs import Flag, JobQuery, Sort
 from jobbus.model import JobState
 from jobbus.plugin import Url
-from jobbus.views import Flag, JobQuery, Sort
 
 _REFRESH_SECONDS = 2.0
 

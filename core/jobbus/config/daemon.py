@@ -12,13 +12,13 @@ from msgspec import Meta, field
 
 from jobbus.config.convert import convert_struct, entries, suggest, without_secrets
 from jobbus.config.document import ConfigError, Item, read_document
-from jobbus.link.settings import BusSettings
 from jobbus.model.health import Role
 from jobbus.plugin import CollectorSettings, NameKind, Processor, Settings, doc
 from jobbus.plugin.base import Plugin
+from jobbus.plugin.deadline_thread import describe
 from jobbus.plugin.declarations import check_configured
 from jobbus.plugin.discovery import Registry
-from jobbus.plugin.worker import describe
+from jobbus.transport.settings import BusSettings
 
 log = logging.getLogger("jobbus")
 

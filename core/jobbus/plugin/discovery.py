@@ -15,9 +15,9 @@ from jobbus.model.commands import CommandView, WrappedCommand
 from jobbus.model.health import Role
 from jobbus.plugin import hooks
 from jobbus.plugin.base import Plugin
+from jobbus.plugin.deadline_thread import DeadlineThread, describe
 from jobbus.plugin.declarations import check_event_class, check_plugin_class
 from jobbus.plugin.errors import PluginError
-from jobbus.plugin.worker import Worker, describe
 
 _IMPORT_TIMEOUT = 20.0
 
@@ -64,7 +64,7 @@ class Registry:
 
     def load(self, entry: EntryPoint, timeout: float = _IMPORT_TIMEOUT) -> None:
         """One that raises or hangs costs only itself, and adds nothing."""
-        worker = Worker(f"import {entry.name}")
+        worker = DeadlineThread(f"import {entry.name}")
         before = dict(self.plugins), dict(self.events), dict(self.deferred)
         plugins: list[tuple[str, type[Plugin]]] = []
         try:

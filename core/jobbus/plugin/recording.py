@@ -17,7 +17,7 @@ RECORDING_SUFFIX = ".jbr"
 _MAX_WAITING_BYTES = 256 << 20
 
 
-class Passage(NamedTuple):
+class RecordingChunk(NamedTuple):
     """A stretch of the pipeline's inputs."""
 
     data: bytes
@@ -26,30 +26,30 @@ class Passage(NamedTuple):
     """It starts a new file. One comes first, after any loss, and on request."""
 
 
-class Passages:
+class ChunkQueue:
     """Those that wait for a sink. After an overflow, none is of use until the next opening."""
 
     def __init__(self, context: Context) -> None:
         self.wants_opening = True
         self._context = context
         self._lock = threading.RLock()
-        self._waiting: list[Passage] = []
+        self._waiting: list[RecordingChunk] = []
         self._bytes = 0
         self._broken = False
 
-    def add(self, passage: Passage) -> None:
+    def add(self, chunk: RecordingChunk) -> None:
         with self._lock:
             if self._bytes > _MAX_WAITING_BYTES:
                 self._context.log.error("it is too far behind, so the recording will have a gap")
                 self._context.dropped("queue_full", len(self.take()))
                 self.wants_opening = self._broken = True
-            if passage.opens:
+            if chunk.opens:
                 self.wants_opening = self._broken = False
             if not self._broken:
-                self._waiting.append(passage)
-                self._bytes += len(passage.data)
+                self._waiting.append(chunk)
+                self._bytes += len(chunk.data)
 
-    def take(self) -> list[Passage]:
+    def take(self) -> list[RecordingChunk]:
         with self._lock:
             waiting, self._waiting, self._bytes = self._waiting, [], 0
         return waiting
@@ -57,7 +57,7 @@ class Passages:
 
 @dataclass(kw_only=True)
 class RecordingContext(Context):
-    passages: Passages
+    chunks: ChunkQueue
 
 
 class RecordingSink(Sink, ABC):
@@ -77,9 +77,9 @@ class RecordingEncoder:
         self._stream = zlib.compressobj(3, wbits=zlib.MAX_WBITS | 16)
         self._unwritten = FIRST_LINE
 
-    def encode(self, passage: Passage) -> bytes:
+    def encode(self, chunk: RecordingChunk) -> bytes:
         start, self._unwritten = self._unwritten, b""
-        return start + self._stream.compress(passage.data) + self._stream.flush(zlib.Z_SYNC_FLUSH)
+        return start + self._stream.compress(chunk.data) + self._stream.flush(zlib.Z_SYNC_FLUSH)
 
     def finish(self) -> bytes:
         return self._stream.flush()

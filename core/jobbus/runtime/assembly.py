@@ -6,20 +6,20 @@ import time
 from contextlib import closing
 from typing import TYPE_CHECKING
 
-from jobbus.bus.codec import Codec, Stamper
-from jobbus.bus.journal import Journal
 from jobbus.config import Config, Entry
-from jobbus.link.settings import GATHER_SECONDS
 from jobbus.model import Envelope
 from jobbus.plugin import LogReader, PluginError
 from jobbus.plugin.context import SnapshotT
 from jobbus.plugin.discovery import Registry
-from jobbus.runtime.collecting import CollectorRunner
-from jobbus.runtime.engine import Engine
+from jobbus.runtime.main_loop import Engine
 from jobbus.runtime.monitor import Monitor
+from jobbus.runtime.runners.collector import CollectorRunner
+from jobbus.storage.journal import Journal
+from jobbus.transport.codec import Codec, EnvelopeFactory
+from jobbus.transport.settings import GATHER_SECONDS
 
 if TYPE_CHECKING:
-    from jobbus.runtime.hiding import Hider
+    from jobbus.runtime.pseudonyms import Pseudonymizer
 
 log = logging.getLogger("jobbus.pipeline")
 
@@ -30,10 +30,10 @@ class Assembly:
     def __init__(self, config: Config, registry: Registry) -> None:
         self._config = config
         self._codec = Codec(registry.events)
-        self._stamper = Stamper(config.daemon.node)
+        self._envelopes = EnvelopeFactory(config.daemon.node)
         self._monitor = Monitor(config.daemon.cluster, config.daemon.node)
         self._log_readers: dict[str, LogReader] = {}
-        self._hider: Hider | None = None
+        self._pseudonymizer: Pseudonymizer | None = None
         self._stopping = threading.Event()
 
     def stop(self) -> None:
@@ -41,22 +41,26 @@ class Assembly:
 
     def latest(self, kind: type[SnapshotT]) -> list[Envelope[SnapshotT]]:
         """Return them as they were published, whatever `hide` says."""
-        store = self._hider.originals if self._hider else self._engine.pipeline.snapshots
+        store = (
+            self._pseudonymizer.originals
+            if self._pseudonymizer
+            else self._engine.pipeline.snapshots
+        )
         return store.latest(kind)
 
     def _start_hiding(self, keep_key: bool) -> str:
         """Return a word that differs for each key and choice of names, or none."""
         if not self._config.daemon.hide:
             return ""
-        from jobbus.runtime import hiding  # a daemon that hides nothing is spared the memory
+        from jobbus.runtime import pseudonyms  # a daemon that hides nothing is spared the memory
 
-        self._hider = hiding.Hider(self._config.daemon, keep_key)
-        return self._hider.fingerprint
+        self._pseudonymizer = pseudonyms.Pseudonymizer(self._config.daemon, keep_key)
+        return self._pseudonymizer.fingerprint
 
     def _running(self, journal: Journal, sinks: list[Entry], linked: bool) -> closing[Engine]:
         self._report_unloadable()
-        parts = (journal, self._codec, self._stamper, self._monitor)
-        self._engine = Engine(self._config, sinks, *parts, linked, self._hider)
+        parts = (journal, self._codec, self._envelopes, self._monitor)
+        self._engine = Engine(self._config, sinks, *parts, linked, self._pseudonymizer)
         return closing(self._engine)
 
     def _report_unloadable(self) -> None:
@@ -70,11 +74,11 @@ class Assembly:
             self._engine.bus.publisher(),
             journal=self._engine.journal,
             codec=self._codec,
-            stamper=self._stamper,
+            envelopes=self._envelopes,
             monitor=self._monitor,
             latest=self.latest,
             log_readers=self._log_readers,
-            shelf=self._engine.shelf,
+            handoff=self._engine.handoff,
         )
 
     def _receive_until(self, end: float) -> None:

@@ -10,17 +10,17 @@ from functools import partial
 
 from msgspec.structs import asdict
 
-from jobbus.bus.journal import Journal
-from jobbus.bus.local import Sender
 from jobbus.config import Config, ConfigError, Entry
 from jobbus.plugin import PluginError, Sink
 from jobbus.plugin.discovery import Registry
 from jobbus.runtime.assembly import Assembly
-from jobbus.runtime.collecting import next_poll
-from jobbus.runtime.crew import Crew
-from jobbus.runtime.engine import WAKE_UP
-from jobbus.runtime.state_dir import open_journal
+from jobbus.runtime.main_loop import WAKE_UP
+from jobbus.runtime.runners.collector import next_poll
+from jobbus.runtime.runners.collector_pool import CollectorPool
 from jobbus.runtime.systemd import Notifier
+from jobbus.storage.journal import Journal
+from jobbus.storage.state_dir import open_journal
+from jobbus.transport.local import Sender
 
 log = logging.getLogger("jobbus.journal")
 
@@ -45,9 +45,9 @@ class Daemon(Assembly):
                 settings.state_path, settings.max_facts, self._on_overflow, hiding
             ) as journal,
             self._running(journal, self._config.of_role("sink"), linked=True) as engine,
-            closing(Crew(self._collector)) as crew,
+            closing(CollectorPool(self._collector)) as collectors,
         ):
-            crew.start(self._config.of_role("collector"))
+            collectors.start(self._config.of_role("collector"))
             waker = partial(self._wake_on_stop, engine.bus.publisher())
             threading.Thread(target=waker, daemon=True).start()
             # Ticks fall between polls, so that collectors that are due together share one.
@@ -59,7 +59,7 @@ class Daemon(Assembly):
                     next_tick = next_poll(next_tick, now, _TICK_SECONDS)
                     if self._reload_due.is_set():
                         self._reload_due.clear()
-                        reloaded |= self._reload(load_again, crew)
+                        reloaded |= self._reload(load_again, collectors)
                     ready = engine.tick()
                     # A sink that cannot open is tried again, but with no way out all is in vain.
                     if engine.sinks.all_failed_to_open and not (settings.bus.connect or reloaded):
@@ -87,7 +87,7 @@ class Daemon(Assembly):
                 "will be counted then"
             )
 
-    def _reload(self, load_again: Callable[[], Config] | None, crew: Crew) -> bool:
+    def _reload(self, load_again: Callable[[], Config] | None, collectors: CollectorPool) -> bool:
         """Return whether any plugin may have been replaced."""
         context, old = self._monitor.context("config", "config"), self._config
         try:
@@ -102,12 +102,12 @@ class Daemon(Assembly):
         except ConfigError as error:
             self._monitor.report("config", context, PluginError(f"{_NOT_RELOADED}: {error}"))
             return False
-        changed = self._switch_to(new, crew)
+        changed = self._switch_to(new, collectors)
         # Without its listener, the daemon could not even show that something is wrong.
         listeners = [it for it in new.entries if issubclass(it.plugin, Sink) and it.plugin.listens]
         for entry in listeners:
             if entry in changed and (why := self._engine.sinks.await_opening(entry.name)):
-                self._switch_to(old, crew)
+                self._switch_to(old, collectors)
                 problem = PluginError(f"{_NOT_RELOADED}: sink {entry.name}: {why}")
                 self._monitor.report("config", context, problem)
                 return True
@@ -116,17 +116,17 @@ class Daemon(Assembly):
         context.log.info("reloaded; changed: %s", ", ".join(names) or "nothing")
         return True
 
-    def _switch_to(self, new: Config, crew: Crew) -> list[Entry]:
+    def _switch_to(self, new: Config, collectors: CollectorPool) -> list[Entry]:
         """Return the entries that left or came."""
         old, self._config = self._config, new
         leaving = [entry for entry in old.entries if entry not in new.entries]
         coming = [entry for entry in new.entries if entry not in old.entries]
-        crew.stop(entry.name for entry in leaving if entry.plugin.role == "collector")
+        collectors.stop(entry.name for entry in leaving if entry.plugin.role == "collector")
         self._engine.reconfigure(new, leaving, coming)
         for broken in old.unloadable:
             self._monitor.forget(broken.role, broken.name)
         self._report_unloadable()
-        crew.start(entry for entry in coming if entry.plugin.role == "collector")
+        collectors.start(entry for entry in coming if entry.plugin.role == "collector")
         return [*leaving, *coming]
 
     def _wake_on_stop(self, sender: Sender) -> None:

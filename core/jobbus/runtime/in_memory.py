@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
-from jobbus.bus.journal import Journal
 from jobbus.config import Entry
 from jobbus.model import Fact, PluginStatus, Snapshot, Table
 from jobbus.plugin import Sink
 from jobbus.runtime.assembly import Assembly
-from jobbus.runtime.crew import Crew
-from jobbus.runtime.engine import Engine
+from jobbus.runtime.main_loop import Engine
+from jobbus.runtime.runners.collector_pool import CollectorPool
+from jobbus.storage.journal import Journal
 
 _TICK_SECONDS = 0.25
 _CUE_TTL = 60.0
@@ -31,9 +31,9 @@ class InMemory(Assembly):
         """Poll and tick until stopped."""
         with (
             self._in_memory(self._config.of_role("sink")) as engine,
-            closing(Crew(self._collector)) as crew,
+            closing(CollectorPool(self._collector)) as collectors,
         ):
-            crew.start(self._config.of_role("collector"))
+            collectors.start(self._config.of_role("collector"))
             while not self._stopping.is_set():
                 self._receive_until(time.monotonic() + _TICK_SECONDS)
                 engine.tick()
@@ -45,9 +45,9 @@ class InMemory(Assembly):
             if send and issubclass(entry.plugin, Sink) and not entry.plugin.listens
         ]
         with self._in_memory(sinks) as engine:
-            with closing(Crew(self._collector)) as crew:
-                crew.start(self._config.of_role("collector"), once=True)
-                while crew.busy and not self._stopping.is_set():
+            with closing(CollectorPool(self._collector)) as collectors:
+                collectors.start(self._config.of_role("collector"), once=True)
+                while collectors.busy and not self._stopping.is_set():
                     engine.receive(0.1)
             engine.tick()
         return Round(engine.pipeline.tables(), self._monitor.failing(), self._stopping.is_set())
@@ -57,15 +57,15 @@ class InMemory(Assembly):
         """Tick only at each `step`, which also polls `lead`."""
         with (
             self._in_memory(self._config.of_role("sink")),
-            closing(Crew(self._collector)) as crew,
+            closing(CollectorPool(self._collector)) as collectors,
             closing(self._collector(lead)) as self._lead,
         ):
-            crew.start(self._config.of_role("collector"))
+            collectors.start(self._config.of_role("collector"))
             yield
 
     def step(self, cue: Snapshot) -> None:
         """Show the lead collector a snapshot, and put its answer through the processors."""
-        self._engine.accept(self._stamper.stamp(cue, self._monitor.cluster, "daemon", _CUE_TTL))
+        self._engine.accept(self._envelopes.stamp(cue, self._monitor.cluster, "daemon", _CUE_TTL))
         self._engine.accept_waiting()
         self._lead.poll()
         self._engine.tick()

@@ -10,7 +10,7 @@ from jobbus import __version__
 from jobbus.model import Drops, Health, PluginStatus
 from jobbus.model.health import Component
 from jobbus.plugin import Context, PluginError
-from jobbus.plugin.worker import describe
+from jobbus.plugin.deadline_thread import describe
 
 
 class Monitor:

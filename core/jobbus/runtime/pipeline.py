@@ -7,19 +7,19 @@ from typing import Any, cast
 from msgspec import Struct
 from msgspec.structs import replace
 
-from jobbus.bus.codec import Codec, Stamper
-from jobbus.bus.journal import Journal, JournalError, StateChanges
 from jobbus.config import Entry
 from jobbus.model import Envelope, Fact, Snapshot, Standby, Table, TableKey
 from jobbus.model.privacy import Privacy
 from jobbus.plugin import Processor, ProcessorSettings
+from jobbus.plugin.deadline_thread import describe
 from jobbus.plugin.tick import ByType
-from jobbus.plugin.worker import describe
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.privacy import STATE_OWNER, PrivacyTracker
+from jobbus.runtime.runners.processor import ProcessorInput, ProcessorRunner
 from jobbus.runtime.self_metrics import SelfMetrics
 from jobbus.runtime.snapshots import SnapshotChanges, SnapshotStore
-from jobbus.runtime.stage import Stage, StageInput
+from jobbus.storage.journal import Journal, JournalError, StateChanges
+from jobbus.transport.codec import Codec, EnvelopeFactory
 
 
 class TickOutput(Struct, frozen=True, kw_only=True):
@@ -55,7 +55,7 @@ class Pipeline:
         processors: list[Entry],
         journal: Journal,
         codec: Codec,
-        stamper: Stamper,
+        envelopes: EnvelopeFactory,
         monitor: Monitor,
         on_an_agent: bool = False,
         inline: Container[type] = (),
@@ -67,7 +67,7 @@ class Pipeline:
         self.snapshots = SnapshotStore()
         self._journal = journal
         self._codec = codec
-        self._stamper = stamper
+        self._envelopes = envelopes
         self._monitor = monitor
         self._inline = inline
         self._journal_context = monitor.context("journal", "journal")
@@ -78,8 +78,8 @@ class Pipeline:
         """Its answers in this tick: a processor asks of a fact, and then the pipeline does."""
         self._held: dict[TableKey, Table] = {}
         self._saved_counters: dict[TableKey, Table] = {}
-        self._stages: list[Stage] = []
-        self._may_rest: set[Stage] | None = None
+        self._runners: list[ProcessorRunner] = []
+        self._may_rest: set[ProcessorRunner] | None = None
         self._set_up_as: object = None
         self._unconfirmed: TickOutput | None = None
         """Tables of earlier stages, which leave unless the present ones give them again."""
@@ -90,13 +90,13 @@ class Pipeline:
         if self._set_up_as == (processors, on_an_agent):
             return
         self._set_up_as = processors, on_an_agent
-        self._unconfirmed = self._unconfirmed or replace(self.standing(), snapshots=())
+        self._unconfirmed = self._unconfirmed or replace(self.current(), snapshots=())
         self._held = {}  # the new stages give again those that still stand
         self._may_rest = None
         self.close()
         ordered = sorted(processors, key=lambda entry: cast(type[Processor], entry.plugin).order)
-        self._stages = [
-            Stage(
+        self._runners = [
+            ProcessorRunner(
                 entry.name,
                 cast(type[Processor], entry.plugin),
                 cast(ProcessorSettings, entry.settings),
@@ -109,11 +109,11 @@ class Pipeline:
             if cast(type[Processor], entry.plugin).beside_collectors or not on_an_agent
         ]
 
-    def standing(self) -> TickOutput:
+    def current(self) -> TickOutput:
         """Return all that a sink which starts now must be told."""
         return TickOutput(
             tables=self.tables(),
-            uncut_tables=[table for stage in self._stages for table in stage.tables()],
+            uncut_tables=[table for runner in self._runners for table in runner.tables()],
             snapshots=self.snapshots.latest(Snapshot),
             privacy=self.privacy.current(),
         )
@@ -122,7 +122,7 @@ class Pipeline:
         """Return all that sinks have been shown and that still stands."""
         if self._unconfirmed:
             return list(self._unconfirmed.tables)
-        shown = [table for table in _tables_after(self._stages) if table.key not in self._held]
+        shown = [table for table in _tables_after(self._runners) if table.key not in self._held]
         return shown + [table for key, table in self._saved_counters.items() if key in self._held]
 
     def accept(self, envelope: Envelope[Any], uptime: float) -> bool:
@@ -142,9 +142,9 @@ class Pipeline:
     def tick_unseen(self, now: float, uptime: float) -> None:
         """Tick with no sink to tell. Some `tables` are then behind until `tick` or `catch_up`."""
         if self._may_rest is None:
-            stages = self._stages
+            runners = self._runners
             self._may_rest = {
-                it for at, it in enumerate(stages, 1) if it.can_rest_before(stages[at:])
+                it for at, it in enumerate(runners, 1) if it.can_rest_before(runners[at:])
             }
         self._run(now, uptime, self.snapshots.take_changes(uptime), self._may_rest)
 
@@ -153,28 +153,34 @@ class Pipeline:
         self._run(now, uptime, SnapshotChanges(ByType(), ByType()), resting=())
 
     def close(self) -> None:
-        for stage in self._stages:
-            stage.close()
+        for runner in self._runners:
+            runner.close()
 
     def _run(
-        self, now: float, uptime: float, snapshots: SnapshotChanges, resting: Container[Stage]
+        self,
+        now: float,
+        uptime: float,
+        snapshots: SnapshotChanges,
+        resting: Container[ProcessorRunner],
     ) -> TickOutput:
         tables: list[Table] = []
         uncut: list[Table] = []
         self.privacy.see(snapshots.changed)
         state = {STATE_OWNER: self.privacy.state.take_changes()}
-        for position, stage in enumerate(self._stages):
-            if stage in resting:
-                stage.rest()
+        for position, runner in enumerate(self._runners):
+            if runner in resting:
+                runner.rest()
                 continue
-            all_tables = partial(_tables_after, self._stages[:position])
-            given = StageInput(now, uptime, snapshots, self._facts, tables, all_tables, self._knows)
-            output = stage.run(given)
-            if not stage.rewrites:
+            all_tables = partial(_tables_after, self._runners[:position])
+            given = ProcessorInput(
+                now, uptime, snapshots, self._facts, tables, all_tables, self._knows
+            )
+            output = runner.run(given)
+            if not runner.rewrites:
                 uncut += output.tables[len(tables) :]
-            tables, state[stage.name] = output.tables, output.state
+            tables, state[runner.name] = output.tables, output.state
             for fact in output.facts:
-                self._add_own_fact(fact, stage.name)
+                self._add_own_fact(fact, runner.name)
         problem = self._commit(state)
         changes = TickOutput(tables=tables, uncut_tables=uncut)
         if self._unconfirmed:
@@ -203,7 +209,7 @@ class Pipeline:
 
     def _add_own_fact(self, fact: Fact, processor: str) -> None:
         try:
-            self._add_fact(self._stamper.stamp(fact, fact.cluster, processor))
+            self._add_fact(self._envelopes.stamp(fact, fact.cluster, processor))
         except Exception as error:
             context = self._monitor.context("processor", processor)
             context.log.error("dropped a fact: %s", describe(error))
@@ -214,7 +220,7 @@ class Pipeline:
         self._in_journal = {}
         if self._journal.take_replaced():
             self._journal_context.dropped("damaged")
-            state = {it.name: state.get(it.name, {}) | it.whole_state() for it in self._stages}
+            state = {it.name: state.get(it.name, {}) | it.whole_state() for it in self._runners}
             state[STATE_OWNER] = self.privacy.state.whole()
         try:
             self._journal.commit(state, frames)
@@ -246,8 +252,8 @@ def _withdrawals(earlier: Sequence[Table], now: Sequence[Table]) -> list[Table]:
     return [table.emptied() for table in earlier if table.key not in staying]
 
 
-def _tables_after(stages: list[Stage]) -> list[Table]:
+def _tables_after(runners: list[ProcessorRunner]) -> list[Table]:
     tables: list[Table] = []
-    for stage in stages:
-        tables = stage.rewrites.over(tables) if stage.rewrites else tables + stage.tables()
+    for runner in runners:
+        tables = runner.rewrites.over(tables) if runner.rewrites else tables + runner.tables()
     return tables

@@ -2,14 +2,14 @@
 
 from functools import partial
 
-from jobbus.bus.journal import Journal
 from jobbus.model import AllocationSummary, Capacity, FairShare, Health, Queue, SchedulerSnapshot
 from jobbus.model.metrics import Subject
 from jobbus.model.privacy import Privacy, Statement
 from jobbus.plugin import Context
 from jobbus.plugin.context import ReadLatest
 from jobbus.plugin.tick import ByType
-from jobbus.runtime.saved_state import SavedState
+from jobbus.storage.journal import Journal
+from jobbus.storage.saved_state import SavedState
 
 STATE_OWNER = "jobbus privacy"
 

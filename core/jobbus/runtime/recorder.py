@@ -5,13 +5,13 @@ from typing import Any
 
 from msgspec import Raw
 
-from jobbus.bus.codec import Codec, Stamper
-from jobbus.bus.journal import Journal, JournalError
-from jobbus.bus.recording import Checkpoint, Opening, TickRecord, encode_record
 from jobbus.model import Envelope
-from jobbus.plugin.recording import Passage, Passages
+from jobbus.plugin.recording import ChunkQueue, RecordingChunk
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.pipeline import Pipeline
+from jobbus.storage.journal import Journal, JournalError
+from jobbus.storage.recording import Checkpoint, Opening, TickRecord, encode_record
+from jobbus.transport.codec import Codec, EnvelopeFactory
 
 
 class Recorder:
@@ -20,7 +20,7 @@ class Recorder:
         pipeline: Pipeline,
         journal: Journal,
         codec: Codec,
-        stamper: Stamper,
+        envelopes: EnvelopeFactory,
         monitor: Monitor,
         processors: dict[str, Any],
         hidden: tuple[str, ...],
@@ -29,18 +29,18 @@ class Recorder:
         self._pipeline = pipeline
         self._journal = journal
         self._codec = codec
-        self._boot_id = stamper.boot_id
+        self._boot_id = envelopes.boot_id
         self._monitor = monitor
         self._processors = processors
-        self._sinks: list[Passages] = []
+        self._sinks: list[ChunkQueue] = []
         self._inputs: list[tuple[float, Raw]] = []
         self._ticks = 0
 
-    def add(self, sink: Passages, now: float, uptime: float) -> None:
+    def add(self, sink: ChunkQueue, now: float, uptime: float) -> None:
         self._sinks.append(sink)
         self._open_files(now, uptime)
 
-    def remove(self, sink: Passages | None) -> None:
+    def remove(self, sink: ChunkQueue | None) -> None:
         self._sinks = [each for each in self._sinks if each is not sink]
         if not self._sinks:
             self._inputs = []
@@ -59,7 +59,7 @@ class Recorder:
         self._ticks += 1
         if self._sinks:
             inputs, self._inputs = self._inputs, []
-            _give(self._sinks, Passage(encode_record(TickRecord(now, uptime, inputs)), now))
+            _give(self._sinks, RecordingChunk(encode_record(TickRecord(now, uptime, inputs)), now))
             self._open_files(now, uptime)
 
     def _open_files(self, now: float, uptime: float) -> None:
@@ -82,9 +82,9 @@ class Recorder:
         snapshots = [(arrival, Raw(self._codec.encode(envelope))) for arrival, envelope in live]
         checkpoint = Checkpoint(uptime=uptime, state=state, snapshots=snapshots)
         data = encode_record(opening) + encode_record(checkpoint)
-        _give(wanting, Passage(data, now, opens=True))
+        _give(wanting, RecordingChunk(data, now, opens=True))
 
 
-def _give(sinks: Sequence[Passages], passage: Passage) -> None:
+def _give(sinks: Sequence[ChunkQueue], chunk: RecordingChunk) -> None:
     for sink in sinks:
-        sink.add(passage)
+        sink.add(chunk)

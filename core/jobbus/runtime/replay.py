@@ -10,10 +10,15 @@ from pathlib import Path
 
 from msgspec import Raw
 
-from jobbus.bus.codec import Codec, Stamper
-from jobbus.bus.journal import Journal
-from jobbus.bus.local import LocalBus
-from jobbus.bus.recording import (
+from jobbus.config import Config, Entry
+from jobbus.model import Table
+from jobbus.plugin.discovery import Registry
+from jobbus.plugin.recording import RECORDING_SUFFIX
+from jobbus.runtime.monitor import Monitor
+from jobbus.runtime.pipeline import Pipeline, TickOutput
+from jobbus.runtime.runners.sink_pool import SinkPool
+from jobbus.storage.journal import Journal
+from jobbus.storage.recording import (
     Checkpoint,
     DamageError,
     Opening,
@@ -22,13 +27,8 @@ from jobbus.bus.recording import (
     TickRecord,
     read_records,
 )
-from jobbus.config import Config, Entry
-from jobbus.model import Table
-from jobbus.plugin.discovery import Registry
-from jobbus.plugin.recording import RECORDING_SUFFIX
-from jobbus.runtime.fanout import Fanout
-from jobbus.runtime.monitor import Monitor
-from jobbus.runtime.pipeline import Pipeline, TickOutput
+from jobbus.transport.codec import Codec, EnvelopeFactory
+from jobbus.transport.local import LocalBus
 
 log = logging.getLogger("jobbus.replay")
 
@@ -39,36 +39,38 @@ _TICKS_PER_SAVE = 100
 
 
 @dataclass(frozen=True)
-class Reel:
+class RecordingFile:
     """One file of a recording."""
 
     path: Path
     opening: Opening
 
 
-def find_reels(path: Path) -> tuple[list[Reel], bool]:
+def find_files(path: Path) -> tuple[list[RecordingFile], bool]:
     """Also say whether any file had to be left out."""
-    reels, damaged = [], False
+    files, damaged = [], False
     for file in sorted(path.glob(f"*{RECORDING_SUFFIX}")) if path.is_dir() else [path]:
         try:
             with closing(read_records(file)) as records:
                 if isinstance(opening := next(records, None), Opening):
-                    reels.append(Reel(file, opening))
+                    files.append(RecordingFile(file, opening))
         except DamageError as error:
             if file == path:
                 raise
             log.error("%s; going on without it", error)
             damaged = True
-    if not reels:
+    if not files:
         raise RecordingError(f"{path} holds no recording")
-    return reels, damaged
+    return files, damaged
 
 
-def reels_between(reels: list[Reel], start: float | None, end: float | None) -> list[Reel]:
+def files_between(
+    files: list[RecordingFile], start: float | None, end: float | None
+) -> list[RecordingFile]:
     """Begin at the last checkpoint before `start`."""
-    earlier = [index for index, it in enumerate(reels) if start and it.opening.time <= start]
-    chosen = reels[max(earlier, default=0) :]
-    return [reel for reel in chosen if end is None or reel.opening.time <= end]
+    earlier = [index for index, it in enumerate(files) if start and it.opening.time <= start]
+    chosen = files[max(earlier, default=0) :]
+    return [file for file in chosen if end is None or file.opening.time <= end]
 
 
 class Replay:
@@ -80,7 +82,7 @@ class Replay:
         self._codec = Codec(registry.events)
         self._stopping = threading.Event()
         self._pipeline: Pipeline | None = None
-        self._fanout: Fanout | None = None
+        self._pool: SinkPool | None = None
         self._inline = {it.plugin for it in registry.plugins.values() if it.is_built_in}
         """Ours never wait, and handing each call to a thread would take a fifth of the time."""
         self._unseen: TickRecord | None = None
@@ -102,69 +104,71 @@ class Replay:
 
     def run(
         self,
-        reels: Sequence[Reel],
+        files: Sequence[RecordingFile],
         start: float | None,
         end: float | None,
         speed: float,
         on_read: Callable[[int], None],
     ) -> list[Table]:
         """Return the tables that stand at the end."""
-        self._monitor = Monitor(reels[0].opening.cluster, reels[0].opening.node)
+        self._monitor = Monitor(files[0].opening.cluster, files[0].opening.node)
         with ExitStack() as self._stack:
             # SQLite's nameless file is private, and keeps the facts out of memory.
             journal = Journal("", self._config.daemon.max_facts, self._on_overflow, durable=False)
             journal.commits_per_save = _TICKS_PER_SAVE
             self._journal = self._stack.enter_context(closing(journal))
             self._stack.callback(lambda: self._pipeline.close() if self._pipeline else None)
-            for tick in self._ticks(reels, on_read):
+            for tick in self._ticks(files, on_read):
                 if self.stopped or (end is not None and tick.time > end):
                     break
                 if start is None or tick.time >= start:
-                    self._fanout = self._fanout or self._start_sinks()
+                    self._pool = self._pool or self._start_sinks()
                     self._keep_pace(tick.time, speed)
                     self.ticks += 1
                 self._step(tick)
             if self._pipeline and self._unseen:
                 self._pipeline.catch_up(self._unseen.time, self._unseen.uptime)
                 self._note_failures("processor")
-            if self._fanout:
-                self._fanout.offer(TickOutput(), True, last=True, wait=True)
-                self._fanout.join()
+            if self._pool:
+                self._pool.offer(TickOutput(), True, last=True, wait=True)
+                self._pool.join()
                 self._note_failures("sink")
             return self._pipeline.tables() if self._pipeline else []
 
-    def _ticks(self, reels: Sequence[Reel], on_read: Callable[[int], None]) -> Iterator[TickRecord]:
-        for reel in reels:
-            for record in self._records(reel, on_read):
+    def _ticks(
+        self, files: Sequence[RecordingFile], on_read: Callable[[int], None]
+    ) -> Iterator[TickRecord]:
+        for file in files:
+            for record in self._records(file, on_read):
                 if isinstance(record, Checkpoint):
-                    if self._open(reel, record) and reel.opening.tick:
-                        yield TickRecord(reel.opening.time, record.uptime)  # to make its tables
+                    if self._open(file, record) and file.opening.tick:
+                        yield TickRecord(file.opening.time, record.uptime)  # to make its tables
                 elif isinstance(record, TickRecord) and self._pipeline:
                     self._position = self._position[0], self._position[1] + 1
                     yield record
 
-    def _records(self, reel: Reel, on_read: Callable[[int], None]) -> Iterator[Record]:
+    def _records(self, file: RecordingFile, on_read: Callable[[int], None]) -> Iterator[Record]:
         try:
-            yield from read_records(reel.path, on_read)
+            yield from read_records(file.path, on_read)
         except DamageError as error:
             log.error("%s; read up to there", error)
             self.failed = True
 
-    def _open(self, reel: Reel, checkpoint: Checkpoint) -> bool:
+    def _open(self, file: RecordingFile, checkpoint: Checkpoint) -> bool:
         """Return False if the file follows on, so that the replay keeps its own state."""
-        opening = reel.opening
+        opening = file.opening
         before, self._position = self._position, (opening.boot_id, opening.tick)
         if before == self._position:
             return False
         if self._pipeline and opening.tick:
-            log.warning("there is a gap before %s; going on from its checkpoint", reel.path)
+            log.warning("there is a gap before %s; going on from its checkpoint", file.path)
         # After a restart, only the checkpoint can tell whether the state folder was kept.
         self._journal.replace_state(checkpoint.state)
         if self._pipeline:
-            self._shown = self._shown if self._resync else self._pipeline.standing()
+            self._shown = self._shown if self._resync else self._pipeline.current()
             self._pipeline.close()
-        processors, stamper = self._config.of_role("processor"), Stamper(opening.node)
-        parts = self._journal, self._codec, stamper, self._monitor
+        processors, envelopes = self._config.of_role("processor"), EnvelopeFactory(opening.node)
+        parts = self._journal, self._codec, envelopes, self._monitor
         self._pipeline = Pipeline(processors, *parts, inline=self._inline)
         self._resync, self._unseen = True, None
         self._feed(checkpoint.snapshots)
@@ -181,24 +185,24 @@ class Replay:
     def _step(self, tick: TickRecord) -> None:
         assert self._pipeline
         self._feed(tick.inputs)
-        if self._fanout and self._sinks:
+        if self._pool and self._sinks:
             output, self._unseen = self._pipeline.tick(tick.time, tick.uptime), None
             if self._resync:
-                output = self._pipeline.standing().in_place_of(self._shown)
+                output = self._pipeline.current().in_place_of(self._shown)
                 self._shown, self._resync = TickOutput(), False
-            self._fanout.offer(output, ready=True, wait=True)
+            self._pool.offer(output, ready=True, wait=True)
         else:
             self._pipeline.tick_unseen(tick.time, tick.uptime)
             self._unseen = tick
         self._note_failures("processor")
 
-    def _start_sinks(self) -> Fanout:
+    def _start_sinks(self) -> SinkPool:
         bus = self._stack.enter_context(closing(LocalBus()))
-        fanout = Fanout(bus, self._journal, self._codec, self._monitor)
-        self._stack.callback(fanout.close)
+        pool = SinkPool(bus, self._journal, self._codec, self._monitor)
+        self._stack.callback(pool.close)
         for entry in self._sinks:
-            fanout.add(entry)
-        return fanout
+            pool.add(entry)
+        return pool
 
     def _keep_pace(self, recorded: float, speed: float) -> None:
         now = time.monotonic()

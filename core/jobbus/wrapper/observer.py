@@ -17,9 +17,9 @@ from jobbus.config import Config, ConfigError, Entry, bare_config, load_config
 from jobbus.model import JobSummary
 from jobbus.model.commands import CommandExit, CommandView, WrappedCommand
 from jobbus.plugin import CollectorSettings, Duration, PluginError
+from jobbus.plugin.deadline_thread import describe
 from jobbus.plugin.discovery import Registry, discover
 from jobbus.plugin.secrets import redact
-from jobbus.plugin.worker import describe
 from jobbus.runtime.in_memory import InMemory
 from jobbus.wrapper import processes
 from jobbus.wrapper.findings import Findings, send_findings

@@ -20,7 +20,12 @@ from jobbus.plugin import (
     doc,
     hookimpl,
 )
-from jobbus.plugin.recording import RECORDING_SUFFIX, Passage, RecordingEncoder, RecordingSink
+from jobbus.plugin.recording import (
+    RECORDING_SUFFIX,
+    RecordingChunk,
+    RecordingEncoder,
+    RecordingSink,
+)
 
 _OWN_FILE = re.compile(rf"(\d{{8,}})-\d{{8}}T\d{{6}}Z{re.escape(RECORDING_SUFFIX)}")
 _FILES_WITHIN_CAP = 8
@@ -58,15 +63,15 @@ class RecordSink(RecordingSink):
 
     def write(self, batch: Batch) -> None:
         try:
-            for passage in self.context.passages.take():
-                self._append(passage)
+            for chunk in self.context.chunks.take():
+                self._append(chunk)
         except OSError as error:
             self._failure = f"cannot write to {self.settings.path}: {error.strerror}"
             self._abandon_file()
             self._next_file_at = time.monotonic() + _RETRY_SECONDS
         if time.monotonic() >= self._next_file_at:
             self._next_file_at = float("inf")
-            self.context.passages.wants_opening = True
+            self.context.chunks.wants_opening = True
         if self._failure:
             raise PluginError(self._failure)
 
@@ -80,18 +85,18 @@ class RecordSink(RecordingSink):
         except OSError as error:
             raise PluginError(f"cannot make {self.settings.path}: {error.strerror}") from None
 
-    def _append(self, passage: Passage) -> None:
-        if passage.opens:
+    def _append(self, chunk: RecordingChunk) -> None:
+        if chunk.opens:
             self._finish_file()
-            self._start_file(passage.time)
+            self._start_file(chunk.time)
         if not self._file:
             if self._failure:
                 self.context.dropped("not_recorded")
             return
-        self._file.write(self._encoder.encode(passage))
+        self._file.write(self._encoder.encode(chunk))
         self._file.flush()
         size = self._file.tell()
-        if passage.opens:  # a large checkpoint must not fill its file at once
+        if chunk.opens:  # a large checkpoint must not fill its file at once
             self._full_at = size + max(size, self._max_bytes // _FILES_WITHIN_CAP)
             self._failure = ""
         if size >= self._full_at:

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 from msgspec.structs import replace
 
-from jobbus.bus.codec import Codec, Stamper
+from jobbus.transport.codec import Codec, EnvelopeFactory
 from tests.benchmarks.soak.cluster import POLL_SECONDS, Cluster, time_of
 from tests.benchmarks.soak.readers import LogReader, StatsdReader
 from tests.support.daemon import RunningDaemon, fetch
@@ -110,7 +110,7 @@ class Driver:
         now, frames = float(time_of(self.cluster.poll)), []
         stampers = {}
         for node, event in self.cluster.snapshots():
-            stamper = stampers.get(node) or stampers.setdefault(node, Stamper(node))
-            envelope = stamper.stamp(event, "lab", event.kind, ttl=1.5 * POLL_SECONDS)
+            envelopes = stampers.get(node) or stampers.setdefault(node, EnvelopeFactory(node))
+            envelope = envelopes.stamp(event, "lab", event.kind, ttl=1.5 * POLL_SECONDS)
             frames.append(self._codec.encode(replace(envelope, time=now, relayed=node != "hub")))
         return now, frames

@@ -5,27 +5,25 @@ from contextlib import closing
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from jobbus.bus.codec import Codec, Stamper
-from jobbus.bus.local import LocalBus
 from jobbus.cli.logs import start_logging
 from jobbus.cli.shared import collect_garbage_rarely
 from jobbus.config import load_config
+from jobbus.jobs import events, trends
 from jobbus.plugin.discovery import discover
-from jobbus.runtime.fanout import Fanout
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.pipeline import Pipeline, TickOutput
-from jobbus.runtime.state_dir import open_journal
-from jobbus.views import events, roster, trends
-from jobbus_plugins.processors.progress import history
-from jobbus_plugins.sinks.statsd import ledger
+from jobbus.runtime.runners.sink_pool import SinkPool
+from jobbus.storage.state_dir import open_journal
+from jobbus.transport.codec import Codec, EnvelopeFactory
+from jobbus.transport.local import LocalBus
 
 _BOUNDS = [
     (events, "MAX_EVENTS"),
-    (roster, "MAX_ENDED"),
-    (roster, "_MAX_NEVER_RAN"),
+    (listed, "MAX_ENDED"),
+    (listed, "_MAX_NEVER_RAN"),
     (trends, "MAX_ENDED"),
-    (history, "MAX_KINDS"),
-    (ledger, "_REMEMBERED_COUNTERS"),
+    (past_durations, "MAX_KINDS"),
+    (series, "_REMEMBERED_COUNTERS"),
 ]
 _IDLE_TICK_SECONDS = 0.2
 _BATCHES_IN_FLIGHT = 3
@@ -39,13 +37,17 @@ def main(path, driver, scale, now):
     registry = discover()
     config = load_config(path, registry)
     collect_garbage_rarely()
-    codec, stamper, monitor = Codec(registry.events), Stamper("hub"), Monitor("lab", "hub")
+    codec, envelopes, monitor = (
+        Codec(registry.events),
+        EnvelopeFactory("hub"),
+        Monitor("lab", "hub"),
+    )
     settings = config.daemon
     with (
         open_journal(settings.state_path, round(settings.max_facts * scale), print) as journal,
-        closing(Pipeline(config.of_role("processor"), journal, codec, stamper, monitor)) as line,
+        closing(Pipeline(config.of_role("processor"), journal, codec, envelopes, monitor)) as line,
         closing(LocalBus()) as bus,
-        closing(Fanout(bus, journal, codec, monitor)) as sinks,
+        closing(SinkPool(bus, journal, codec, monitor)) as sinks,
     ):
         for entry in config.of_role("sink"):
             sinks.add(entry)
@@ -53,7 +55,7 @@ def main(path, driver, scale, now):
         def tick(frames=(), ready=True, last=False):
             for frame in frames:
                 line.accept(codec.decode(frame), now)
-            line.accept(stamper.stamp(monitor.health(), "lab", "daemon", ttl=60), now)
+            line.accept(envelopes.stamp(monitor.health(), "lab", "daemon", ttl=60), now)
             sinks.offer(line.tick(now, now), ready, last, wait=True)
 
         tick(ready=False)

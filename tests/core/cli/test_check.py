@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from jobbus.config import load_config
-from jobbus.link.keys import KeyPair
 from jobbus.model import Family, Metrics
 from jobbus.plugin import CallTimer, Collector, PluginError, Sink, check_writable
-from jobbus.runtime import checkup
+from jobbus.runtime import preflight
+from jobbus.transport.keys import KeyPair
 from tests.plugins.collectors.nomad.fake import FakeNomad
 from tests.support.daemon import run_jobbus
 from tests.support.engines import Network
@@ -24,12 +24,12 @@ from tests.support.rig import registry_with
 @pytest.fixture
 def check(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(checkup, "_BETWEEN_POLLS_SECONDS", 0)
+    monkeypatch.setattr(preflight, "_BETWEEN_POLLS_SECONDS", 0)
 
     def check(text, **plugins):
         Path("c.yaml").write_text(f"state_dir: state\n{text}")
         registry = registry_with(plugins)
-        report = checkup.Checkup(load_config(Path("c.yaml"), registry), registry).run()
+        report = preflight.Preflight(load_config(Path("c.yaml"), registry), registry).run()
         check.series = "\n".join(report.series)
         return {each.name: each for each in report.findings}
 

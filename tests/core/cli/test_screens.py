@@ -11,7 +11,7 @@ from jobbus.cli.screens.detail import print_detail
 from jobbus.cli.screens.events import event_line
 from jobbus.cli.screens.overview import Overview, draw
 from jobbus.cli.screens.table import plain_table
-from jobbus.views import EventView, GpuView, JobDetail, JobList, JobView, MeterView, NodeView
+from jobbus.jobs import EventView, GpuView, JobDetail, JobList, JobView, MeterView, NodeView
 
 NOW = 1_800_000_000
 BARE = JobView(cluster="lab", scheduler="slurm", id="7", state="running")

@@ -26,7 +26,7 @@ NO_JOBS = {"now": 1, "total": 0}
 def web():
     registry = registry_with()
     with closing(open_web_sink(registry, Address("127.0.0.1", 0))) as sink:
-        with playing(registry, sink.board, math.inf) as player:
+        with playing(registry, sink.live, math.inf) as player:
             player.join()
         yield sink
 

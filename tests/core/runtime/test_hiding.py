@@ -4,7 +4,6 @@ from collections import Counter
 import msgspec
 import pytest
 
-from jobbus.bus.codec import Stamper
 from jobbus.config import ConfigError, DaemonSettings, load_config
 from jobbus.model import (
     Family,
@@ -20,7 +19,8 @@ from jobbus.model import (
     job_fact_fields,
 )
 from jobbus.plugin import PluginError, Url
-from jobbus.runtime.hiding import Hider
+from jobbus.runtime.pseudonyms import Pseudonymizer
+from jobbus.transport.codec import EnvelopeFactory
 from jobbus_plugins.collectors.nomad import NomadCollector
 from tests.plugins.collectors.nomad.fake import FakeNomad
 from tests.support.engines import Network
@@ -34,9 +34,13 @@ NAMES = re.compile(r"alice|bob|carol|(?<!cons)train|multinode|sweep|encode|clip7
 @pytest.fixture
 def make_mask(tmp_path):
     def make(hide=BOTH, folder="state"):
-        hider = Hider(DaemonSettings(state_dir=tmp_path / folder, hide=hide), keep_key=True)
-        envelope = Stamper("n1").stamp(queue(), "lab", "test", 9)
-        return lambda event: hider.hide(msgspec.structs.replace(envelope, event=event), 0).event
+        pseudonymizer = Pseudonymizer(
+            DaemonSettings(state_dir=tmp_path / folder, hide=hide), keep_key=True
+        )
+        envelope = EnvelopeFactory("n1").stamp(queue(), "lab", "test", 9)
+        return lambda event: (
+            pseudonymizer.hide(msgspec.structs.replace(envelope, event=event), 0).event
+        )
 
     return make
 

@@ -4,12 +4,12 @@ from unittest.mock import Mock
 
 import msgspec
 
-from jobbus.bus.codec import Codec, Stamper
 from jobbus.config import Entry, load_config
 from jobbus.plugin import Collector, CollectorSettings, LogReader
-from jobbus.runtime.collecting import CollectorRunner
 from jobbus.runtime.in_memory import InMemory
 from jobbus.runtime.monitor import Monitor
+from jobbus.runtime.runners.collector import CollectorRunner
+from jobbus.transport.codec import Codec, EnvelopeFactory
 from tests.support.fake_slurm import FakeSlurm
 from tests.support.rig import registry_with
 from tests.support.waiting import eventually
@@ -69,7 +69,7 @@ def test_a_collector_that_closes_late_after_a_reload_leaves_its_successors_reade
             return ()
 
     entry, readers = Entry("slurm", Offering, CollectorSettings()), {}
-    parts = (Mock(), Mock(), Codec({}), Stamper("n"), Monitor("c", "n"), Mock(), readers)
+    parts = (Mock(), Mock(), Codec({}), EnvelopeFactory("n"), Monitor("c", "n"), Mock(), readers)
     old, new = CollectorRunner(entry, *parts), CollectorRunner(entry, *parts)
     old.poll()
     new.poll()

@@ -12,11 +12,11 @@ import pytest
 from click.testing import CliRunner
 from msgspec.structs import replace
 
-from jobbus.bus.codec import Stamper
-from jobbus.bus.recording import read_records
 from jobbus.cli.replay import replay
 from jobbus.model import Family, HostUsage, Table
 from jobbus.plugin import Processor, Sink
+from jobbus.storage.recording import read_records
+from jobbus.transport.codec import EnvelopeFactory
 from tests.benchmarks import cluster
 from tests.support.daemon import read_json_lines
 from tests.support.engines import Host
@@ -33,7 +33,7 @@ class Recording:
         self.folder, self.path, self._cleanup = folder, folder / "recordings", cleanup
         self.now = START
         clock = SimpleNamespace(time=lambda: self.now, monotonic=lambda: self.now)
-        monkeypatch.setattr("jobbus.runtime.engine.time", clock)
+        monkeypatch.setattr("jobbus.runtime.main_loop.time", clock)
         self.ended = 0
 
     def start(self, settings="", processors="lifecycle: {by: user}"):
@@ -68,7 +68,7 @@ class Recording:
             for name, events in senders.items():
                 for source, event in events:
                     ttl = chance.choice([1, 25, 25])
-                    self.host.engine.accept(Stamper(name).stamp(event, "lab", source, ttl))
+                    self.host.engine.accept(EnvelopeFactory(name).stamp(event, "lab", source, ttl))
             self.now += 10
             self.host.engine.tick()
             yield self.now
@@ -377,7 +377,9 @@ def test_a_failed_write_is_reported_and_the_recording_goes_on_in_a_new_file(
 def test_a_later_file_alone_spells_its_numbers_as_the_live_run_did(recording, play):
     recording.start("rotate: 1ms")
     for source, event in [*cluster.poller_events(1, START), *cluster.agent_events(0, 10.0)]:
-        recording.host.engine.accept(Stamper(cluster.node_name(0)).stamp(event, "lab", source, 90))
+        recording.host.engine.accept(
+            EnvelopeFactory(cluster.node_name(0)).stamp(event, "lab", source, 90)
+        )
     recording.next_file()
     recording.next_file()
     live = recording.stop()

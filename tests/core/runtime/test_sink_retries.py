@@ -2,16 +2,16 @@ from contextlib import closing
 from itertools import pairwise
 from types import SimpleNamespace
 
-from jobbus.bus.local import LocalBus
 from jobbus.config import Entry
 from jobbus.plugin import PluginError, Sink, SinkSettings
-from jobbus.runtime import sinking
-from jobbus.runtime.fanout import Fanout
 from jobbus.runtime.pipeline import TickOutput
+from jobbus.runtime.runners import sink
+from jobbus.runtime.runners.sink_pool import SinkPool
+from jobbus.transport.local import LocalBus
 
 
 def test_a_failing_sink_is_called_less_and_less_often_and_once_more_at_the_end(rig, monkeypatch):
-    clock, calls, unpack = [0.0], [], sinking.SinkRunner._unpack
+    clock, calls, unpack = [0.0], [], sink.SinkRunner._unpack
 
     class Failing(Sink):
         def write(self, batch):
@@ -23,11 +23,11 @@ def test_a_failing_sink_is_called_less_and_less_often_and_once_more_at_the_end(r
         clock[0] = parcel.time
         unpack(runner, parcel)
 
-    monkeypatch.setattr(sinking, "time", SimpleNamespace(monotonic=lambda: clock[0]), raising=False)
-    monkeypatch.setattr(sinking.SinkRunner, "_unpack", unpack_at_its_time)
+    monkeypatch.setattr(sink, "time", SimpleNamespace(monotonic=lambda: clock[0]), raising=False)
+    monkeypatch.setattr(sink.SinkRunner, "_unpack", unpack_at_its_time)
     with (
         closing(LocalBus()) as bus,
-        closing(Fanout(bus, rig.journal, rig.codec, rig.monitor)) as sinks,
+        closing(SinkPool(bus, rig.journal, rig.codec, rig.monitor)) as sinks,
     ):
         sinks.add(Entry("failing", Failing, SinkSettings()))
         for second in range(261):

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from jobbus.bus.codec import Stamper
 from jobbus.model import JobEnded, JobOomKill
 from jobbus.plugin import Batch
+from jobbus.transport.codec import EnvelopeFactory
 from jobbus_plugins.sinks.json_lines import JsonSink
 from tests.support.daemon import read_json_lines
 
@@ -14,7 +14,7 @@ def ending(job_id, job_name="train"):
     fact = JobEnded(
         id=job_id, cluster="lab", time=60, job_id=job_id, job_name=job_name, outcome="oom", **who
     )
-    return Batch(facts=[Stamper("n1").stamp(fact, "lab", "lifecycle")])
+    return Batch(facts=[EnvelopeFactory("n1").stamp(fact, "lab", "lifecycle")])
 
 
 @pytest.fixture
@@ -63,7 +63,7 @@ def test_a_fact_about_a_node_names_that_node_and_not_the_hub(sink, path):
         id="2", cluster="lab", time=60, job_id="2", job_name="", node="gpu01", kills=1, **who
     )
     sink.write(ending("1"))
-    sink.write(Batch(facts=[Stamper("hub").stamp(kill, "lab", "utilization")]))
+    sink.write(Batch(facts=[EnvelopeFactory("hub").stamp(kill, "lab", "utilization")]))
     assert [line["node"] for line in read_json_lines(path)] == ["n1", "gpu01"]
 
 

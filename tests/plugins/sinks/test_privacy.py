@@ -21,7 +21,7 @@ from jobbus.model import (
     Share,
 )
 from jobbus.plugin import Address, Batch, Secret, accounts
-from jobbus_plugins.http_server import Auth, access, server
+from jobbus_plugins.common.http_server import Auth, access, server
 from jobbus_plugins.sinks.prometheus import PrometheusSink
 from tests.support.daemon import fetch
 from tests.support.jobs import job, queue

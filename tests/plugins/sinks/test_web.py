@@ -9,7 +9,7 @@ from jobbus.config import detect_config
 from jobbus.model import Drops, Health, PluginStatus
 from jobbus.plugin import Address, Secret
 from jobbus.testing import check_sink
-from jobbus_plugins.http_server import Auth
+from jobbus_plugins.common.http_server import Auth
 from jobbus_plugins.sinks.web import WebSettings, WebSink
 from tests.support.daemon import fetch
 from tests.support.engines import Host

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from jobbus.cli.screens import words
 from jobbus.cli.screens.words import count, listed, moment, percent, span, text
-from jobbus.views import GpuView, JobDetail, JobView, MeterView, NodeView
+from jobbus.jobs import GpuView, JobDetail, JobView, MeterView, NodeView
 from jobbus.wording import size
 
 _BAR_WIDTH = 20

@@ -7,7 +7,7 @@ from typing import Any
 from rich.text import Text
 
 from jobbus.cli.screens.words import count, listed, percent, share_done, span, text
-from jobbus.views import EventView
+from jobbus.jobs import EventView
 from jobbus.wording import size
 
 _STYLES = {

@@ -13,8 +13,8 @@ from rich.text import Text
 from jobbus.cli.screens.overview import Overview, draw, look
 from jobbus.cli.screens.terminal import quit_pressed_within, single_keys
 from jobbus.cli.sources.finding import Source
+from jobbus.jobs import JobQuery
 from jobbus.plugin import PluginError
-from jobbus.views import JobQuery
 
 _KEY_SECONDS = 0.1
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGTSTP)

@@ -12,8 +12,8 @@ from rich.text import Text
 from jobbus.cli.screens.table import fitted_table, plain_table
 from jobbus.cli.screens.words import FLAGS, moment, text
 from jobbus.cli.sources.finding import Source
+from jobbus.jobs import JobList, JobQuery
 from jobbus.plugin import PluginError
-from jobbus.views import JobList, JobQuery
 from jobbus.wording import printable
 
 _STATES = ("running", "suspended", "pending", "ended")

@@ -6,7 +6,7 @@ from rich.text import Text
 
 from jobbus.cli.screens import words
 from jobbus.cli.screens.words import percent, span, text
-from jobbus.views import Flag, JobView
+from jobbus.jobs import Flag, JobView
 
 _CELLS: dict[str, Callable[[JobView, float], Text]] = {
     "CLUSTER": lambda job, now: text(job.cluster),

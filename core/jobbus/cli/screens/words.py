@@ -5,7 +5,7 @@ from datetime import datetime
 
 from rich.text import Text
 
-from jobbus.views import Flag, JobView
+from jobbus.jobs import Flag, JobView
 from jobbus.wording import counted, printable, size
 
 FLAGS: dict[Flag, tuple[str, str]] = {

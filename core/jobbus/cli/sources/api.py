@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, TypeVar
 from urllib.parse import quote
 
+from jobbus.jobs import EventPage, HealthView, JobDetail, JobList, JobQuery
 from jobbus.plugin import (
     ClientTls,
     Deadline,
@@ -17,7 +18,6 @@ from jobbus.plugin import (
     doc,
     read_token,
 )
-from jobbus.views import EventPage, HealthView, JobDetail, JobList, JobQuery
 
 ShapeT = TypeVar("ShapeT")
 
@@ -39,7 +39,7 @@ class ClientSettings(Settings, frozen=True, kw_only=True):
 
 
 class Api:
-    """It answers as a `Board` does, and raises PluginError when it cannot."""
+    """It answers as a `LiveJobs` does, and raises PluginError when it cannot."""
 
     def __init__(self, settings: ClientSettings) -> None:
         self._settings = settings

@@ -15,11 +15,11 @@ from jobbus.cli.sources.feed import feeding
 from jobbus.config import Entry, detect_config
 from jobbus.config.convert import convert_struct
 from jobbus.config.document import Item
+from jobbus.jobs import AmbiguousJobError, HealthView, JobDetail, JobList, JobQuery, LiveJobs
 from jobbus.plugin import PluginError
 from jobbus.plugin.accounts import account_name
 from jobbus.plugin.discovery import Registry, discover
 from jobbus.runtime.in_memory import InMemory
-from jobbus.views import AmbiguousJobError, Board, HealthView, JobDetail, JobList, JobQuery
 
 _NOTE = "No daemon: only your own jobs, from the scheduler and their logs."
 _ABOUT_THIS_MACHINE = ("cgroup", "host", "nvml")
@@ -32,26 +32,26 @@ _READY_CHECK_SECONDS = 0.05
 
 
 class Direct:
-    def __init__(self, board: Board) -> None:
-        self._board = board
+    def __init__(self, live: LiveJobs) -> None:
+        self._live = live
         self._own = (account_name(os.geteuid()), str(os.geteuid()), _NO_OWNER)
 
     def jobs(self, query: JobQuery) -> JobList:
         if others := [name for name in query.users if name not in self._own]:
             raise PluginError(f"with no daemon only your own jobs are shown, and not {others[0]}'s")
         self._check_the_scheduler()
-        return self._board.jobs(replace(query, users=self._own))
+        return self._live.jobs(replace(query, users=self._own))
 
     def job(self, job_id: str, cluster: str, scheduler: str) -> JobDetail | None:
         self._check_the_scheduler()
         try:
-            detail = self._board.job(job_id, cluster, scheduler)
+            detail = self._live.job(job_id, cluster, scheduler)
         except AmbiguousJobError as error:
             raise PluginError(str(error)) from None
         return detail if detail and detail.job.user in self._own else None
 
     def health(self) -> HealthView:
-        return self._board.health()
+        return self._live.health()
 
     def _check_the_scheduler(self) -> None:
         """A failed poll is not an empty queue. With two schedulers, one that answers will do."""
@@ -66,7 +66,7 @@ def read_directly(why: str) -> Iterator[Direct]:
     """Poll until the block ends. It begins once there is a first answer."""
     # What goes wrong shows in the views, and a line of the log would tear the live one.
     logging.getLogger("jobbus").addHandler(logging.NullHandler())
-    registry, board = discover(), Board(_NOTE)
+    registry, live = discover(), LiveJobs(_NOTE)
     found = detect_config(registry)
     names = [it.name for it in found.of_role("collector") if it.name not in _ABOUT_THIS_MACHINE]
     if not names:
@@ -75,12 +75,12 @@ def read_directly(why: str) -> Iterator[Direct]:
             "not set. `jobbus demo` needs neither"
         )
     entries = [_collector(registry, name, _gently(name)) for name in names]
-    entries += [_collector(registry, "logs", _LOGS), *found.of_role("processor"), feeding(board)]
+    entries += [_collector(registry, "logs", _LOGS), *found.of_role("processor"), feeding(live)]
     daemon = InMemory(dataclasses.replace(found, entries=tuple(entries)), registry)
     thread = threading.Thread(target=daemon.run, daemon=True)
     thread.start()
     try:
-        direct = Direct(board)
+        direct = Direct(live)
         while not direct.jobs(JobQuery(limit=0)).ready:
             if not thread.is_alive():
                 raise PluginError("the polling stopped before its first answer")

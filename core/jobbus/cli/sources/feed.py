@@ -1,13 +1,13 @@
 """A sink for a board that the command itself holds."""
 
 from jobbus.config import Entry
+from jobbus.jobs import LiveJobs, LiveJobsSink
 from jobbus.plugin import SinkSettings
-from jobbus.views import Board, BoardSink
 
 
-def feeding(board: Board) -> Entry:
-    class Feed(BoardSink):
+def feeding(live: LiveJobs) -> Entry:
+    class Feed(LiveJobsSink):
         def open(self) -> None:
-            self.board = board
+            self.live = live
 
     return Entry("board", Feed, SinkSettings())

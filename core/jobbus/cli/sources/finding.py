@@ -15,8 +15,8 @@ from jobbus.cli.sources.api import Api, ClientSettings
 from jobbus.config import ConfigError
 from jobbus.config.convert import convert_struct
 from jobbus.config.document import read_document
+from jobbus.jobs import HealthView, JobDetail, JobList, JobQuery
 from jobbus.plugin import HttpError, PluginError, Url
-from jobbus.views import HealthView, JobDetail, JobList, JobQuery
 
 CLIENT_FILE = Path("/etc/jobbus/client.yaml")
 LOOPBACK = Url("http://127.0.0.1:9782")

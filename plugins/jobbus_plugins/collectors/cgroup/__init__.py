@@ -10,8 +10,8 @@ from msgspec import Meta, field
 from jobbus.model import NodeUsage
 from jobbus.plugin import Collector, CollectorSettings, Register, doc, hookimpl
 from jobbus_plugins.collectors.cgroup.files import Hierarchies, read
-from jobbus_plugins.collectors.cgroup.layouts import SCHEDULER_LAYOUTS, Layout
 from jobbus_plugins.collectors.cgroup.reader import CGROUP_ROOT, MAX_GROUPS, PROC_ROOT, UsageReader
+from jobbus_plugins.common.cgroup_layouts import SCHEDULER_LAYOUTS, Layout
 
 _REMEDIES = {
     "too_many_groups": "more cgroups match than `max_groups`; the newest are left out",

@@ -31,7 +31,7 @@ class Memory(NamedTuple):
     peak_bytes: int | None
 
 
-class Figures:
+class GroupFigures:
     """For one poll: it reads each ancestor's limits once. The path of the top cgroup is empty."""
 
     def __init__(

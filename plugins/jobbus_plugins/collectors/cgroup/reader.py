@@ -12,18 +12,18 @@ from pathlib import Path
 from jobbus.model import GroupUsage, NodeUsage, Owner
 from jobbus.plugin import PluginError
 from jobbus.plugin.mounts import mount_holding
-from jobbus_plugins.collectors.cgroup.figures import Figures
+from jobbus_plugins.collectors.cgroup.figures import GroupFigures
 from jobbus_plugins.collectors.cgroup.files import Hierarchies, OpenFiles, entry, inode, read
-from jobbus_plugins.collectors.cgroup.layouts import (
+from jobbus_plugins.collectors.cgroup.sluids import JobIdFinder
+from jobbus_plugins.collectors.cgroup.subtree import Subtree
+from jobbus_plugins.collectors.cgroup.walk import Found, find_jobs
+from jobbus_plugins.common.cgroup_layouts import (
     SCHEDULER_LAYOUTS,
     Layout,
     cgroup_paths,
     is_sluid,
     owner_of_path,
 )
-from jobbus_plugins.collectors.cgroup.sluids import JobIdFinder
-from jobbus_plugins.collectors.cgroup.subtree import Subtree
-from jobbus_plugins.collectors.cgroup.walk import Found, find_jobs
 
 CGROUP_ROOT, PROC_ROOT = Path("/sys/fs/cgroup"), Path("/proc")
 MAX_GROUPS = 2_000
@@ -66,7 +66,7 @@ class UsageReader:
             matched[each.owner.scheduler] += 1
         self._groups = {path: self._follow(path, found[path]) for path in self._admit(found)}
 
-        figures = Figures(self._at, self._files.read if self._is_this_kernels else read)
+        figures = GroupFigures(self._at, self._files.read if self._is_this_kernels else read)
         machine_kills, clock = self._machine_kills(), time.monotonic()
         groups = []
         for path, group in self._groups.items():
@@ -107,7 +107,7 @@ class UsageReader:
         return _Group(found)
 
     def _measure(
-        self, path: str, group: _Group, figures: Figures, machine_kills: int | None
+        self, path: str, group: _Group, figures: GroupFigures, machine_kills: int | None
     ) -> GroupUsage:
         owner, folder = group.found.owner, f"{group.found.hierarchy}/{path}"
         if not group.job_id and is_sluid(owner):

@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from jobbus.plugin import PluginError
-from jobbus.plugin.worker import Worker
+from jobbus.plugin.deadline_thread import DeadlineThread
 from jobbus_plugins.collectors.cgroup.files import read, subfolders, whole
 
 _TITLE = re.compile(rb"slurmstepd: \[(\d+)\.")
@@ -17,12 +17,12 @@ _TIMEOUT = 1.0
 class JobIdFinder:
     def __init__(self, proc: Path) -> None:
         self._proc = proc
-        self._worker: Worker | None = None
+        self._worker: DeadlineThread | None = None
 
     def job_id(self, folder: str) -> str:
         """Return the id of the job in `folder`, or nothing."""
         # Reading a title blocks for as long as its process is stuck on a dead network mount.
-        self._worker = self._worker or Worker("slurmstepd titles")
+        self._worker = self._worker or DeadlineThread("slurmstepd titles")
         try:
             return self._worker.call(partial(self._from_titles, folder), _TIMEOUT)
         except PluginError:

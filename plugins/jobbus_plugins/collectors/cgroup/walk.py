@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from jobbus.model import Owner
 from jobbus_plugins.collectors.cgroup.files import inode, subfolders
-from jobbus_plugins.collectors.cgroup.layouts import Layout
+from jobbus_plugins.common.cgroup_layouts import Layout
 
 MAX_FOLDERS = 20_000
 

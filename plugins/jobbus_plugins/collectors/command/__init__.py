@@ -30,13 +30,13 @@ from jobbus.plugin import (
     doc,
     hookimpl,
 )
-from jobbus_plugins.collectors.cgroup.layouts import owner_of_process
 from jobbus_plugins.collectors.cgroup.reader import OwnerReader
 from jobbus_plugins.collectors.command.agent import Agent
 from jobbus_plugins.collectors.command.meter import Meter
 from jobbus_plugins.collectors.command.output import Output, whole_run
 from jobbus_plugins.collectors.command.slurm import Allocation
-from jobbus_plugins.collectors.scanner import Pattern
+from jobbus_plugins.common.cgroup_layouts import owner_of_process
+from jobbus_plugins.common.scanner import Pattern
 
 _LAST_WAIT_SECONDS = 2.0
 _TIME_LIMIT_SLACK_SECONDS = 2.0

@@ -37,7 +37,7 @@ class Meter:
         with suppress(psutil.NoSuchProcess):  # the supervisor has been killed
             self._sample(command, tree.list_family(command))
 
-    def _sample(self, command: WrappedCommand, family: tree.Family) -> None:
+    def _sample(self, command: WrappedCommand, family: tree.ProcessTree) -> None:
         ending, supervisor = command.exit, family.supervisor.cpu_times()
         reaped = (
             ending.cpu_seconds if ending else sum(supervisor[2:4]) - command.earlier_cpu_seconds
@@ -70,7 +70,7 @@ class Meter:
             memory_limit_bytes=group.memory_limit_bytes,
         )
 
-    def _memory(self, family: tree.Family, group: GroupUsage) -> int:
+    def _memory(self, family: tree.ProcessTree, group: GroupUsage) -> int:
         if (charged := group.memory_unreclaimable_bytes) is not None:
             return max(0, charged - tree.memory_bytes([family.supervisor, *family.own]))
         if self._tree_bytes is None or time.monotonic() >= self._tree_bytes_due:

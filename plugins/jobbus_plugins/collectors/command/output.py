@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from jobbus.model import Meter
 from jobbus.plugin import Context
-from jobbus_plugins.collectors.scanner import Pattern, Scanner
+from jobbus_plugins.common.scanner import Pattern, Scanner
 
 _WRITTEN = struct.Struct("Q")
 _BLOCK_BYTES = 1 << 16

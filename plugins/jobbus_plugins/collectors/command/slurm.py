@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from jobbus.model import Gpu, GpuGrant, Job, Placement
 from jobbus.model.commands import WrappedCommand
 from jobbus.plugin import CommandError, Deadline, run_command
-from jobbus_plugins.collectors.slurm_notation import MAX_HOSTS, MIB, expand_hosts
+from jobbus_plugins.common.slurm_notation import MAX_HOSTS, MIB, expand_hosts
 
 _ASK_SECONDS = 15.0
 _NO_LIMIT_SECONDS = 365 * 86400

@@ -14,7 +14,7 @@ _KIB_FIGURE = re.compile(rb"(?m)^(\w+):\s+(\d+) kB$")
 
 
 @dataclass(frozen=True)
-class Family:
+class ProcessTree:
     """The processes as they were a moment ago, each before its children."""
 
     supervisor: psutil.Process
@@ -22,8 +22,8 @@ class Family:
     own: list[psutil.Process]
 
 
-def list_family(command: WrappedCommand) -> Family:
-    family = Family(psutil.Process(command.root_pid), [], [])
+def list_family(command: WrappedCommand) -> ProcessTree:
+    family = ProcessTree(psutil.Process(command.root_pid), [], [])
     ours = set(command.own_pids)
     for process in family.supervisor.children(recursive=True):
         with suppress(psutil.Error):

@@ -6,7 +6,7 @@ On a plain machine the top of the mount has none, and every answer here is None.
 from dataclasses import dataclass
 from pathlib import Path
 
-from jobbus_plugins.collectors.cgroup.figures import Figures
+from jobbus_plugins.collectors.cgroup.figures import GroupFigures
 from jobbus_plugins.collectors.cgroup.files import Hierarchies
 
 _TOP = ""
@@ -25,11 +25,11 @@ class MemoryLimit:
 
 
 def cpu_quota(root: Path) -> CpuQuota | None:
-    figures = Figures(Hierarchies.below(root))
+    figures = GroupFigures(Hierarchies.below(root))
     cpus = figures.cpu_quota(_TOP)
     return CpuQuota(cpus, figures.cpu_time(_TOP).used_seconds) if cpus else None
 
 
 def memory_limit(root: Path) -> MemoryLimit | None:
-    memory = Figures(Hierarchies.below(root)).memory(_TOP)
+    memory = GroupFigures(Hierarchies.below(root)).memory(_TOP)
     return MemoryLimit(memory.limit_bytes, memory.working_set_bytes) if memory.limit_bytes else None

@@ -9,8 +9,8 @@ import psutil
 
 from jobbus.model import Disk
 from jobbus.plugin import PluginError
+from jobbus.plugin.deadline_thread import DeadlineThread
 from jobbus.plugin.mounts import Mount
-from jobbus.plugin.worker import Worker
 
 _DISK_TYPES = frozenset({"btrfs", "ext2", "ext3", "ext4", "f2fs", "vfat", "xfs", "zfs"})
 _MEASURE_TIMEOUT = 1.0
@@ -30,7 +30,7 @@ class DiskReader:
 
     def __init__(self, log: logging.Logger) -> None:
         self._log = log
-        self._workers: dict[str, Worker] = {}
+        self._workers: dict[str, DeadlineThread] = {}
 
     def read(self, paths: list[str]) -> tuple[Disk, ...]:
         for path in self._workers.keys() - paths:
@@ -38,7 +38,7 @@ class DiskReader:
         disks = []
         for path in paths:
             if path not in self._workers:
-                self._workers[path] = Worker(f"disk {path}")
+                self._workers[path] = DeadlineThread(f"disk {path}")
             try:
                 disks.append(self._workers[path].call(partial(_measure, path), _MEASURE_TIMEOUT))
             except (PermissionError, NotADirectoryError):

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from jobbus.model import MAX_METERS, Envelope, Event, JobMeters, Progress, Queue
 from jobbus.plugin import Collector, LogProblem, LogUnreadableError, Register, hookimpl
 from jobbus.plugin.mounts import list_mounts
-from jobbus_plugins.collectors.logs.lanes import FileServers, Lanes
-from jobbus_plugins.collectors.logs.roster import Roster
+from jobbus_plugins.collectors.logs.followed import FollowedJobs
 from jobbus_plugins.collectors.logs.runs import Followed, Run
+from jobbus_plugins.collectors.logs.server_pools import FileServers, PerServerPools
 from jobbus_plugins.collectors.logs.settings import LogsSettings
 
 _READ_SHARE = 0.25
@@ -28,10 +28,10 @@ class LogsCollector(Collector):
     settings: LogsSettings
 
     def open(self) -> None:
-        self._rosters: defaultdict[str, Roster] = defaultdict(
-            lambda: Roster(self.settings, self.context)
+        self._rosters: defaultdict[str, FollowedJobs] = defaultdict(
+            lambda: FollowedJobs(self.settings, self.context)
         )
-        self._lanes = Lanes(self._read)
+        self._pools = PerServerPools(self._read)
         self._polled = False
 
     def collect(self) -> Iterator[Event]:
@@ -45,9 +45,9 @@ class LogsCollector(Collector):
             for run in self._rosters[queue.source].runs(queue, reader):
                 runs.append(run)
                 for stream, each in run.followed.items():
-                    if not each.lane:
+                    if not each.pool:
                         by_api = f"API of {queue.source}"
-                        each.lane = self._servers.by_name(stream.path) if stream.path else by_api
+                        each.pool = self._servers.by_name(stream.path) if stream.path else by_api
         followed = [each for run in runs for each in run.followed.values()]
         self._read_all(followed)
         self._count_problems(followed)
@@ -76,12 +76,12 @@ class LogsCollector(Collector):
             each.problem, each.detail = "timeout", "the poll's time ran out"
         due = _in_fair_order([each for each in followed if not each.busy])
         for _ in range(_LANE_CHANGES):
-            lanes = [each.lane for each in due]
+            pools = [each.pool for each in due]
             work: defaultdict[str, deque[Followed]] = defaultdict(deque)
             for each in due:
-                work[each.lane].append(each)
-            self._lanes.run(work, self.context.deadline)
-            due = [each for each, lane in zip(due, lanes, strict=True) if each.lane != lane]
+                work[each.pool].append(each)
+            self._pools.run(work, self.context.deadline)
+            due = [each for each, pool in zip(due, pools, strict=True) if each.pool != pool]
 
     def _read(self, followed: Followed) -> None:
         """Runs in a lane's thread, and may never return."""
@@ -91,7 +91,7 @@ class LogsCollector(Collector):
         followed.busy = True
         followed.turn = began = time.monotonic()
         try:
-            if source.stream.path and not followed.located and self._change_lane(followed):
+            if source.stream.path and not followed.located and self._change_pool(followed):
                 return
             chunk = source.read(run.job, self.settings.tail_bytes, seconds)
             if source.cursor is not None and not chunk.continues:
@@ -107,13 +107,13 @@ class LogsCollector(Collector):
         finally:
             followed.busy, followed.cost = False, time.monotonic() - began
 
-    def _change_lane(self, followed: Followed) -> bool:
+    def _change_pool(self, followed: Followed) -> bool:
         """A link may lead to another file server, whose lane this one must not wait for."""
-        lane = followed.lane
+        pool = followed.pool
         path = followed.route or followed.source.stream.path
-        followed.route = self._servers.follow_links(path, lane)
-        followed.lane = self._servers.by_name(followed.route)
-        followed.located = followed.lane == lane
+        followed.route = self._servers.follow_links(path, pool)
+        followed.pool = self._servers.by_name(followed.route)
+        followed.located = followed.pool == pool
         return not followed.located
 
     def _count_problems(self, followed: list[Followed]) -> None:

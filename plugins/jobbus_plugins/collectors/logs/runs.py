@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from jobbus.model import Job, JobMeters, Meter
 from jobbus.plugin import LogChunk, LogProblem, LogStream
 from jobbus_plugins.collectors.logs.sources import Source
-from jobbus_plugins.collectors.scanner import Pattern, Scanner
+from jobbus_plugins.common.scanner import Pattern, Scanner
 
 _CLOCK_SKEW_SECONDS = 60
 
@@ -22,7 +22,7 @@ class Followed:
     run: "Run"
     source: Source
     scanner: Scanner
-    lane: str = ""
+    pool: str = ""
     route: str = ""
     """Its path, with the links resolved that have been met so far."""
     located: bool = False

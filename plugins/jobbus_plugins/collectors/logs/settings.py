@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from jobbus.model import Job
 from jobbus.plugin import CollectorSettings, doc, matches_any
-from jobbus_plugins.collectors.scanner import Pattern
+from jobbus_plugins.common.scanner import Pattern
 
 _PLACEHOLDERS = ("id", "native_id", "name", "user")
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Literal
 
-from jobbus_plugins.collectors.slurm_notation import MAX_GPU_INDEX, expand_hosts, parse_gpus
+from jobbus_plugins.common.slurm_notation import MAX_GPU_INDEX, expand_hosts, parse_gpus
 
 Minors = tuple[int | None, ...]
 """Device numbers by GRES index. None is a GPU that is not a whole NVIDIA card."""

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from jobbus.plugin import Context, PluginError
-from jobbus.plugin.worker import Worker
+from jobbus.plugin.deadline_thread import DeadlineThread
 from jobbus_plugins.collectors.nvml.child import Device
 from jobbus_plugins.collectors.nvml.gres import Minors, find_gres_conf, read_order
 from jobbus_plugins.collectors.nvml.settings import NvmlSettings
@@ -25,7 +25,7 @@ class Numbering:
     def __init__(self, settings: NvmlSettings, context: Context) -> None:
         self._settings = settings
         self._context = context
-        self._reader = Worker("gres.conf")  # which is often on a network file system
+        self._reader = DeadlineThread("gres.conf")  # which is often on a network file system
         self._order: Order = ()
         self._next_read = 0.0
         self._said: set[str] = set()

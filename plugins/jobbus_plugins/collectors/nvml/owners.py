@@ -5,7 +5,7 @@ from pathlib import Path, PurePosixPath
 
 from jobbus.model import NodeUsage, Owner
 from jobbus.plugin import CollectorContext
-from jobbus_plugins.collectors.cgroup.layouts import cgroup_paths, owner_of_process
+from jobbus_plugins.common.cgroup_layouts import cgroup_paths, owner_of_process
 
 _MAX_ANCESTORS = 256
 

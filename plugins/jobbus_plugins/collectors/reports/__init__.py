@@ -8,14 +8,14 @@ from pathlib import Path
 
 from jobbus.model import Progress, Queue
 from jobbus.plugin import Address, Collector, PluginError, Register, hookimpl
-from jobbus_plugins.collectors.reports.board import Board, Sender
 from jobbus_plugins.collectors.reports.bodies import bad_report, parse
 from jobbus_plugins.collectors.reports.callers import Callers
 from jobbus_plugins.collectors.reports.listing import JobName, Listing
 from jobbus_plugins.collectors.reports.quotas import RequestRates
 from jobbus_plugins.collectors.reports.settings import ReportsSettings
+from jobbus_plugins.collectors.reports.store import Reporter, ReportStore
 from jobbus_plugins.collectors.reports.tokens import check_bearer, read_site_token
-from jobbus_plugins.http_server import (
+from jobbus_plugins.common.http_server import (
     HttpServer,
     Limits,
     Peer,
@@ -38,7 +38,7 @@ class ReportsCollector(Collector):
     def open(self) -> None:
         settings = self.settings
         self._callers = Callers(settings, self.context)
-        self._board = Board(settings, self.context, self._callers)
+        self._store = ReportStore(settings, self.context, self._callers)
         self._rates = RequestRates(settings.max_requests_per_second)
         self._servers = ExitStack()
         served = []
@@ -57,15 +57,15 @@ class ReportsCollector(Collector):
 
     def close(self) -> None:
         self._servers.close()
-        self._board.save()
+        self._store.save()
 
     def collect(self) -> Iterator[Progress]:
         cluster = self.context.cluster
         queues = [it for it in self.context.latest(Queue) if it.cluster == cluster]
-        if list(map(id, queues)) != list(map(id, self._board.listing.snapshots)):
-            self._board.listing = Listing(queues)
-        living = self._board.living()
-        self._board.save()
+        if list(map(id, queues)) != list(map(id, self._store.listing.snapshots)):
+            self._store.listing = Listing(queues)
+        living = self._store.living()
+        self._store.save()
         yield Progress(living)
 
     def _serve(self, address: Address | Path, path: str, route: Route) -> HttpServer:
@@ -85,11 +85,11 @@ class ReportsCollector(Collector):
         self._rates.admit(user)
         owner, presence = self._callers.identify(peer, request.connection)
         name = JobName(owner.scheduler, key=owner.key)
-        job = self._board.listing.find(name)
+        job = self._store.listing.find(name)
         if job and job.uid not in (None, peer.uid):
             problem = f"job {job.id} does not belong to uid {peer.uid}"
             raise RequestError(HTTPStatus.FORBIDDEN, problem, "anothers_job")
-        self._board.take(Sender(name, user, peer, presence), parse(request))
+        self._store.take(Reporter(name, user, peer, presence), parse(request))
         return Response([])
 
     def _from_network(self, request: Request) -> Response:
@@ -100,10 +100,10 @@ class ReportsCollector(Collector):
         check_bearer(request.headers.get("Authorization", ""), self._token(), scheduler, job_id)
         # An array task's $SLURM_JOB_ID is the name of its cgroup, and not its id in the queue.
         name = JobName(scheduler, job_id, job_id if scheduler == "slurm" else "")
-        job = self._board.listing.find(name)
+        job = self._store.listing.find(name)
         user = f"user {job.user}" if job and job.user else f"job {scheduler}/{job_id}"
         self._rates.admit(user)
-        self._board.take(Sender(name, user), parse(request))
+        self._store.take(Reporter(name, user), parse(request))
         return Response([])
 
     def _token(self) -> str:

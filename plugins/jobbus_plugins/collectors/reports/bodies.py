@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from jobbus.model import MAX_MESSAGE_LENGTH, MAX_METERS
 from jobbus.model.names import WHOLE_JOB_METER
-from jobbus_plugins.http_server import Request, RequestError
+from jobbus_plugins.common.http_server import Request, RequestError
 
 _LARGEST_COUNT = 1e18
 
@@ -32,7 +32,7 @@ class Report(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return (self.done, self.increment, self.total) != (None, None, None)
 
 
-class Reading(Struct, frozen=True, kw_only=True):
+class RelayedMeter(Struct, frozen=True, kw_only=True):
     """A `Meter`, less the time by the client's clock."""
 
     name: str
@@ -44,10 +44,10 @@ class Reading(Struct, frozen=True, kw_only=True):
     message: str = ""
 
 
-class Relay(Struct, frozen=True, kw_only=True):
+class RelayedMeters(Struct, frozen=True, kw_only=True):
     """Every meter that one program, such as `jobbus exec`, is following."""
 
-    meters: tuple[Reading, ...]
+    meters: tuple[RelayedMeter, ...]
     resumable: bool = False
 
 
@@ -62,11 +62,11 @@ def check_fraction(done: float, total: float | None) -> None:
         raise bad_report(f"{done:.15g} done would be more than the total of {total:.15g}")
 
 
-def parse(request: Request) -> Report | Relay:
+def parse(request: Request) -> Report | RelayedMeters:
     try:
         fields = request.query | _fields(request.body.decode(errors="replace").strip())
         if "meters" in fields:
-            return _checked_relay(msgspec.convert(fields, Relay))
+            return _checked_relay(msgspec.convert(fields, RelayedMeters))
         report = msgspec.convert(fields, Report, strict=False)
     except (msgspec.DecodeError, RecursionError) as error:
         raise bad_report(f"cannot read the report: {error}") from None
@@ -99,13 +99,13 @@ def _checked_report(report: Report) -> Report:
     return replace(report, meter=_one_line(report.meter) or WHOLE_JOB_METER, message=message)
 
 
-def _checked_relay(relay: Relay) -> Relay:
+def _checked_relay(relay: RelayedMeters) -> RelayedMeters:
     if len(relay.meters) > MAX_METERS:
         raise bad_report(f"a job may have at most {MAX_METERS} meters")
     return replace(relay, meters=tuple(map(_checked_reading, relay.meters)))
 
 
-def _checked_reading(reading: Reading) -> Reading:
+def _checked_reading(reading: RelayedMeter) -> RelayedMeter:
     _check_numbers(done=reading.done, total=reading.total, elapsed=reading.elapsed)
     if reading.source == "report":  # a bar may overrun its total, and still shows signs of life
         check_fraction(reading.done, reading.total)

@@ -13,10 +13,10 @@ from pathlib import Path
 
 from jobbus.model import NodeUsage, Owner
 from jobbus.plugin import CollectorContext
-from jobbus_plugins.collectors.cgroup.layouts import owner_of_path
 from jobbus_plugins.collectors.reports.processes import Process, Processes
 from jobbus_plugins.collectors.reports.settings import ReportsSettings
-from jobbus_plugins.http_server import Peer, RequestError
+from jobbus_plugins.common.cgroup_layouts import owner_of_path
+from jobbus_plugins.common.http_server import Peer, RequestError
 
 _SO_PEERPIDFD = 77
 

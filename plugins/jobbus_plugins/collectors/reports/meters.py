@@ -8,13 +8,13 @@ from msgspec.structs import asdict, replace
 from jobbus.model import MAX_METERS, Meter
 from jobbus.model.names import WHOLE_JOB_METER
 from jobbus_plugins.collectors.reports.bodies import (
-    Relay,
+    RelayedMeters,
     Report,
     bad_report,
     check_fraction,
 )
 from jobbus_plugins.collectors.reports.saved_counts import SavedCount
-from jobbus_plugins.http_server import RequestError
+from jobbus_plugins.common.http_server import RequestError
 
 # So that ten increments of 0.1 make exactly 1.
 _DECIMALS = 9
@@ -37,12 +37,12 @@ class Meters:
             self.resumable = report.resumable
 
     def take_relay(
-        self, relay: Relay, pid: int | None, is_running: Callable[[int], bool], now: float
+        self, relay: RelayedMeters, pid: int | None, is_running: Callable[[int], bool], now: float
     ) -> int:
         """Replace what the same process sent before. Return how many meters found no room."""
         names = {reading.name for reading in relay.meters}
-        for name, sender in list(self._relayed_by.items()):
-            if sender == pid and name not in names:
+        for name, reporter in list(self._relayed_by.items()):
+            if reporter == pid and name not in names:
                 self._remove(name)
         left_out = 0
         for reading in relay.meters:

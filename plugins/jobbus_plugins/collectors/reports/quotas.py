@@ -8,7 +8,7 @@ from collections.abc import Collection
 from http import HTTPStatus
 
 from jobbus.plugin import Context
-from jobbus_plugins.http_server import RequestError
+from jobbus_plugins.common.http_server import RequestError
 
 MAX_KEYS = 100_000
 _MAX_USERS = 20_000

@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from jobbus.plugin import Address, CollectorSettings, Duration, Secret, doc
-from jobbus_plugins.http_server import HostsSetting, TlsSetting
+from jobbus_plugins.common.http_server import HostsSetting, TlsSetting
 
 
 class ReportsSettings(CollectorSettings, frozen=True, kw_only=True):

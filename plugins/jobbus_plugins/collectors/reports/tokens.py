@@ -6,7 +6,7 @@ from http import HTTPStatus
 
 from jobbus.plugin import PluginError, read_token
 from jobbus_plugins.collectors.reports.settings import ReportsSettings
-from jobbus_plugins.http_server import RequestError
+from jobbus_plugins.common.http_server import RequestError
 
 # Whoever holds a job's token can try guesses at the site's without asking us.
 _SHORTEST_SITE_TOKEN = 16

@@ -23,7 +23,7 @@ from jobbus_plugins.collectors.slurm.schema import (
     number,
     words,
 )
-from jobbus_plugins.collectors.slurm_notation import (
+from jobbus_plugins.common.slurm_notation import (
     MAX_ARRAY_RUNS,
     MAX_HOSTS,
     MIB,

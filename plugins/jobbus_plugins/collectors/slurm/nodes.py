@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from jobbus.model import Node, Supply
 from jobbus_plugins.collectors.slurm.reply import ReplyReader
 from jobbus_plugins.collectors.slurm.schema import NodeRecord, number, words
-from jobbus_plugins.collectors.slurm_notation import MIB, parse_gpus
+from jobbus_plugins.common.slurm_notation import MIB, parse_gpus
 
 _TAKES_NO_JOBS = frozenset(
     {"DOWN", "DRAIN", "ERROR", "FAIL", "FUTURE", "INVALID_REG", "MAINTENANCE", "NOT_RESPONDING"}

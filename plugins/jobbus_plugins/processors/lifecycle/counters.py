@@ -60,7 +60,7 @@ WAIT = Family(
 )
 
 
-class _Tally(Struct, frozen=True):
+class _Counts(Struct, frozen=True):
     """The counts of one queue, or of one user or account in it."""
 
     submitted: int = 0
@@ -68,9 +68,9 @@ class _Tally(Struct, frozen=True):
     ended: dict[str, int] = {}
     wait: Distribution = Distribution.empty(WAIT.buckets)
 
-    def __add__(self, other: "_Tally") -> "_Tally":
+    def __add__(self, other: "_Counts") -> "_Counts":
         outcomes = self.ended | other.ended
-        return _Tally(
+        return _Counts(
             self.submitted + other.submitted,
             self.started + other.started,
             {each: self.ended.get(each, 0) + other.ended.get(each, 0) for each in outcomes},
@@ -82,55 +82,55 @@ class Counters:
     """Keys hold a user and an account, empty unless in `by`, so that `by` can be changed."""
 
     def __init__(self, state: State, by: tuple[str, ...]) -> None:
-        self._tallies = state.rows("counts", _Tally)
+        self._totals = state.rows("counts", _Counts)
         self._by = tuple(label for label in ("user", "account") if label in by)
         self._labels = QueueLabels(state)
-        self._labels.admit((row[2], "") for row in self._tallies)  # a counter keeps its label
+        self._labels.admit((row[2], "") for row in self._totals)  # a counter keeps its label
 
     def include_queue(self, cluster: str, scheduler: str, queue: str) -> None:
         """Start at zero, since Prometheus cannot see the rise of a series that begins at 1."""
         if not self._by:
-            self._tallies.setdefault((cluster, scheduler, queue, "", ""), _Tally())
+            self._totals.setdefault((cluster, scheduler, queue, "", ""), _Counts())
 
     def count(self, facts: Sequence[JobFact]) -> None:
         self._labels.admit((fact.queue, fact.user) for fact in facts)
-        added: defaultdict[Row, _Tally] = defaultdict(_Tally)
+        added: defaultdict[Row, _Counts] = defaultdict(_Counts)
         for fact in facts:
             user = fact.user if "user" in self._by else ""
             account = fact.account if "account" in self._by else ""
             row: Row = fact.cluster, fact.scheduler, self._labels.of(fact.queue), user, account
-            added[row] += _tally_of(fact)
-        for row, tally in added.items():
-            self._tallies[row] = self._tallies.get(row, _Tally()) + tally
+            added[row] += _counts_of(fact)
+        for row, counts in added.items():
+            self._totals[row] = self._totals.get(row, _Counts()) + counts
 
     def tables(self) -> Iterator[Table]:
-        groups: defaultdict[Origin, defaultdict[Row, _Tally]] = defaultdict(
-            lambda: defaultdict(_Tally)
+        groups: defaultdict[Origin, defaultdict[Row, _Counts]] = defaultdict(
+            lambda: defaultdict(_Counts)
         )
-        for (cluster, scheduler, queue, user, account), tally in self._tallies.items():
+        for (cluster, scheduler, queue, user, account), counts in self._totals.items():
             breakdown = [{"user": user, "account": account}[label] for label in self._by]
             row = cluster, scheduler, self._labels.of(queue), *breakdown
-            groups[Origin(cluster, scheduler)][row] += tally
+            groups[Origin(cluster, scheduler)][row] += counts
         labels = (*_LABELS, *self._by)
         for origin, rows in groups.items():
             for family, field in [(SUBMITTED, "submitted"), (STARTED, "started"), (WAIT, "wait")]:
-                values = {row: getattr(tally, field) for row, tally in rows.items()}
+                values = {row: getattr(counts, field) for row, counts in rows.items()}
                 yield replace(family, labels=labels).table(values, origin)
             endings = {
-                (*row, outcome): tally.ended.get(outcome, 0)
-                for row, tally in rows.items()
+                (*row, outcome): counts.ended.get(outcome, 0)
+                for row, counts in rows.items()
                 for outcome in get_args(Outcome)
             }
             yield replace(ENDED, labels=(*labels, "outcome")).table(endings, origin)
 
 
-def _tally_of(fact: JobFact) -> _Tally:
+def _counts_of(fact: JobFact) -> _Counts:
     if isinstance(fact, JobSubmitted):
-        return _Tally(submitted=fact.tasks)
+        return _Counts(submitted=fact.tasks)
     if isinstance(fact, JobEnded):
-        return _Tally(ended={fact.outcome: fact.tasks})
+        return _Counts(ended={fact.outcome: fact.tasks})
     if not isinstance(fact, JobStarted):
-        return _Tally()
+        return _Counts()
     if fact.wait_seconds is None:
-        return _Tally(started=fact.tasks)
-    return _Tally(started=fact.tasks, wait=Distribution.of(fact.wait_seconds, WAIT.buckets))
+        return _Counts(started=fact.tasks)
+    return _Counts(started=fact.tasks, wait=Distribution.of(fact.wait_seconds, WAIT.buckets))

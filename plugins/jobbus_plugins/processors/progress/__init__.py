@@ -22,17 +22,17 @@ from jobbus.plugin import Processor, Register, Tick, hookimpl, matches_any
 from jobbus_plugins.processors.job_tables import JobTables
 from jobbus_plugins.processors.progress import alarms, tables
 from jobbus_plugins.processors.progress.arrays import array_meters
-from jobbus_plugins.processors.progress.history import History
-from jobbus_plugins.processors.progress.outlook import (
-    Outlook,
+from jobbus_plugins.processors.progress.estimates import (
+    Estimate,
     estimate,
     go_by_earlier_runs,
     may_stall,
     whole_job_meter,
 )
+from jobbus_plugins.processors.progress.past_durations import PastDurations
 from jobbus_plugins.processors.progress.settings import ProgressSettings
-from jobbus_plugins.processors.progress.sources import Heard, Source, Sources, readings
-from jobbus_plugins.processors.progress.watch import Watch
+from jobbus_plugins.processors.progress.sources import MeterMetadata, Source, Sources, readings
+from jobbus_plugins.processors.progress.state import ProgressState
 
 _DAY = 86400
 _KEPT_UNSEEN_DAYS = 2
@@ -57,9 +57,9 @@ class ProgressProcessor(Processor):
 
     def process(self, tick: Tick) -> Iterator[Table | Fact]:
         self._now, self._today = tick.now, int(tick.now // _DAY)
-        self._watches = tick.state.rows("watches", Watch)
-        self._history = History(tick.state, self.settings.generic_names)
-        self._announcer = alarms.Announcer(tick)
+        self._watches = tick.state.rows("watches", ProgressState)
+        self._history = PastDurations(tick.state, self.settings.generic_names)
+        self._events = alarms.AlarmEvents(tick)
         # The record of a job that ran says more of its size than that of one that has ended.
         endings = [(it, self._sources.job(_key_of(it))) for it in tick.facts(JobEnded)]
         due = self._take_snapshots(tick)
@@ -106,22 +106,24 @@ class ProgressProcessor(Processor):
             self._looked_at.pop(key, None)
             return ()
         saved = self._watches.get(key)
-        before = saved or Watch()
+        before = saved or ProgressState()
         if job and before.run != (job.attempt, job.start_time):
-            before = Watch() if before.run[1] else before  # or else it was known before its queue
+            before = (
+                ProgressState() if before.run[1] else before
+            )  # or else it was known before its queue
             before = replace(before, run=(job.attempt, job.start_time))
-        heard, read = Heard(entries), readings(entries, job)
+        metadata, read = MeterMetadata(entries), readings(entries, job)
         watch = before.with_suspension(job is not None and job.state == "suspended", now)
-        unwatched = now - self._looked_at.get(key, watch.rhythm.moved_at) - heard.usual_gap
+        unwatched = now - self._looked_at.get(key, watch.rhythm.moved_at) - metadata.usual_gap
         watch = watch.with_readings(read, unwatched if unwatched > 0 else 0.0)
         if read:
             self._looked_at[key] = now
         meters = list(map(_METER, read))
-        outlook = self._outlook(key, job, watch, meters, heard.checked_at)
+        outlook = self._outlook(key, job, watch, meters, metadata.checked_at)
 
         lateness = watch.lateness
         if job:  # with its queue gone, nothing is known of its limit
-            limit = None if heard.resumable or self._is_set_resumable(job) else job.time_limit
+            limit = None if metadata.resumable or self._is_set_resumable(job) else job.time_limit
             if job.start_time and limit and outlook.remaining is not None:
                 cut_off = job.start_time + watch.suspended_seconds + limit
                 outlook.slack = cut_off - now - outlook.remaining
@@ -132,14 +134,19 @@ class ProgressProcessor(Processor):
             self._watches[key] = watch
 
         origin = _origin(key[0], entries[0][0].origin.key if entries else key[1])
-        self._tables.put(key, origin, *tables.rows(key, outlook, meters, watch, heard.problems))
+        self._tables.put(key, origin, *tables.rows(key, outlook, meters, watch, metadata.problems))
         if (stall.on, lateness.on) == (before.stall.on, before.lateness.on):
             return ()
-        return self._announcer.facts(key, job, before, watch, outlook)
+        return self._events.facts(key, job, before, watch, outlook)
 
     def _outlook(
-        self, key: Row, job: Job | None, watch: Watch, meters: list[Meter], checked_at: float
-    ) -> Outlook:
+        self,
+        key: Row,
+        job: Job | None,
+        watch: ProgressState,
+        meters: list[Meter],
+        checked_at: float,
+    ) -> Estimate:
         elapsed = None
         if job and job.start_time:
             elapsed = max(0.0, self._now - job.start_time - watch.suspended_seconds)

@@ -15,9 +15,9 @@ from jobbus.model import (
     job_fact_fields,
 )
 from jobbus.plugin import Tick
-from jobbus_plugins.processors.progress.outlook import Outlook
+from jobbus_plugins.processors.progress.estimates import Estimate
 from jobbus_plugins.processors.progress.rate import share_of_longest_pause
-from jobbus_plugins.processors.progress.watch import Alarm, Watch
+from jobbus_plugins.processors.progress.state import Alarm, ProgressState
 
 _MARGIN = 0.02
 """Of the time remaining: a shortfall under this is within the estimate's error."""
@@ -31,7 +31,7 @@ _GPU_FIGURES = {
 
 
 def judge_lateness(
-    before: Alarm, outlook: Outlook, has_meters: bool, limit: float | None, now: float
+    before: Alarm, outlook: Estimate, has_meters: bool, limit: float | None, now: float
 ) -> Alarm:
     """`limit` is None for a job that cannot be cut off. Sets `outlook.late`."""
     # A meter that raised the alarm may have turned out to be an epoch's.
@@ -47,14 +47,19 @@ def judge_lateness(
     return lateness
 
 
-class Announcer:
+class AlarmEvents:
     """For one tick."""
 
     def __init__(self, tick: Tick) -> None:
         self._tick = tick
 
     def facts(
-        self, key: Row, job: Job | None, before: Watch, after: Watch, outlook: Outlook
+        self,
+        key: Row,
+        job: Job | None,
+        before: ProgressState,
+        after: ProgressState,
+        outlook: Estimate,
     ) -> Iterator[ProgressFact]:
         now = self._tick.now
         changes: list[tuple[type[ProgressFact], int]] = []

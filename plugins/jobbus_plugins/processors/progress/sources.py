@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from jobbus.model import Envelope, Job, JobMeters, Meter, Origin, Owner, Queue, Row
-from jobbus_plugins.processors.progress.outlook import precedence
+from jobbus_plugins.processors.progress.estimates import precedence
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -23,7 +23,7 @@ class Source:
 Entry = tuple[Source, JobMeters]
 
 
-class Heard:
+class MeterMetadata:
     """What a job's entries say between them, besides their meters."""
 
     __slots__ = ("checked_at", "problems", "resumable", "usual_gap")

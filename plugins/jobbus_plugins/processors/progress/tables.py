@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from jobbus.model import JOB_LABELS, Family, Meter, Row
 from jobbus_plugins.processors.columns import Figures
-from jobbus_plugins.processors.progress.outlook import Outlook
-from jobbus_plugins.processors.progress.watch import Watch
+from jobbus_plugins.processors.progress.estimates import Estimate
+from jobbus_plugins.processors.progress.state import ProgressState
 
 
 def _family(name: str, help: str, *labels: str, summable: bool = False) -> Family:
@@ -39,7 +39,11 @@ LAYOUTS = FAMILIES[:6], FAMILIES[6:7], FAMILIES[7:8], FAMILIES[8:]
 
 
 def rows(
-    key: Row, outlook: Outlook, meters: Sequence[Meter], watch: Watch, problems: Iterable[str]
+    key: Row,
+    outlook: Estimate,
+    meters: Sequence[Meter],
+    watch: ProgressState,
+    problems: Iterable[str],
 ) -> tuple[Figures, ...]:
     late = None if outlook.late is None else int(outlook.late)
     stalled = None if outlook.stalled is None else int(outlook.stalled)

@@ -13,79 +13,84 @@ from jobbus.model import (
     JobSummary,
     job_fact_fields,
 )
-from jobbus_plugins.processors.utilization.holdings import Holding, JobKey
-from jobbus_plugins.processors.utilization.tally import (
+from jobbus_plugins.processors.utilization.allocations import JobKey, NodeAllocation
+from jobbus_plugins.processors.utilization.totals import (
     CPU_SECONDS,
     OOM_KILLS,
     Granted,
-    Tally,
+    UsageTotals,
     highest,
     total,
 )
 
 
-def oom_kill(holding: Holding, node: str, before: Tally | None, now: Tally) -> JobOomKill | None:
+def oom_kill(
+    allocation: NodeAllocation, node: str, before: UsageTotals | None, now: UsageTotals
+) -> JobOomKill | None:
     if not (kills := _oom_kills(now)):
         return None
     earlier = _oom_kills(before) if before and before.attempt == now.attempt else 0
     # At the first sight of a job that no queue lists, its kills may be of any age.
-    if kills <= earlier or not (before or holding.job):
+    if kills <= earlier or not (before or allocation.job):
         return None
-    common = _about(holding.key, holding.job, now, JobOomKill.kind, node, kills)
+    common = _about(allocation.key, allocation.job, now, JobOomKill.kind, node, kills)
     return JobOomKill(**common, time=now.last_seen, node=node, kills=kills - earlier)
 
 
-def gpu_fault(holding: Holding, tally: Tally, fault: GpuFault) -> JobGpuFault:
-    common = _about(holding.key, holding.job, tally, JobGpuFault.kind, fault.id)
+def gpu_fault(allocation: NodeAllocation, totals: UsageTotals, fault: GpuFault) -> JobGpuFault:
+    common = _about(allocation.key, allocation.job, totals, JobGpuFault.kind, fault.id)
     return JobGpuFault(**common, time=fault.time, node=fault.node, uuid=fault.uuid, code=fault.code)
 
 
 def summary_of_listed(
-    ending: JobEnded, seconds: float | None, granted: Granted | None, tallies: Collection[Tally]
+    ending: JobEnded,
+    seconds: float | None,
+    granted: Granted | None,
+    all_totals: Collection[UsageTotals],
 ) -> JobSummary:
     common = {name: getattr(ending, name) for name in JobFact.__struct_fields__}
     common["id"] = f"{ending.id.removesuffix(ending.kind)}{JobSummary.kind}"
-    return _summary(common | {"outcome": ending.outcome}, seconds, granted, tallies)
+    return _summary(common | {"outcome": ending.outcome}, seconds, granted, all_totals)
 
 
-def summary_of_unlisted(key: JobKey, tallies: Collection[Tally], now: float) -> JobSummary:
-    first = min(tallies, key=lambda tally: tally.first_seen)
+def summary_of_unlisted(key: JobKey, all_totals: Collection[UsageTotals], now: float) -> JobSummary:
+    first = min(all_totals, key=lambda totals: totals.first_seen)
     common = _about(key, None, first, JobSummary.kind) | {"time": now, "outcome": "unknown"}
-    return _summary(common, None, None, tallies)
+    return _summary(common, None, None, all_totals)
 
 
-def _oom_kills(tally: Tally | None) -> int:
-    return int(tally.groups.totals[OOM_KILLS] or 0) if tally and tally.groups else 0
+def _oom_kills(totals: UsageTotals | None) -> int:
+    return int(totals.groups.totals[OOM_KILLS] or 0) if totals and totals.groups else 0
 
 
-def _about(key: JobKey, job: Job | None, tally: Tally, *occasion: object) -> dict[str, Any]:
+def _about(key: JobKey, job: Job | None, totals: UsageTotals, *occasion: object) -> dict[str, Any]:
     cluster, scheduler, job_id = key
     if job:
         return job_fact_fields(cluster, scheduler, job, *occasion)
     # Only when it was first seen tells it from an earlier job of the same name.
     unlisted = Job(id=job_id, state="unknown")
-    return job_fact_fields(cluster, scheduler, unlisted, int(tally.first_seen), *occasion)
+    return job_fact_fields(cluster, scheduler, unlisted, int(totals.first_seen), *occasion)
 
 
 def _summary(
     common: dict[str, Any],
     seconds: float | None,
     granted: Granted | None,
-    tallies: Collection[Tally],
+    all_totals: Collection[UsageTotals],
 ) -> JobSummary:
-    granted = granted or Granted(len(tallies), None, None, None, None)
-    groups = [tally.groups for tally in tallies if tally.groups]
-    gpus = [gpu for tally in tallies for gpu in tally.gpus.values()]
+    granted = granted or Granted(len(all_totals), None, None, None, None)
+    groups = [totals.groups for totals in all_totals if totals.groups]
+    gpus = [gpu for totals in all_totals for gpu in totals.gpus.values()]
     observed = sum(gpu.observed_seconds for gpu in gpus)
     busy = sum(gpu.busy_seconds for gpu in gpus)
     peaks = [it for it in groups if it.peak_memory_bytes is not None]
-    sampled = _over(sum(map(_sampled_seconds, tallies)), (seconds or 0) * granted.nodes)
+    sampled = _over(sum(map(_sampled_seconds, all_totals)), (seconds or 0) * granted.nodes)
     return JobSummary(
         **common,
         run_seconds=seconds,
         time_limit=granted.time_limit,
-        nodes=max(granted.nodes, len(tallies)),
-        sampled_nodes=len(tallies),
+        nodes=max(granted.nodes, len(all_totals)),
+        sampled_nodes=len(all_totals),
         sampled_ratio=sampled and min(1.0, sampled),
         cpus=granted.cpus,
         cpu_seconds=total(*(it.totals[CPU_SECONDS] for it in groups)),
@@ -113,11 +118,11 @@ def _summary(
     )
 
 
-def _sampled_seconds(tally: Tally) -> float:
-    if tally.groups:
-        return tally.groups.sampled_seconds
-    longest = max((gpu.observed_seconds for gpu in tally.gpus.values()), default=0.0)
-    return min(longest, tally.last_seen - tally.first_seen)
+def _sampled_seconds(totals: UsageTotals) -> float:
+    if totals.groups:
+        return totals.groups.sampled_seconds
+    longest = max((gpu.observed_seconds for gpu in totals.gpus.values()), default=0.0)
+    return min(longest, totals.last_seen - totals.first_seen)
 
 
 def _over(used: float, held: float) -> float | None:

@@ -7,8 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from jobbus.model import Gpu, GpuProcess
-from jobbus_plugins.processors.utilization.holdings import Holding
-from jobbus_plugins.processors.utilization.tally import GpuTally, higher, increase, total
+from jobbus_plugins.processors.utilization.allocations import NodeAllocation
+from jobbus_plugins.processors.utilization.totals import GpuTotals, higher, increase, total
 
 _UNUSED = Gpu(uuid="", processes=())
 
@@ -27,17 +27,19 @@ class HeldGpu(Struct, gc=False):
 
 
 def held_gpus(
-    holding: Holding,
+    allocation: NodeAllocation,
     gpus: Sequence[Gpu],
     in_use: Iterable[Gpu],
     used_before: Container[str],
     idle_below: float,
 ) -> list[HeldGpu]:
     """`in_use` are those that it has processes on."""
-    if (grant := holding.gpus) is None:
-        return [_held(holding, gpu) for gpu in in_use]
+    if (grant := allocation.gpus) is None:
+        return [_held(allocation, gpu) for gpu in in_use]
     uuids, indexes = grant.uuids, grant.indexes
-    held = [_held(holding, it) for it in gpus if it.scheduler_index in indexes or it.uuid in uuids]
+    held = [
+        _held(allocation, it) for it in gpus if it.scheduler_index in indexes or it.uuid in uuids
+    ]
 
     # The rest were granted as a count, or by an id that the node does not know.
     room = grant.count - len(held)
@@ -46,15 +48,15 @@ def held_gpus(
     named = [each.gpu for each in held]
     left = [it for it in gpus if it.uuid in used_before and not it.processes]
     found = [gpu for gpu in [*in_use, *left] if gpu not in named][:room]
-    held += [_held(holding, gpu) for gpu in found]
+    held += [_held(allocation, gpu) for gpu in found]
     unused = min(grant.unnamed, room - len(found))
     if unused and gpus and all(_is_accounted_for(gpu, idle_below) for gpu in gpus):
         held.append(HeldGpu(_UNUSED, 1.0, None, 0.0, unused))
     return held
 
 
-def own_processes(holding: Holding, gpu: Gpu) -> list[GpuProcess]:
-    return [process for process in gpu.processes or () if process.owner in holding.owners]
+def own_processes(allocation: NodeAllocation, gpu: Gpu) -> list[GpuProcess]:
+    return [process for process in gpu.processes or () if process.owner in allocation.owners]
 
 
 def _is_accounted_for(gpu: Gpu, idle_below: float) -> bool:
@@ -66,16 +68,16 @@ def _is_accounted_for(gpu: Gpu, idle_below: float) -> bool:
     return gpu.up and gpu.utilization < idle_below
 
 
-def _held(holding: Holding, gpu: Gpu) -> HeldGpu:
+def _held(allocation: NodeAllocation, gpu: Gpu) -> HeldGpu:
     memory, is_shared = None, False
     for process in gpu.processes or ():
-        if process.owner not in holding.owners:
+        if process.owner not in allocation.owners:
             # A job with no cgroup of its own runs in its scheduler's, which may be a pod.
-            is_shared |= process.owner is not None and bool(holding.owners)
+            is_shared |= process.owner is not None and bool(allocation.owners)
         elif process.memory_bytes is not None:
             memory = (memory or 0) + process.memory_bytes
     if is_shared:
-        part, memory = _share(holding, gpu, memory)
+        part, memory = _share(allocation, gpu, memory)
     else:
         part, memory = 1.0, gpu.memory_used_bytes if memory is None else memory
     if not gpu.up or part is None:
@@ -87,12 +89,14 @@ def _held(holding: Holding, gpu: Gpu) -> HeldGpu:
     return HeldGpu(gpu, part, memory, utilization)
 
 
-def _share(holding: Holding, gpu: Gpu, memory: int | None) -> tuple[float | None, int | None]:
+def _share(
+    allocation: NodeAllocation, gpu: Gpu, memory: int | None
+) -> tuple[float | None, int | None]:
     """Return the job's part of the work, and its memory, on a GPU that another job is on."""
     processes = gpu.processes or ()
     if not all(process.owner for process in processes):
         return None, None
-    if not (own := own_processes(holding, gpu)):
+    if not (own := own_processes(allocation, gpu)):
         return 0.0, 0
     mine, everyones = (total(*(it.utilization for it in each)) for each in (own, processes))
     if everyones:
@@ -100,12 +104,12 @@ def _share(holding: Holding, gpu: Gpu, memory: int | None) -> tuple[float | None
     return 0.0 if gpu.utilization == 0 else None, memory
 
 
-def after_absence(tally: GpuTally) -> GpuTally:
+def after_absence(totals: GpuTotals) -> GpuTotals:
     """Keep the totals, but count nothing of the time in which the GPU was not the job's."""
-    return replace(tally, clock=inf, last=(None, None, None), idle_seconds=0.0)
+    return replace(totals, clock=inf, last=(None, None, None), idle_seconds=0.0)
 
 
-def advance(before: GpuTally | None, held: HeldGpu, clock: float, idle_below: float) -> GpuTally:
+def advance(before: GpuTotals | None, held: HeldGpu, clock: float, idle_below: float) -> GpuTotals:
     """Take a sample in. The same sample again changes nothing."""
     if before and before.clock == clock:
         return before
@@ -115,7 +119,7 @@ def advance(before: GpuTally | None, held: HeldGpu, clock: float, idle_below: fl
         gpu.busy_seconds,
         gpu.energy_joules,
     )
-    previous = before or GpuTally(clock, now)
+    previous = before or GpuTotals(clock, now)
     was_observed, was_busy, had_drawn = previous.last
     if utilization is None:
         observed = busy = 0.0
@@ -129,7 +133,7 @@ def advance(before: GpuTally | None, held: HeldGpu, clock: float, idle_below: fl
     # What a GPU draws while another job is on it cannot be divided between the two.
     if part == 1 and had_drawn is not None and has_drawn is not None:
         energy = (energy or 0.0) + increase(had_drawn, has_drawn)
-    return GpuTally(
+    return GpuTotals(
         clock,
         now,
         0.0 if worked else previous.idle_seconds + observed,

@@ -5,12 +5,12 @@ from operator import attrgetter, ne
 from typing import Any
 
 from jobbus.model import Envelope, GroupUsage, NodeUsage
-from jobbus_plugins.processors.utilization.holdings import Holding
-from jobbus_plugins.processors.utilization.tally import (
+from jobbus_plugins.processors.utilization.allocations import NodeAllocation
+from jobbus_plugins.processors.utilization.totals import (
     COUNTERS,
     CPU_SECONDS,
     Counts,
-    GroupTally,
+    GroupTotals,
     higher,
     increase,
 )
@@ -38,17 +38,17 @@ def together(groups: list[GroupUsage]) -> GroupUsage:
 
 
 def advance(
-    before: GroupTally | None,
-    holding: Holding,
+    before: GroupTotals | None,
+    allocation: NodeAllocation,
     groups: list[GroupUsage],
     whole: GroupUsage,
     snapshot: Envelope[NodeUsage],
-) -> GroupTally:
+) -> GroupTotals:
     """Take a sample in: `whole` is the groups together. The same sample again changes nothing."""
     clock = snapshot.event.clock
     if before and before.clock == clock:
         return before
-    previous = before or GroupTally(clock, {}, _UNKNOWN)
+    previous = before or GroupTotals(clock, {}, _UNKNOWN)
     # A group that one sample misses must not be counted from zero when it is back.
     remembers = len(previous.last) <= len(groups) + _REMEMBERED_ABSENT_GROUPS
     last = previous.last.copy() if remembers else {}
@@ -68,12 +68,12 @@ def advance(
     elapsed = clock - previous.clock
     cpu_elapsed = 0.0 if previous.cpu_clock is None else clock - previous.cpu_clock
     rate = cpu / cpu_elapsed if cpu_elapsed > 0 and cpu is not None else None
-    cpus = holding.cpus or whole.cpu_limit
+    cpus = allocation.cpus or whole.cpu_limit
     efficiency_seconds = cpu_elapsed if rate is not None and cpus else 0.0
     without_cache = whole.memory_unreclaimable_bytes
     if without_cache is None:
         without_cache = whole.memory_working_set_bytes
-    return GroupTally(
+    return GroupTotals(
         clock,
         last,
         tuple(totals),
@@ -83,6 +83,6 @@ def advance(
         previous.sampled_held_cpu_seconds + (cpus or 0.0) * efficiency_seconds,
         higher(previous.peak_memory_bytes, without_cache),
         higher(previous.peak_memory_with_cache_bytes, whole.memory_peak_bytes),
-        holding.memory_bytes or whole.memory_limit_bytes or previous.held_memory_bytes,
+        allocation.memory_bytes or whole.memory_limit_bytes or previous.held_memory_bytes,
         previous.cpu_clock if cpu is None else clock,
     )

@@ -6,8 +6,8 @@ from operator import attrgetter
 from jobbus.model import JOB_LABELS, NODE_LABELS, Family, Gpu, Origin, Row, Table
 from jobbus_plugins.processors.columns import Figures, Sheet
 from jobbus_plugins.processors.utilization.groups import MEMORY
-from jobbus_plugins.processors.utilization.readings import Reading
-from jobbus_plugins.processors.utilization.tally import COUNTERS
+from jobbus_plugins.processors.utilization.samples import UsageSample
+from jobbus_plugins.processors.utilization.totals import COUNTERS
 
 
 def _family(name: str, help: str, *labels: str, summable: bool = False) -> Family:
@@ -104,19 +104,19 @@ class NodeTables:
         """The GPUs of the last update, if none had a stray process, as is usual."""
 
     def update(
-        self, readings: Iterable[Reading], gpus: Iterable[Gpu], strays: Mapping[str, int]
+        self, samples: Iterable[UsageSample], gpus: Iterable[Gpu], strays: Mapping[str, int]
     ) -> list[Table]:
         of_groups: dict[Row, _Figures] = {}
         of_gpus: dict[Row, _Figures] = {}
         strays_by_job: dict[Row, _Figures] = {}
-        for reading in readings:
-            row = reading.holding.row
-            if reading.usage and reading.tally.groups:
-                of_groups[row] = reading.tally.groups.totals + _memory_of(reading.usage)
-            for held in reading.gpus:
+        for sample in samples:
+            row = sample.allocation.row
+            if sample.usage and sample.totals.groups:
+                of_groups[row] = sample.totals.groups.totals + _memory_of(sample.usage)
+            for held in sample.gpus:
                 uuid = held.gpu.uuid
                 of_gpus[*row, uuid] = 1 if uuid else None, held.idle_seconds, held.memory_bytes
-            for uuid, count in reading.strays.items():
+            for uuid, count in sample.strays.items():
                 strays_by_job[*row, uuid] = (count,)
         tables = self._of_groups.update(of_groups) + self._of_gpus.update(of_gpus)
         uuids = [it.uuid for it in gpus if it.processes is not None]
@@ -127,20 +127,20 @@ class NodeTables:
         return tables
 
 
-def job_figures(readings: Iterable[Reading]) -> _Figures:
+def job_figures(samples: Iterable[UsageSample]) -> _Figures:
     """Give those of `JOB_FAMILIES`. Each ratio is of the parts where both its sides are known."""
     cores = held_cores = memory = held_memory = busy = watts = watt_limit = 0.0
     seen_gpus = idle_gpus = seen_nodes = nodes = 0
-    for reading in readings:
-        holding, usage, tally = reading.holding, reading.usage, reading.tally.groups
-        if usage and tally:
-            if tally.cpu_rate is not None and (limit := holding.cpus or usage.cpu_limit):
-                cores, held_cores = cores + tally.cpu_rate, held_cores + limit
+    for sample in samples:
+        allocation, usage, totals = sample.allocation, sample.usage, sample.totals.groups
+        if usage and totals:
+            if totals.cpu_rate is not None and (limit := allocation.cpus or usage.cpu_limit):
+                cores, held_cores = cores + totals.cpu_rate, held_cores + limit
             used = usage.memory_working_set_bytes
-            if used is not None and (limit := holding.memory_bytes or usage.memory_limit_bytes):
+            if used is not None and (limit := allocation.memory_bytes or usage.memory_limit_bytes):
                 memory, held_memory = memory + used, held_memory + limit
         seen_before = seen_gpus
-        for held in reading.gpus:
+        for held in sample.gpus:
             if held.utilization is not None:
                 busy, seen_gpus = busy + held.utilization, seen_gpus + held.count
                 idle_gpus += held.count if held.is_idle else 0
@@ -148,8 +148,8 @@ def job_figures(readings: Iterable[Reading]) -> _Figures:
             if held.part == 1 and gpu.power_watts is not None and gpu.power_limit_watts:
                 watts, watt_limit = watts + gpu.power_watts, watt_limit + gpu.power_limit_watts
         seen_nodes += usage is not None or seen_gpus > seen_before
-        if holding.job:  # once the queue has expired, some nodes may know only its cgroup
-            nodes = holding.nodes
+        if allocation.job:  # once the queue has expired, some nodes may know only its cgroup
+            nodes = allocation.nodes
     return (
         cores / held_cores if held_cores else None,
         memory / held_memory if held_memory else None,

@@ -14,7 +14,7 @@ from jobbus.model import NODE_LABELS, Family, Table, TableKey
 from jobbus.model.metrics import Subject
 from jobbus.model.privacy import Privacy, Viewer
 from jobbus.plugin import Address, Batch, Register, Sink, doc, hookimpl
-from jobbus_plugins.http_server import ListenerSettings, Request, Response
+from jobbus_plugins.common.http_server import ListenerSettings, Request, Response
 from jobbus_plugins.sinks.prometheus.body import Body
 from jobbus_plugins.sinks.prometheus.withholding import narrow
 

@@ -5,9 +5,9 @@ from collections import defaultdict
 
 from jobbus.model import Table
 from jobbus.plugin import Batch, Deadline, PluginError, Register, Sink, hookimpl
-from jobbus_plugins.sinks.statsd.ledger import Ledger
 from jobbus_plugins.sinks.statsd.link import Link
 from jobbus_plugins.sinks.statsd.outbox import Outbox
+from jobbus_plugins.sinks.statsd.series import FamilySeries
 from jobbus_plugins.sinks.statsd.settings import StatsdSettings
 
 _WRITE_SECONDS = 0.9  # done before the next batch comes
@@ -29,8 +29,8 @@ class StatsdSink(Sink):
     def open(self) -> None:
         self._outbox = Outbox(self.settings.packet_bytes, self.context)
         self._link = Link(self.settings.address, self.context)
-        self._ledgers: defaultdict[str, Ledger] = defaultdict(
-            lambda: Ledger(self.settings, self.context, self._outbox)
+        self._families: defaultdict[str, FamilySeries] = defaultdict(
+            lambda: FamilySeries(self.settings, self.context, self._outbox)
         )
         self._starting = True
         self._standing_by: frozenset[str] = frozenset()
@@ -82,19 +82,21 @@ class StatsdSink(Sink):
         handed_over, self._standing_by = self._standing_by ^ batch.standing_by, batch.standing_by
         for name, tables in by_family.items():
             turning = any(_is_of(handed_over, table) for table in tables)
-            self._ledgers[name].update(tables, self._starting or turning, zero_the_gone=not turning)
+            self._families[name].update(
+                tables, self._starting or turning, zero_the_gone=not turning
+            )
         self._starting = self._starting and not batch.ready
 
         now = time.monotonic()
         if now >= self._next_refresh and not batch.last:
             self._next_refresh = max(self._next_refresh + self.settings.refresh, now)
             self._repeat_gauges()
-        most_keys = sum(ledger.most_keys for ledger in self._ledgers.values())
+        most_keys = sum(sent.most_keys for sent in self._families.values())
         self._outbox.trim(most_keys + _SPARE_ENTRIES, "queue_full")
 
     def _repeat_gauges(self) -> None:
-        for ledger in self._ledgers.values():
-            ledger.repeat_gauges()
+        for sent in self._families.values():
+            sent.repeat_gauges()
 
     def _send(self, deadline: Deadline) -> None:
         outbox, link = self._outbox, self._link

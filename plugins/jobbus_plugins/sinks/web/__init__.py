@@ -5,10 +5,10 @@ from dataclasses import replace
 from importlib.resources import files
 from pathlib import PurePath
 
+from jobbus.jobs import LiveJobsSink
 from jobbus.model.privacy import Viewer
 from jobbus.plugin import Register, hookimpl
-from jobbus.views import BoardSink
-from jobbus_plugins.http_server import Request, RequestError, Response, Route
+from jobbus_plugins.common.http_server import Request, RequestError, Response, Route
 from jobbus_plugins.sinks.web.api import Api
 from jobbus_plugins.sinks.web.settings import WebSettings
 
@@ -32,7 +32,7 @@ _HEADERS = {
 }
 
 
-class WebSink(BoardSink):
+class WebSink(LiveJobsSink):
     """Serves a live page of jobs, events and health, and the JSON API behind it."""
 
     listens = True
@@ -43,7 +43,7 @@ class WebSink(BoardSink):
         return "on loopback"
 
     def open(self) -> None:
-        api = Api(self.board, self._withheld)
+        api = Api(self.live, self._withheld)
         views: dict[str, _View] = {
             "/api/v1/jobs": api.jobs,
             "/api/v1/jobs/{id...}": api.job,

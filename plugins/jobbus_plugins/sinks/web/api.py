@@ -8,20 +8,20 @@ from typing import Any, NoReturn, TypeVar, get_args
 import msgspec
 from msgspec.structs import replace
 
-from jobbus.model import JobState
-from jobbus.model.privacy import Viewer
-from jobbus.views import (
+from jobbus.jobs import (
     AmbiguousJobError,
-    Board,
     EventPage,
     Flag,
     HealthView,
     JobDetail,
     JobList,
     JobQuery,
+    LiveJobs,
     Sort,
 )
-from jobbus_plugins.http_server import Request, RequestError, Response
+from jobbus.model import JobState
+from jobbus.model.privacy import Viewer
+from jobbus_plugins.common.http_server import Request, RequestError, Response
 
 AnswerT = TypeVar("AnswerT", JobList, JobDetail, EventPage, HealthView)
 
@@ -30,8 +30,8 @@ _MAX_VALUE_LENGTH = 2000
 
 
 class Api:
-    def __init__(self, board: Board, explain: Callable[[Viewer, str], str]) -> None:
-        self._board = board
+    def __init__(self, live: LiveJobs, explain: Callable[[Viewer, str], str]) -> None:
+        self._live = live
         self._explain = explain
 
     def jobs(self, request: Request, viewer: Viewer) -> Response:
@@ -48,17 +48,17 @@ class Api:
             limit=given.number("limit", _DEFAULT_LIMIT),
             offset=given.number("offset", 0),
         )
-        return self._json(self._board.jobs(query, viewer), viewer)
+        return self._json(self._live.jobs(query, viewer), viewer)
 
     def job(self, request: Request, viewer: Viewer) -> Response:
         given, job_id = _Parameters(request, "cluster scheduler"), request.params["id"]
         try:
-            detail = self._board.job(job_id, given.text("cluster"), given.text("scheduler"), viewer)
+            detail = self._live.job(job_id, given.text("cluster"), given.text("scheduler"), viewer)
         except AmbiguousJobError as error:
             raise RequestError(HTTPStatus.CONFLICT, str(error)) from None
         if not detail:
             problem = f"no job {job_id} is known"
-            if hidden := self._board.hidden_jobs(viewer):
+            if hidden := self._live.hidden_jobs(viewer):
                 problem += f". {self._explain(viewer, hidden)}"
             raise RequestError(HTTPStatus.NOT_FOUND, problem)
         return self._json(detail, viewer)
@@ -66,11 +66,11 @@ class Api:
     def events(self, request: Request, viewer: Viewer) -> Response:
         given = _Parameters(request, "after limit")
         after, limit = given.number("after", 0, signed=True), given.number("limit", _DEFAULT_LIMIT)
-        return self._json(self._board.events(after, limit, viewer), viewer)
+        return self._json(self._live.events(after, limit, viewer), viewer)
 
     def health(self, request: Request, viewer: Viewer) -> Response:
         _Parameters(request, "")
-        return self._json(self._board.health(viewer), viewer)
+        return self._json(self._live.health(viewer), viewer)
 
     def _json(self, answer: AnswerT, viewer: Viewer) -> Response:
         if answer.withheld:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from jobbus.model.privacy import Viewer
 from jobbus.plugin import Address, NameKind, doc
-from jobbus_plugins.http_server import ListenerSettings, Request, RequestError
+from jobbus_plugins.common.http_server import ListenerSettings, Request, RequestError
 
 
 class WebSettings(ListenerSettings, frozen=True, kw_only=True):

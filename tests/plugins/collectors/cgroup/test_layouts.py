@@ -1,7 +1,7 @@
 import pytest
 
 from jobbus.model import Owner
-from jobbus_plugins.collectors.cgroup.layouts import cgroup_paths, owner_of_path, owner_of_process
+from jobbus_plugins.common.cgroup_layouts import cgroup_paths, owner_of_path, owner_of_process
 
 UID = "8712f785-1a3e-41ec-a00b-e2dcc77431cb"
 SLICED = UID.replace("-", "_")

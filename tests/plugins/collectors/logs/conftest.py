@@ -3,9 +3,9 @@ import time
 
 import pytest
 
-from jobbus.bus.codec import Stamper
 from jobbus.model import Progress
 from jobbus.plugin import LogReader, LogStream
+from jobbus.transport.codec import EnvelopeFactory
 from jobbus_plugins.collectors.logs import LogsCollector
 from tests.support.jobs import job, queue
 
@@ -20,7 +20,7 @@ class Following:
 
     def __init__(self, bench, folder, reader):
         self.bench, self.drops, self._folder = bench, bench.drops, folder
-        self._stamper = Stamper("n1")
+        self._envelopes = EnvelopeFactory("n1")
         self._started = time.time() - 30
         bench.log_readers["slurm"] = reader
 
@@ -30,7 +30,7 @@ class Following:
         return job(job_id, output_paths=paths, **own | fields)
 
     def lists(self, *jobs, cluster="lab"):
-        self.bench.snapshots[:] = [self._stamper.stamp(queue(*jobs), cluster, "slurm", 90)]
+        self.bench.snapshots[:] = [self._envelopes.stamp(queue(*jobs), cluster, "slurm", 90)]
 
     def reports(self):
         return {each.job_id: each for each in self.bench.collect()[Progress].jobs}

@@ -8,8 +8,8 @@ from jobbus.model import MAX_METERS
 from jobbus.plugin import Duration, LogChunk, LogReader, LogStream, LogUnreadableError
 from jobbus.plugin.mounts import Mount
 from jobbus_plugins.collectors import logs as package
-from jobbus_plugins.collectors.logs.lanes import THREADS_PER_SERVER
-from jobbus_plugins.collectors.scanner import Pattern
+from jobbus_plugins.collectors.logs.server_pools import THREADS_PER_SERVER
+from jobbus_plugins.common.scanner import Pattern
 from tests.support.waiting import eventually
 
 HALF = "#jobbus progress=1/2\n"

@@ -1,7 +1,7 @@
 import pytest
 
-from jobbus.bus.codec import Stamper
 from jobbus.model import GroupUsage, NodeUsage, Owner
+from jobbus.transport.codec import EnvelopeFactory
 from jobbus_plugins.collectors.nvml.owners import Owners
 from tests.support.nvml import GIB
 from tests.support.waiting import eventually
@@ -22,7 +22,7 @@ def add_process(tmp_path):
 
 def usage(node, key, **where):
     groups = (GroupUsage(owner=Owner("other", key), **where),)
-    return Stamper(node).stamp(NodeUsage(clock=0, groups=groups), "lab", "test", 30, "")
+    return EnvelopeFactory(node).stamp(NodeUsage(clock=0, groups=groups), "lab", "test", 30, "")
 
 
 def test_descent_comes_first_then_the_layouts_then_a_groups_path(collector, add_process, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from jobbus.model import MAX_MESSAGE_LENGTH, MAX_METERS, Meter
-from jobbus_plugins.collectors.reports.bodies import Reading, Relay
+from jobbus_plugins.collectors.reports.bodies import RelayedMeter, RelayedMeters
 from jobbus_plugins.collectors.reports.meters import Meters
 
 BAR = Meter(name="train", source="bar", done=3, total=9, whole=True, time=1.0, elapsed=2.5)
@@ -133,7 +133,7 @@ def test_of_ranks_with_one_bar_the_furthest_that_still_runs_counts():
     meters, running = Meters(), {1, 2}
 
     def after(pid, done):
-        said = Relay(meters=(Reading(name="train", source="bar", done=done),))
+        said = RelayedMeters(meters=(RelayedMeter(name="train", source="bar", done=done),))
         meters.take_relay(said, pid, running.__contains__, 0.0)
         return meters.by_name["train"].done
 

@@ -7,8 +7,8 @@ from contextlib import closing
 
 import pytest
 
-from jobbus.bus.codec import Stamper
 from jobbus.model import GroupUsage, NodeUsage, Owner
+from jobbus.transport.codec import EnvelopeFactory
 from jobbus_plugins.collectors.reports import callers
 from tests.support.reports import PID, SLURM_SCOPE
 
@@ -58,7 +58,7 @@ def test_in_a_cgroup_namespace_the_path_must_be_one_that_the_cgroup_collector_fo
     path = f"kubepods/besteffort/pod{UUID}"
     node.make_cgroup(path)
     usage = NodeUsage(clock=0.0, groups=(GroupUsage(owner=Owner("kubernetes", UUID), path=path),))
-    node.bench.snapshots = [Stamper("n1").stamp(usage, "lab", "cgroup", 30)]
+    node.bench.snapshots = [EnvelopeFactory("n1").stamp(usage, "lab", "cgroup", 30)]
     node.process(PID, cgroup=f"../../lent/kubepods/pod{UUID}")
     check_refused(node, "not_in_a_job")
     node.process(PID, cgroup=f"../../pod{UUID}/container")

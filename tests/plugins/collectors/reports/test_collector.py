@@ -8,9 +8,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from jobbus.bus.codec import Stamper
 from jobbus.model import Placement, Progress
 from jobbus.plugin import Address, PluginError
+from jobbus.transport.codec import EnvelopeFactory
 from jobbus_plugins.collectors.reports import ReportsCollector, quotas
 from jobbus_plugins.collectors.reports.settings import ReportsSettings
 from jobbus_plugins.collectors.reports.tokens import job_token
@@ -43,7 +43,9 @@ def make_hub(make_node, caplog, tmp_path):
 
 
 def after_queue(node, *jobs, cluster="lab", **fields):
-    node.bench.snapshots = [Stamper("n1").stamp(queue(*jobs, **fields), cluster, "slurm", 90)]
+    node.bench.snapshots = [
+        EnvelopeFactory("n1").stamp(queue(*jobs, **fields), cluster, "slurm", 90)
+    ]
     return node.jobs().keys()
 
 

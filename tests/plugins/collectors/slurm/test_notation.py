@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from jobbus.model import GpuGrant
 from jobbus.model.indexes import count_indexes
-from jobbus_plugins.collectors.slurm_notation import (
+from jobbus_plugins.common.slurm_notation import (
     expand_hosts,
     parse_array_tasks,
     parse_gpus,

@@ -1,1 +1,0 @@
-"""How events and tables travel and are stored."""

@@ -1,0 +1,202 @@
+"""The pipeline with all that feeds it and all that it feeds, for one thread to drive."""
+
+import logging
+import time
+from contextlib import ExitStack, closing
+from typing import TYPE_CHECKING, Any
+
+import zmq
+
+from jobbus.config import Config, Entry
+from jobbus.model import Envelope, Health, Progress, Snapshot
+from jobbus.plugin import CollectorSettings, PluginError
+from jobbus.runtime.monitor import Monitor
+from jobbus.runtime.pipeline import Pipeline
+from jobbus.runtime.recorder import Recorder
+from jobbus.runtime.runners.sink import SinkRunner
+from jobbus.runtime.runners.sink_pool import SinkPool
+from jobbus.storage.journal import Journal
+from jobbus.transport.codec import Codec, EnvelopeFactory, Withdrawal
+from jobbus.transport.handoff import JobHandoff
+from jobbus.transport.local import LocalBus, Message
+from jobbus.transport.reactor import Reactor
+
+if TYPE_CHECKING:
+    from jobbus.runtime.links import Links
+    from jobbus.runtime.pseudonyms import Pseudonymizer
+
+log = logging.getLogger("jobbus.pipeline")
+
+WAKE_UP = [b""]
+"""A message that only ends the wait for the inbox."""
+
+_HEALTH_TTLS = (5.0, 60.0)
+_CLOCK_STEP_SECONDS = 10.0
+_DAMAGE_CHECK_SECONDS = 5.0
+
+
+class Engine:
+    def __init__(
+        self,
+        config: Config,
+        sinks: list[Entry],
+        journal: Journal,
+        codec: Codec,
+        envelopes: EnvelopeFactory,
+        monitor: Monitor,
+        linked: bool,
+        pseudonymizer: "Pseudonymizer | None" = None,
+    ) -> None:
+        self.journal = journal
+        self.handoff = JobHandoff()
+        self._pseudonymizer = pseudonymizer
+        self._config = config
+        self._codec = codec
+        self._envelopes = envelopes
+        self._monitor = monitor
+        self._health: Health | None = None
+        self._health_sent = 0.0
+        self._next_look_for_damage = 0.0
+        self._clock_offset = time.time() - time.monotonic()
+        with ExitStack() as stack:
+            self.bus = stack.enter_context(closing(LocalBus()))
+            self._reactor = stack.enter_context(closing(Reactor()))
+            self._reactor.watch(self.bus.inbox.socket, self._read_inbox)
+            parts = (journal, codec, envelopes, monitor)
+            self._links: Links | None = None
+            if linked and (config.daemon.bus.listen or config.daemon.bus.connect):
+                from jobbus.runtime import links  # a daemon on its own is spared the memory
+
+                self._links = links.Links(
+                    config, self._reactor, *parts, self.accept, self._has_secrets
+                )
+            pipeline = Pipeline(config.of_role("processor"), *parts, self._on_an_agent)
+            self.pipeline = stack.enter_context(closing(pipeline))
+            self._recorder = Recorder(
+                pipeline, *parts, config.processors_section, config.daemon.hide
+            )
+            self.sinks = stack.enter_context(closing(SinkPool(self.bus, journal, codec, monitor)))
+            for entry in sinks:
+                self._add_sink(entry)
+            self._stack = stack.pop_all()
+
+    @property
+    def _on_an_agent(self) -> bool:
+        return bool(
+            self._links and self._config.daemon.bus.connect and not self._config.of_role("sink")
+        )
+
+    def _has_secrets(self) -> bool:
+        progress = self.pipeline.snapshots.latest(Progress)
+        return self.pipeline.privacy.has_secrets() or any(it.event.jobs for it in progress)
+
+    def reconfigure(self, config: Config, leaving: list[Entry], coming: list[Entry]) -> None:
+        """Call this once the collectors that leave have stopped."""
+        self._config = config
+        self.accept_waiting()
+        staying = {(entry.plugin.role, entry.name) for entry in config.entries}
+        for entry in leaving:
+            if entry.plugin.role == "sink":
+                self._recorder.remove(self.sinks.remove(entry.name).chunks)
+            if (entry.plugin.role, entry.name) not in staying:
+                self._monitor.forget(entry.plugin.role, entry.name)
+                if entry.plugin.role == "collector":
+                    self._withdraw_all_of(entry.name)
+        self.pipeline.use(config.of_role("processor"), self._on_an_agent)
+        self._recorder.describe(config.processors_section)
+        if self._links:
+            self._links.use(config)
+        current = self.pipeline.current()
+        for entry in coming:
+            if entry.plugin.role == "sink":
+                self._add_sink(entry).offer(current, ready=False, last=False, wait=False)
+
+    def _add_sink(self, entry: Entry) -> SinkRunner:
+        runner = self.sinks.add(entry)
+        if runner.chunks:
+            self._recorder.add(runner.chunks, time.time(), time.monotonic())
+        return runner
+
+    def _withdraw_all_of(self, collector: str) -> None:
+        for each in self.pipeline.snapshots.latest(Snapshot):
+            if each.source == collector and not each.relayed:
+                self.accept(
+                    self._envelopes.stamp(Withdrawal(), each.cluster, collector, key=each.key)
+                )
+
+    def close(self) -> None:
+        with self._stack:
+            self.tick(last=True)
+            if self._links:
+                self._links.finish()
+            self.sinks.join()
+
+    def receive(self, timeout: float) -> None:
+        """Wait until something has come, and take it in."""
+        self._reactor.run(timeout)
+
+    def accept_waiting(self) -> None:
+        for message in self.bus.inbox.drain():
+            self._accept_message(message)
+
+    def accept(self, envelope: Envelope[Any]) -> None:
+        uptime = time.monotonic()
+        if self._pseudonymizer:
+            envelope = self._pseudonymizer.hide(envelope, uptime)
+        if self.pipeline.accept(envelope, uptime):
+            self._recorder.note(envelope, uptime)
+            if self._links and not envelope.relayed:
+                self._links.offer(envelope)
+
+    def tick(self, last: bool = False) -> bool:
+        """Return whether the daemon is ready."""
+        # Health is read first, so that `up` is never ahead of the events of the poll it reports.
+        health = self._monitor.health()
+        self.accept_waiting()
+        self._publish(health)
+        now, uptime = time.time(), time.monotonic()
+        self._report_a_step(now - uptime)
+        if self._pseudonymizer:
+            self._pseudonymizer.originals.take_changes(uptime)
+        if last or uptime > self._next_look_for_damage:
+            self._next_look_for_damage = uptime + _DAMAGE_CHECK_SECONDS
+            self.journal.look_for_damage(everywhere=last)
+        output = self.pipeline.tick(now, uptime)
+        self._recorder.after_tick(now, uptime)
+        if self._links:
+            self._links.after_tick(output.journal_problem)
+        polled = {status.name for status in health.plugins if status.role == "collector"}
+        ready = all(entry.name in polled for entry in self._config.of_role("collector"))
+        ready &= not self._links or self._links.settled
+        self.sinks.offer(output, ready, last)
+        return ready
+
+    def _report_a_step(self, clock_offset: float) -> None:
+        step, self._clock_offset = clock_offset - self._clock_offset, clock_offset
+        if abs(step) > _CLOCK_STEP_SECONDS:
+            log.warning(
+                "the clock has stepped %s by %.0f s: rates, stalls and GPU-seconds may be off",
+                "forward" if step > 0 else "back",
+                abs(step),
+            )
+
+    def _publish(self, health: Health) -> None:
+        """It lasts as long as the collectors' snapshots, so that a silent node goes all at once."""
+        settings = [entry.settings for entry in self._config.entries]
+        ttls = [it.snapshot_ttl for it in settings if isinstance(it, CollectorSettings)]
+        ttl = max(_HEALTH_TTLS[0], min([_HEALTH_TTLS[1], *ttls]))
+        if health != self._health or time.monotonic() > self._health_sent + ttl / 2:
+            self._health, self._health_sent = health, time.monotonic()
+            self.accept(self._envelopes.stamp(health, self._monitor.cluster, "daemon", ttl))
+
+    def _read_inbox(self, socket: "zmq.Socket[bytes]") -> None:
+        self._accept_message(socket.recv_multipart())
+
+    def _accept_message(self, message: Message) -> None:
+        for frame in message if message != WAKE_UP else ():
+            try:
+                if envelope := self.handoff.take(self._codec.decode(frame)):
+                    self.accept(envelope)
+            except (ValueError, PluginError) as error:
+                log.error("dropped an event: %s", error)
+                self._monitor.dropped("pipeline", "malformed")

@@ -1,0 +1,142 @@
+"""`jobbus check --connect`: trying a whole configuration, and changing nothing."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import partial
+from typing import cast
+
+from jobbus.config import Entry
+from jobbus.model import SchedulerLatency, Snapshot, Table
+from jobbus.model.health import Component
+from jobbus.plugin import CollectorSettings, Context, Sink, SinkSettings, check_writable
+from jobbus.runtime.assembly import Assembly
+from jobbus.runtime.preflight import wording
+from jobbus.runtime.preflight.findings import Finding, FindingsMonitor
+from jobbus.runtime.preflight.links import check_hub, greet_hub
+from jobbus.runtime.runners.handle import PluginHandle
+from jobbus.storage.journal import Journal
+from jobbus.storage.state_dir import warn_if_networked
+
+_BETWEEN_POLLS_SECONDS = 0.5
+_TURN_SECONDS = 0.02
+
+
+@dataclass(frozen=True)
+class Report:
+    findings: list[Finding]
+    series: list[str]
+
+
+class Preflight(Assembly):
+    """Collectors poll twice: rates need it, and a first poll makes calls that no later one does."""
+
+    def run(self) -> Report:
+        daemon = self._config.daemon
+        with ExitStack() as stack:
+            self._findings = stack.enter_context(
+                closing(FindingsMonitor(daemon.cluster, daemon.node))
+            )
+            self._monitor = self._findings
+            for entry in self._config.entries:
+                self._findings.finding(entry.plugin.role, entry.name)
+            self._attempt("journal", "state_dir", self._check_state)
+            journal = stack.enter_context(closing(Journal.in_memory()))
+            stack.enter_context(self._running(journal, [], linked=False))
+            self._poll_collectors(stack)
+            self._together([*self._sink_checks(), *self._link_checks()])
+            self._engine.tick()
+            tables = self._engine.pipeline.tables()
+            for entry in self._config.of_role("sink"):
+                self._count_series_of(entry, tables)
+        findings = self._findings.findings.values()
+        told = [it for it in findings if it.role in ("collector", "sink") or it.says_anything]
+        return Report(told, list(wording.describe_series(tables)))
+
+    def _attempt(self, role: Component, name: str, check: Callable[[Context], None]) -> None:
+        context = self._findings.context(role, name)
+        try:
+            check(context)
+        except Exception as error:
+            self._findings.report(role, context, error)
+
+    def _together(self, tasks: Iterable[Callable[[], None]]) -> None:
+        threads = [threading.Thread(target=task, daemon=True) for task in tasks]
+        for thread in threads:
+            thread.start()
+        while any(thread.is_alive() for thread in threads):
+            self._engine.receive(_TURN_SECONDS)
+        self._engine.accept_waiting()
+
+    def _check_state(self, context: Context) -> None:
+        daemon = self._config.daemon
+        self._start_hiding(keep_key=False)
+        check_writable(daemon.state_path, makes_folders=True)
+        warn_if_networked(daemon.state_path, context.log)
+        context.found(f"can write to {daemon.state_path}")
+
+    def _poll_collectors(self, stack: ExitStack) -> None:
+        runners = [(it, self._collector(it)) for it in self._config.of_role("collector")]
+        for _, runner in runners:
+            stack.callback(runner.close)
+            stack.callback(runner.stop)
+        self._together(runner.poll for _, runner in runners)
+        self._engine.tick()
+        working = {it.name: runner for it, runner in runners if not self._of(it).error}
+        timed = {entry.name: self._timed_calls(entry) for entry, _ in runners}
+        for entry, _ in runners:
+            self._of(entry).calls.clear()
+        time.sleep(_BETWEEN_POLLS_SECONDS if working else 0)
+        self._together(runner.poll for runner in working.values())
+        for entry, _ in runners:
+            self._describe(entry, self._timed_calls(entry) - timed[entry.name])
+
+    def _of(self, entry: Entry) -> Finding:
+        return self._findings.finding(entry.plugin.role, entry.name)
+
+    def _snapshots_of(self, entry: Entry) -> list[Snapshot]:
+        return [it.event for it in self.latest(Snapshot) if it.source == entry.name]
+
+    def _timed_calls(self, entry: Entry) -> int:
+        """All that is known of the calls of a collector that has a client of its own."""
+        timers = [it for it in self._snapshots_of(entry) if isinstance(it, SchedulerLatency)]
+        return sum(sum(calls.counts) for it in timers for calls in it.operations.values())
+
+    def _describe(self, entry: Entry, timed_calls: int) -> None:
+        finding = self._of(entry)
+        finding.found[:0] = filter(None, map(wording.describe_snapshot, self._snapshots_of(entry)))
+        if not finding.error and (per_poll := finding.calls.total() or timed_calls):
+            interval = cast(CollectorSettings, entry.settings).interval
+            finding.found += wording.describe_calls(finding.calls, per_poll, interval)
+        for drops in self._findings.health().drops:
+            if drops.component == entry.name and not finding.warnings:
+                finding.warnings.append(f"left out {drops.count:,}: {drops.reason}")
+        if not (finding.found or finding.error):
+            finding.found.append("its poll succeeded, and gave no snapshot")
+
+    def _sink_checks(self) -> Iterable[Callable[[], None]]:
+        for entry in self._config.of_role("sink"):
+            yield partial(self._attempt, "sink", entry.name, partial(_open_and_close, entry))
+
+    def _link_checks(self) -> Iterable[Callable[[], None]]:
+        bus = self._config.daemon.bus
+        if bus.listen:
+            yield partial(self._attempt, "link", "hub", partial(check_hub, bus))
+        for hub in bus.hubs:
+            yield partial(self._attempt, "link", str(hub.address), partial(greet_hub, hub, bus))
+
+    def _count_series_of(self, entry: Entry, tables: list[Table]) -> None:
+        sink, settings = cast(type[Sink], entry.plugin), cast(SinkSettings, entry.settings)
+        if Table in sink.inputs(settings) and not sink.uncut:
+            taken = (it for it in tables if settings.takes(it.family.name, it.origin.cluster))
+            self._of(entry).found.append(
+                f"takes {wording.series_by_family(taken).total():,} series"
+            )
+
+
+def _open_and_close(entry: Entry, context: Context) -> None:
+    settings = cast(SinkSettings, entry.settings)
+    with closing(PluginHandle(entry.plugin, settings, context)) as handle:
+        handle.call(lambda opened: None, settings.timeout)

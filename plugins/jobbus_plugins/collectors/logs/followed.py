@@ -1,0 +1,86 @@
+"""Which runs are followed, from the queues."""
+
+from collections import Counter
+from functools import partial
+
+from msgspec.structs import replace
+
+from jobbus.model import Envelope, Job, Queue
+from jobbus.plugin import CollectorContext, LogReader, LogStream
+from jobbus_plugins.collectors.logs.files import Position
+from jobbus_plugins.collectors.logs.runs import Run
+from jobbus_plugins.collectors.logs.settings import LogsSettings
+from jobbus_plugins.collectors.logs.sources import LogFile, ProgressFile, SchedulerLog, Source
+
+MAX_STREAMS = 64
+"""Of one job."""
+_REMEMBERED_FILES = 10_000
+_PROGRESS_FILE = "progress file"
+
+_RunKey = tuple[str, int, float | None]
+
+
+class FollowedJobs:
+    """The runs of one collector's queue. It outlasts a gap in that."""
+
+    def __init__(self, settings: LogsSettings, context: CollectorContext) -> None:
+        self._settings = settings
+        self._context = context
+        self._seen: tuple[int, LogReader | None] | None = None
+        self._runs: dict[_RunKey, Run] = {}
+        self._left_off: dict[str, Position] = {}
+        """How far the files of runs that have ended were read."""
+
+    def runs(self, queue: Envelope[Queue], reader: LogReader | None) -> list[Run]:
+        if self._seen != (queue.sequence, reader):
+            self._update(queue.event, reader)
+            self._seen = (queue.sequence, reader)
+        return [run for run in self._runs.values() if run.followed]
+
+    def _update(self, queue: Queue, reader: LogReader | None) -> None:
+        jobs = {
+            (job.id, job.attempt, job.start_time): job
+            for job in queue.jobs
+            if job.active and self._settings.selects(job)
+        }
+        for key in self._runs.keys() - jobs.keys():
+            self._remember_files(self._runs.pop(key))
+        streams = {key: self._streams(job, reader) for key, job in jobs.items()}
+        writers = Counter(stream.path for own in streams.values() for stream in own if stream.path)
+        for key, job in jobs.items():
+            if key not in self._runs:
+                self._runs[key] = Run(queue.scheduler, job, self._settings.patterns_for(job))
+            run = self._runs[key]
+            run.job = job
+            # In a file that several jobs write, a count may be any one's.
+            own = [
+                replace(it, prefix="shared", whole=False) if writers[it.path] > 1 else it
+                for it in streams[key]
+            ]
+            run.follow(own, partial(self._source, reader))
+
+    def _streams(self, job: Job, reader: LogReader | None) -> list[LogStream]:
+        streams = list(reader.streams(job)) if reader else []
+        if len(streams) > MAX_STREAMS:
+            self._context.dropped("too_many_streams", len(streams) - MAX_STREAMS)
+            del streams[MAX_STREAMS:]
+        if path := self._settings.progress_path(job):
+            streams.append(LogStream(_PROGRESS_FILE, path=path))
+        return streams
+
+    def _source(self, reader: LogReader | None, stream: LogStream) -> Source:
+        if not stream.path:
+            assert reader
+            return SchedulerLog(stream, reader)
+        if stream.name == _PROGRESS_FILE:
+            return ProgressFile(stream)
+        return LogFile(stream, self._left_off.get(stream.path))
+
+    def _remember_files(self, run: Run) -> None:
+        for stream, followed in run.followed.items():
+            position = followed.source.cursor
+            if isinstance(position, Position):
+                self._left_off.pop(stream.path, None)
+                self._left_off[stream.path] = position
+        while len(self._left_off) > _REMEMBERED_FILES:
+            del self._left_off[next(iter(self._left_off))]

@@ -1,0 +1,106 @@
+"""What is remembered of one job: its meters, its rhythm, and the alarms that are on."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from jobbus.model import Meter
+from jobbus_plugins.processors.progress import tracks
+from jobbus_plugins.processors.progress.settings import ProgressSettings
+from jobbus_plugins.processors.progress.tracks import Track
+
+_MOVES_FOR_A_RHYTHM = 3
+_GAP_MEMORY = 100
+"""A long silence is forgotten after this many times its length."""
+
+
+class Alarm(Struct, frozen=True, array_like=True, gc=False):
+    episode: int = 0
+    on: bool = False
+    doubted_since: float | None = None
+
+    def given(self, on: bool | None, now: float, confirm_seconds: float = 0.0) -> "Alarm":
+        """Change once the evidence has said so for long enough. None is no evidence."""
+        if on is None or on == self.on:
+            return Alarm(self.episode, self.on)
+        since = now if self.doubted_since is None else self.doubted_since
+        if now - since < confirm_seconds:
+            return Alarm(self.episode, self.on, since)
+        return Alarm(self.episode + on, on)
+
+
+class Rhythm(Struct, frozen=True, array_like=True, gc=False):
+    moves: int = 0
+    moved_at: float = 0.0
+    longest_gap: float = 0.0
+    longest_gap_at: float = 0.0
+
+    def after_move(self, moved_at: float, gap: float) -> "Rhythm":
+        forgotten = moved_at > self.longest_gap_at + _GAP_MEMORY * self.longest_gap
+        if forgotten or gap >= self.longest_gap:
+            return Rhythm(self.moves + 1, moved_at, gap, moved_at)
+        return Rhythm(self.moves + 1, moved_at, self.longest_gap, self.longest_gap_at)
+
+    def is_broken(self, silence: float, settings: ProgressSettings) -> bool | None:
+        if self.moves < _MOVES_FOR_A_RHYTHM:
+            return None
+        return silence > settings.stall_after and silence > settings.stall_factor * self.longest_gap
+
+
+class ProgressState(Struct, frozen=True, array_like=True, gc=False):
+    """Saved state: add fields only at the end, with defaults."""
+
+    run: tuple[int, float | None] = (0, None)
+    """The job's attempt and start time."""
+    seen_on_day: int = 0
+    tracks: dict[str, Track] = {}
+    rhythm: Rhythm = Rhythm()
+    suspended_at: float | None = None
+    suspended_seconds: float = 0.0
+    stall: Alarm = Alarm()
+    lateness: Alarm = Alarm()
+
+    def with_readings(
+        self, readings: Sequence[tuple[Meter, float]], unwatched: float
+    ) -> "ProgressState":
+        """Take meters, each with when it was read. For `unwatched` seconds nobody was looking."""
+        followed, rhythm = {}, self.rhythm
+        moved: tuple[Meter, float] | None = None
+        for meter, seen_at in readings:
+            before = self.tracks.get(meter.name)
+            track = followed[meter.name] = tracks.advance(before, meter, seen_at)
+            # A step of a workflow can take any time, so steps make no rhythm.
+            if (
+                track is not before
+                and meter.source != "steps"
+                and (not moved or seen_at > moved[1])
+            ):
+                moved = meter, seen_at
+        if moved:
+            meter, at = moved
+            if rhythm.moves:
+                rhythm = rhythm.after_move(at, max(0.0, at - rhythm.moved_at - unwatched))
+            elif meter.elapsed and meter.done >= _MOVES_FOR_A_RHYTHM:
+                # Its own clock shows that it has been moving, though not how evenly.
+                rhythm = Rhythm(_MOVES_FOR_A_RHYTHM, at, meter.elapsed / _MOVES_FOR_A_RHYTHM, at)
+            else:
+                rhythm = Rhythm(1, at)
+        # While its collector is silent or starting, a job keeps the tracks that it had.
+        return replace(self, tracks=followed or self.tracks, rhythm=rhythm)
+
+    def with_suspension(self, suspended: bool, now: float) -> "ProgressState":
+        """Time in suspension is no silence, no slow-down, and no part of the time limit."""
+        if suspended == (self.suspended_at is not None):
+            return self
+        if self.suspended_at is None:
+            return replace(self, suspended_at=now)
+        return replace(
+            self,
+            tracks={
+                name: replace(it, interrupted=True, rate=None) for name, it in self.tracks.items()
+            },
+            rhythm=replace(self.rhythm, moved_at=now),
+            suspended_at=None,
+            suspended_seconds=self.suspended_seconds + now - self.suspended_at,
+        )

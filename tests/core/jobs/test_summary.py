@@ -1,0 +1,93 @@
+import pytest
+from msgspec.structs import replace
+
+from jobbus.jobs.summary import advise, describe
+from jobbus.model import Job, JobSummary, job_fact_fields
+from jobbus.wording import duration, printable, size
+
+GIB = 1 << 30
+WASTEFUL = JobSummary(
+    **job_fact_fields("lab", "slurm", Job(id="42", state="ended")),
+    time=0,
+    outcome="completed",
+    run_seconds=3000,
+    time_limit=86400,
+    nodes=1,
+    sampled_nodes=1,
+    sampled_ratio=1.0,
+    cpus=16,
+    cpu_seconds=9600,
+    cpu_efficiency=0.2,
+    memory_bytes=64 * GIB,
+    peak_memory_bytes=8 * GIB,
+    peak_node_memory_bytes=8 * GIB,
+    memory_efficiency=0.125,
+    gpus=2,
+    gpus_used=1,
+    gpu_efficiency=0.45,
+    peak_gpu_memory_bytes=30 * GIB,
+    gpu_energy_joules=1_080_000,
+)
+FITTING = replace(WASTEFUL, cpus=4, cpu_efficiency=0.8, memory_bytes=10 * GIB, gpus=1)
+FITTING = replace(FITTING, time_limit=4500)
+
+
+def test_the_lines():
+    assert describe(WASTEFUL) == [
+        ("CPU", "2h 40m, 3.2 cores on average, 20% of 16 CPUs"),
+        ("Memory", "8 GiB at its peak, 12% of 64 GiB"),
+        ("GPU", "1 of 2 used, 45% busy, 30 GiB at most on one, 300.0 Wh"),
+        ("Time", "3% of the job's limit of 24h"),
+    ]
+
+
+def test_advice_is_what_was_used_with_headroom():
+    assert advise(WASTEFUL) == [
+        "ask for 4 CPUs (not 16), 10 GiB of memory (not 64 GiB), 1 GPU (not 2), "
+        "a limit of 1h 15m (not 24h)"
+    ]
+    assert advise(FITTING) == []
+    unscheduled = replace(WASTEFUL, cpus=None, memory_bytes=None, gpus=None, time_limit=None)
+    assert advise(unscheduled) == ["ask for 4 CPUs, 10 GiB of memory, 1 GPU, a limit of 1h 15m"]
+
+
+@pytest.mark.parametrize(
+    ("change", "advice"),
+    [
+        ({"outcome": "oom"}, "ask for more memory than 10 GiB: it ran out"),
+        ({"outcome": "timeout"}, "ask for more time than 1h 15m: it was cut off"),
+        ({"memory_bytes": 8 * GIB}, "ask for 10 GiB of memory (not 8 GiB)"),
+        ({"time_limit": 3060}, "ask for a limit of 1h 15m (not 51m)"),
+        ({"gpus_used": 0}, "ask for no GPU (not 1)"),
+        (
+            {"gpu_efficiency": 0.1},
+            "see what the GPUs wait for, such as data: they were mostly idle",
+        ),
+    ],
+)
+def test_one_thing_to_change(change, advice):
+    assert advise(replace(FITTING, **change)) == [advice]
+
+
+@pytest.mark.parametrize(
+    ("change", "note"),
+    [
+        ({"nodes": 2}, "These figures cover only 1 of the job's 2 nodes, so there is no advice."),
+        ({"sampled_ratio": 0.4}, "These figures cover only 40% of the job's run."),
+        ({"run_seconds": 20}, None),
+        ({"outcome": "failed"}, None),
+    ],
+)
+def test_thin_evidence_gives_no_advice(change, note):
+    summary = replace(WASTEFUL, **change)
+    assert advise(summary) == []
+    assert dict(describe(summary)).get("Note") == note
+
+
+def test_units_round_into_the_next():
+    assert list(map(duration, [0.104, 59.96, 3599.7, 90061])) == ["0.10s", "1m", "1h", "25h 1m"]
+    assert list(map(size, [5, GIB - 1, 1.5 * GIB])) == ["1 MiB", "1 GiB", "1.5 GiB"]
+
+
+def test_a_name_cannot_forge_a_line():
+    assert printable("né\n\x1b[2J\udcff") == r"né\n\x1b[2J\udcff"
