@@ -61,6 +61,7 @@ def measure(samples: int) -> dict[tuple[str, str], list[float | None]]:
         log=logging.getLogger("nvml"),
         dropped=lambda reason, count=1: None,
         publish=print,
+        cgroup_layouts=(),
         latest=lambda kind: (),
         state=SavedState(lambda name: {}, Monitor("", "").context("collector", "nvml")),
     )

@@ -12,6 +12,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import msgspec
+from api_reference import api_page
 
 from jobbus.config import SECTIONS, DaemonSettings
 from jobbus.config.schema import config_schema
@@ -127,6 +128,7 @@ def main() -> None:
         sys.exit(f"some plugins failed to load: {registry.broken}")
     plugins = [each for each in registry.plugins.values() if each.is_built_in]
     files = {
+        "docs/api.md": "\n".join([f"# Plugin API\n\n{NOTICE}\n", *api_page()]),
         "docs/metrics.md": "\n".join(metrics_page(plugins)),
         "docs/settings.md": "\n".join(settings_page(plugins)),
         "configs/jobbus.schema.json": json.dumps(config_schema(plugins), indent=2),

@@ -5,6 +5,7 @@ Settings are given as in the file, without the plugin's name: `"{interval: 5s}"`
 """
 
 import tempfile
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -17,14 +18,15 @@ from jobbus.config import Entry, bare_config
 from jobbus.config.convert import convert_struct
 from jobbus.config.document import read_document
 from jobbus.exposition import Page
-from jobbus.model import Envelope, Event, Fact, Snapshot
+from jobbus.model import Envelope, Event, Fact, Queue, Result, Snapshot
 from jobbus.plugin import Collector, Processor, Sink
 from jobbus.plugin.base import Plugin
 from jobbus.plugin.discovery import Registry, discover
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.pipeline import Pipeline, TickOutput
 from jobbus.runtime.runners.collector import CollectorRunner
-from jobbus.runtime.runners.sink_pool import SinkPool
+from jobbus.runtime.runners.sink import SinkPool
+from jobbus.runtime.services import Services
 from jobbus.storage.journal import Journal
 from jobbus.transport.codec import Codec, EnvelopeFactory
 from jobbus.transport.local import LocalBus
@@ -34,6 +36,8 @@ __all__ = ["Checked", "check_collector", "check_processor", "check_sink"]
 _NAME = "tested"
 _CLUSTER, _NODE = "lab", "n1"
 _START, _TICK_SECONDS, _TTL = 1_800_000_000.0, 10.0, 60.0
+_LATEST_TIME = 1e11
+"""In seconds it is the year 5138, and in milliseconds 1973."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,7 @@ class Checked:
 
     snapshots: list[Snapshot]
     facts: list[Fact]
+    results: list[Result]
     page: str
     """Prometheus text."""
 
@@ -74,12 +79,31 @@ def check_collector(
     with closing(_Bench(collector, settings, events)) as bench, closing(LocalBus()) as bus:
         bench.tick(bench.stamp(given))
         latest = bench.pipeline.snapshots.latest
-        parts = (bench.journal, bench.codec, EnvelopeFactory(_NODE), bench.monitor, latest)
-        with closing(CollectorRunner(bench.entry, bus.publisher(), *parts, {})) as runner:
+        with closing(CollectorRunner(bench.entry, bench.services, bus, latest, {})) as runner:
             for _ in range(polls):
                 runner.poll()
-                bench.tick([bench.codec.decode(it) for sent in bus.inbox.drain() for it in sent])
+                sent = [bench.codec.decode(it) for message in bus.drain() for it in message]
+                envelopes = list(filter(None, map(bus.handoff.take, sent)))
+                for queue in (it.event for it in envelopes if isinstance(it.event, Queue)):
+                    _check_jobs(queue)
+                bench.tick(envelopes)
         return bench.checked()
+
+
+def _check_jobs(queue: Queue) -> None:
+    counts = Counter(job.id for job in queue.jobs)
+    for job in queue.jobs:
+        _require(counts[job.id] == 1, f"{counts[job.id]} jobs of one queue have the id {job.id!r}")
+        _require(
+            not job.active or job.start_time is not None,
+            f"job {job.id} is {job.state}, so it needs a `start_time`",
+        )
+        for field in ("submit_time", "start_time", "end_time"):
+            time = getattr(job, field) or 0
+            _require(
+                time < _LATEST_TIME,
+                f"the `{field}` of job {job.id} is {time:.0f}: give Unix seconds, not milliseconds",
+            )
 
 
 def check_processor(
@@ -91,21 +115,19 @@ def check_processor(
 ) -> Checked:
     """Given each tick's events, it gives the same with a restart before every tick.
 
-    So all that it must remember is in `tick.state`, and it reads no clock. One that is
-    `memoryless` loses that state too, and gives no facts.
+    So all that it must remember is in `tick.state`, and it reads no clock.
     """
     results, own_events = [], tuple(events)
     for restarts in (False, True):
         with closing(_Bench(processor, settings, own_events)) as bench:
             for given in ticks:
                 if restarts:
-                    bench.restart(keep_its_state=not processor.memoryless)
+                    bench.restart()
                 bench.tick(bench.stamp(given))
             results.append(bench.checked())
-            gave_facts = any(it.source == _NAME for it in bench.facts())
-            _require(not (processor.memoryless and gave_facts), "it is memoryless, yet gave a fact")
     steady, restarted = results
     _require(steady.facts == restarted.facts, "after a restart its facts differ")
+    _require(steady.results == restarted.results, "after a restart its results differ")
     differing = set(steady.page.splitlines()) ^ set(restarted.page.splitlines())
     _require(not differing, f"after a restart its tables differ: {sorted(differing)}")
     return steady
@@ -119,8 +141,8 @@ def check_sink(
     events: Iterable[type[Event]] = (),
 ) -> None:
     """It opens, takes each tick's output, an empty batch and the expiry of all, and closes."""
-    with closing(_Bench(sink, settings, events)) as bench, closing(LocalBus()) as bus:
-        with closing(SinkPool(bus, bench.journal, bench.codec, bench.monitor)) as pool:
+    with closing(_Bench(sink, settings, events)) as bench:
+        with closing(SinkPool(bench.services)) as pool:
             pool.add(bench.entry)
             for given in [*ticks, ()]:
                 pool.offer(bench.tick(bench.stamp(given)), ready=True, wait=True)
@@ -158,16 +180,14 @@ class _Bench:
         self._processors = standard + [self.entry] * issubclass(plugin, Processor)
         self.codec, self.monitor = Codec(registry.events), _WatchfulMonitor()
         self.journal = Journal.in_memory()
+        self.services = Services.of(self.journal, registry, self.monitor)
         self._now = _START
-        self.pipeline = self._new_pipeline()
+        self.pipeline = Pipeline(self._processors, self.services)
 
-    def restart(self, keep_its_state: bool) -> None:
-        if not keep_its_state:
-            keys = [(name, key) for by, name, key, _ in self.journal.all_state() if by == _NAME]
-            self.journal.commit({_NAME: dict.fromkeys(keys)}, {})
+    def restart(self) -> None:
         live = self.pipeline.snapshots.with_arrival()
         self.pipeline.close()
-        self.pipeline = self._new_pipeline()
+        self.pipeline = Pipeline(self._processors, self.services)
         for arrival, envelope in live:
             self.pipeline.accept(envelope, arrival)
 
@@ -198,17 +218,13 @@ class _Bench:
         return Checked(
             [envelope.event for envelope in self.pipeline.snapshots.latest(Snapshot)],
             [envelope.event for envelope in self.facts()],
+            sorted(self.pipeline.current().results, key=lambda it: repr(it.key)),
             b"".join(page.blocks().values()).decode(),
         )
 
     def close(self) -> None:
         self.pipeline.close()
         self.journal.close()
-
-    def _new_pipeline(self) -> Pipeline:
-        return Pipeline(
-            self._processors, self.journal, self.codec, EnvelopeFactory(_NODE), self.monitor
-        )
 
 
 def _require(holds: bool, problem: str) -> None:

@@ -12,6 +12,7 @@ from jobbus.model import GpuUsage
 from jobbus.plugin.discovery import discover
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.pipeline import Pipeline
+from jobbus.runtime.services import Services
 from jobbus.storage.journal import Journal
 from jobbus.transport.codec import Codec, EnvelopeFactory
 from jobbus_plugins.sinks.prometheus.body import Body
@@ -26,7 +27,11 @@ def cost(jobs, processors):
     registry = discover()
     entries = config_from_section(processors, "bench", registry).of_role("processor")
     parts = Journal("", 1000, print, durable=False), Codec(registry.events), EnvelopeFactory("hub")
-    pipeline, page, body = Pipeline(entries, *parts, Monitor("lab", "hub")), Page(), Body({})
+    pipeline, page, body = (
+        Pipeline(entries, Services(*parts, Monitor("lab", "hub"))),
+        Page(),
+        Body({}),
+    )
     (_, queue), (_, capacity) = cluster.poller_events(3 * jobs // 10 // cluster.JOBS, START)
     waiting = replace(queue.jobs[0], state="pending", start_time=None, placements=())
     more = (replace(waiting, id=str(number)) for number in range(len(queue.jobs), jobs))

@@ -42,8 +42,8 @@ def measure(rig, jobs):
         rig.publish(rig.meters({it.id: clock for it in running}))
         rig.now += 10
         rig.tick_without_page()
-    samples = Batch(tables=rig.output.uncut_tables)
-    everything = Batch(tables=samples.tables, snapshots=[snapshot])
+    samples = Batch(results=rig.output.results)
+    everything = Batch(results=samples.results, snapshots=[snapshot])
     assert rig.get("jobs?limit=0")["total"] == jobs
     assert rig.get("jobs/77")["job"]["gpu_ratio"] > 0
 

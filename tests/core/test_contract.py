@@ -100,15 +100,14 @@ class Forgetful(Processor):
         yield COUNT.table({(): self.count})
 
 
-class NotMemoryless(Processor):
-    """Counts in its state, and denies it."""
+def listing(*jobs):
+    class Listing(Collector):
+        """Lists some jobs."""
 
-    inputs, families, memoryless = (HostUsage,), (COUNT,), True
+        def collect(self):
+            yield queue(*jobs)
 
-    def process(self, tick):
-        hosts = tick.state.mapping("hosts", int)
-        hosts["seen"] = hosts.get("seen", 0) + len(tick.changed(HostUsage))
-        yield COUNT.table({(): hosts["seen"]})
+    return Listing
 
 
 class Repeating(Collector):
@@ -135,7 +134,9 @@ class Picky(Sink):
     ("check", "said"),
     [
         (lambda: check_processor(Forgetful, a_short_day()), "after a restart its tables differ"),
-        (lambda: check_processor(NotMemoryless, [[HostUsage(cpus=1)]] * 2), "its tables differ"),
+        (lambda: check_collector(listing(job(1), job(1, "pending"))), "2 jobs .* the id '1'"),
+        (lambda: check_collector(listing(job(1, start_time=1.8e12))), "not milliseconds"),
+        (lambda: check_collector(listing(job(1, start_time=None))), "needs a `start_time`"),
         (lambda: check_collector(Repeating), "appear twice, in count"),
         (lambda: check_collector(Undescribed), "no docstring"),
         (lambda: check_sink(Picky, a_short_day()), "a call failed"),

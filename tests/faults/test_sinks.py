@@ -6,8 +6,8 @@ from jobbus.plugin import recording
 from jobbus.plugin.recording import RecordingEncoder
 from tests.faults.site import ENDED
 from tests.support.daemon import fetch, run_jobbus
-from tests.support.engines import Host
 from tests.support.jobs import job, queue
+from tests.support.loops import Host
 from tests.support.samples import Samples
 from tests.support.waiting import eventually
 

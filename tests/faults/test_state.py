@@ -10,8 +10,8 @@ import pytest
 from jobbus.storage.journal import Journal
 from tests.faults.site import DROPPED, ENDED
 from tests.support.daemon import read_json_lines
-from tests.support.engines import Host
 from tests.support.jobs import job, queue
+from tests.support.loops import Host
 
 RUBBISH = b"rubbish!" * 512
 

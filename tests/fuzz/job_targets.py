@@ -10,13 +10,14 @@ from email.message import Message
 import msgspec
 
 from jobbus.model import MAX_MESSAGE_LENGTH, MAX_METERS, Meter, Owner
+from jobbus.plugin.cgroups import owner_of_path
 from jobbus_plugins.collectors.argo import steps
 from jobbus_plugins.collectors.argo.schema import Metadata, WorkflowStatus
 from jobbus_plugins.collectors.argo.streams import step_pods
 from jobbus_plugins.collectors.cgroup.figures import GroupFigures
 from jobbus_plugins.collectors.cgroup.files import Hierarchies
 from jobbus_plugins.collectors.reports import bodies
-from jobbus_plugins.common.cgroup_layouts import owner_of_path
+from jobbus_plugins.common.cgroup_layouts import SCHEDULER_LAYOUTS as LAYOUTS
 from jobbus_plugins.common.http_server import Request, RequestError
 from jobbus_plugins.common.scanner import Pattern, Scanner
 from jobbus_plugins.common.scanner.text import MAX_LINE, plain
@@ -95,7 +96,7 @@ def report_bodies(data):
         refusal = error
     else:
         assert_survives_the_bus(parsed, type(parsed))
-        readings = parsed.meters if isinstance(parsed, bodies.Relay) else [parsed]
+        readings = parsed.meters if isinstance(parsed, bodies.RelayedMeters) else [parsed]
         assert len(readings) <= MAX_METERS
         for reading in readings:
             assert all(it is None or 0 <= it <= 1e18 for it in (reading.done, reading.total))
@@ -120,12 +121,12 @@ CGROUPS = [
 @target(CGROUPS, b"/ .. user@1.service/ kubelet/ job_1 .slice .scope _")
 def cgroup_paths(data):
     path = os.fsdecode(data)
-    if owner := owner_of_path(path):
+    if owner := owner_of_path(LAYOUTS, path):
         assert_survives_the_bus(owner, Owner)
         assert re.fullmatch("[0-9A-Za-z-]+", owner.key)
         assert owner.key.replace("-", "_") in path.replace("-", "_")
-        assert owner_of_path(f"{path.rstrip('/')}/child") == owner
-    assert owner_of_path(f"user@1000.service/{path}") is None
+        assert owner_of_path(LAYOUTS, f"{path.rstrip('/')}/child") == owner
+    assert owner_of_path(LAYOUTS, f"user@1000.service/{path}") is None
 
 
 CGROUP_FILES = [

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import PurePosixPath
 
 from jobbus.model import ArrayTasks, FairShare, GpuGrant, Job, Node, Placement, SchedulerStats
-from jobbus.model.indexes import count_indexes, holds_index
+from jobbus.model.ranges import count_indexes, holds_index
 from jobbus.plugin import PluginError
 from jobbus_plugins.collectors.nvml.gres import read_order
 from jobbus_plugins.collectors.slurm.jobs import ArrayQuota, JobReader, job_of

@@ -168,7 +168,9 @@ def test_a_user_in_another_pid_namespace_still_sees_the_job(cgroups):
     script = (
         "import os, pathlib; from jobbus.model import Owner;"
         "from jobbus_plugins.collectors.cgroup.reader import OwnerReader;"
-        "reader = OwnerReader(Owner('slurm', '7'), pathlib.Path('.')); os.setuid(65534);"
+        "from jobbus_plugins.common.cgroup_layouts import SCHEDULER_LAYOUTS;"
+        "reader = OwnerReader(Owner('slurm', '7'), SCHEDULER_LAYOUTS, pathlib.Path('.'));"
+        "os.setuid(65534);"
         "(group,) = reader.read().groups;"
         "print(group.populated is not False, group.memory_unreclaimable_bytes >> 25)"
     )

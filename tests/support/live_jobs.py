@@ -1,4 +1,4 @@
-"""A board behind the real pipeline."""
+"""A `LiveJobs` behind the real pipeline."""
 
 from jobbus.jobs import JobQuery, LiveJobs
 from jobbus.model import JobMeters, Meter, Progress
@@ -7,7 +7,7 @@ from tests.support.rig import Rig
 
 
 class LiveJobsRig(Rig):
-    """Each tick's output goes to `board`, as it would through a sink."""
+    """Each tick's output goes to `live`, as it would through a sink."""
 
     def __init__(self, folder, config="", live=None):
         super().__init__(folder, config)
@@ -28,7 +28,8 @@ class LiveJobsRig(Rig):
         stored = dict(self.journal.facts_after(self._cursor, -1))
         self._cursor = max(stored, default=self._cursor)
         batch = Batch(
-            tables=self.output.uncut_tables,
+            results=self.output.results,
+            flags=self.output.flags,
             snapshots=self.output.snapshots,
             gone=[it.key for it in self.output.gone],
             facts=[self.codec.decode(frame) for frame in stored.values()],

@@ -12,9 +12,11 @@ from jobbus.plugin import CollectorContext, Deadline, PluginError
 from jobbus.plugin.discovery import Registry, discover
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.pipeline import Pipeline
+from jobbus.runtime.services import Services
 from jobbus.storage.journal import Journal
 from jobbus.storage.saved_state import SavedState
 from jobbus.transport.codec import Codec, EnvelopeFactory, Withdrawal
+from jobbus_plugins.common.cgroup_layouts import SCHEDULER_LAYOUTS
 from tests.support.samples import Samples
 
 START = 1_800_000_000.0
@@ -23,7 +25,9 @@ _installed = cache(discover)
 
 
 def registry_with(plugins=None, events=()):
-    registry = Registry(dict(_installed().plugins), dict(_installed().events))
+    registry = Registry(
+        dict(_installed().plugins), dict(_installed().events), _installed().cgroup_layouts
+    )
     for name, plugin in (plugins or {}).items():
         registry.add_plugin(name, plugin, "tests")
     for event in events:
@@ -52,9 +56,8 @@ class Rig:
     def _start(self, config):
         processors = self._processors_of(config)
         self.monitor = Monitor("lab", "hub")
-        self._pipeline = Pipeline(
-            processors, self.journal, self.codec, EnvelopeFactory("hub"), self.monitor
-        )
+        self.services = Services.of(self.journal, self._registry, self.monitor)
+        self._pipeline = Pipeline(processors, self.services)
         self._page = Page()
         self._shown = {}
 
@@ -123,6 +126,7 @@ class PluginBench:
             publish=self.published.append,
             latest=lambda kind: [it for it in self.snapshots if isinstance(it.event, kind)],
             state=state or SavedState(lambda name: {}, None),
+            cgroup_layouts=SCHEDULER_LAYOUTS,
             offer_logs=lambda reader: self.log_readers.update(test=reader),
             log_reader=self.log_readers.get,
         )

@@ -1,11 +1,12 @@
 import sys
+import threading
 from pathlib import Path
 
 import click
 
 from jobbus.cli.errors import explained
 from jobbus.cli.shared import config_option, configure, print_page, stop_on_signals
-from jobbus.runtime.in_memory import InMemory
+from jobbus.runtime.in_memory import poll_once
 
 
 @click.command()
@@ -16,11 +17,12 @@ def once(path: Path | None, send: bool) -> None:
 
     Exits with 1 if a plugin failed. It keeps no state, so it can run beside the daemon.
     """
-    daemon = InMemory(*configure(path))
-    stop_on_signals(daemon.stop)
+    config, registry = configure(path)
+    stopping = threading.Event()
+    stop_on_signals(stopping.set)
     with explained():
-        result = daemon.run_once(send)
-    if result.interrupted:
+        result = poll_once(stopping, config, registry, send)
+    if stopping.is_set():
         raise click.Abort
     print_page(result.tables)
     sys.exit(1 if result.failures else 0)

@@ -9,8 +9,9 @@ from jobbus.cli.screens.live import LiveTable
 from jobbus.cli.screens.overview import look, print_notes, print_once
 from jobbus.cli.screens.terminal import is_a_screen, open_console, print_json, until_interrupted
 from jobbus.cli.sources.finding import daemon_options, open_source
-from jobbus.jobs import Flag, JobQuery, Sort
+from jobbus.jobs import JobQuery, Sort
 from jobbus.model import JobState
+from jobbus.model.results import Flag
 from jobbus.plugin import Url
 
 _REFRESH_SECONDS = 2.0
@@ -20,7 +21,11 @@ _REFRESH_SECONDS = 2.0
 @users_option
 @queues_option
 @list_option("-s", "--state", "states", help="Only these states", choices=get_args(JobState))
-@list_option("--flag", "flags", help="Only jobs with one of these", choices=get_args(Flag))
+@list_option(
+    "--flag",
+    "flags",
+    help=f"Only jobs with one of these: {', '.join(get_args(Flag))}, or a plugin's",
+)
 @cluster_option
 @click.option(
     "--sort",

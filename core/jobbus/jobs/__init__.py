@@ -4,17 +4,15 @@ from jobbus.jobs.api_types import (
     DaemonHealth,
     EventPage,
     EventView,
-    Flag,
     GpuView,
     HealthView,
     JobDetail,
     JobList,
     JobView,
-    MeterView,
     NodeView,
     TrendPoint,
 )
-from jobbus.jobs.live import AmbiguousJobError, LiveJobs, LiveJobsSink
+from jobbus.jobs.live import AmbiguousJobError, LiveJobs, LiveJobsSink, UnknownFlagError
 from jobbus.jobs.query import JobQuery, Sort
 
 __all__ = [
@@ -22,7 +20,6 @@ __all__ = [
     "DaemonHealth",
     "EventPage",
     "EventView",
-    "Flag",
     "GpuView",
     "HealthView",
     "JobDetail",
@@ -31,8 +28,8 @@ __all__ = [
     "JobView",
     "LiveJobs",
     "LiveJobsSink",
-    "MeterView",
     "NodeView",
     "Sort",
     "TrendPoint",
+    "UnknownFlagError",
 ]

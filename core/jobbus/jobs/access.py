@@ -3,8 +3,7 @@
 from msgspec.structs import replace
 
 from jobbus.jobs.api_types import DaemonHealth
-from jobbus.jobs.figures import JobKey
-from jobbus.model import Fact, ForeignFact, Job, ProgressFact
+from jobbus.model import Fact, ForeignFact, Job, JobKey, ProgressFact
 from jobbus.model.privacy import Privacy, Viewer
 
 PRIVATE_JOBS = "other users' jobs, in a queue that is private or not yet heard from"
@@ -13,6 +12,8 @@ ERRORS = "the text of errors"
 
 
 class Rights:
+    """Decides, for one viewer, which jobs and facts are shown."""
+
     def __init__(self, viewer: Viewer, privacy: Privacy) -> None:
         self.viewer = viewer
         self._privacy = privacy
@@ -27,7 +28,9 @@ class Rights:
         return self.viewer.sees_all or self.viewer.owns(job.user, job.uid)
 
     def sees_job(self, key: JobKey, job: Job) -> bool:
-        return self.sees_output(job) or self._is_public(key[0], key[1], bool(job.user or job.name))
+        return self.sees_output(job) or self._is_public(
+            key.cluster, key.scheduler, bool(job.user or job.name)
+        )
 
     def sees_fact(self, fact: Fact) -> bool:
         user, scheduler = _field(fact, "user"), _field(fact, "scheduler")

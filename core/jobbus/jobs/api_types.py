@@ -1,12 +1,10 @@
 """What the JSON API gives. Times are Unix seconds; what is unknown is None, and left out."""
 
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import Struct
 
-from jobbus.model import Drops, JobState, JobSummary, Outcome, PluginStatus
-
-Flag = Literal["idle_gpus", "stalled", "will_be_cut_off", "near_memory_limit", "log_unreadable"]
+from jobbus.model import Drops, JobState, JobSummary, MeterProgress, Outcome, PluginStatus
 
 
 class JobView(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
@@ -52,16 +50,9 @@ class JobView(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     gpu_ratio: float | None = None
     gpu_power_ratio: float | None = None
     idle_gpus: int | None = None
-    flags: tuple[Flag, ...] = ()
-
-
-class MeterView(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    name: str
-    done: float
-    total: float | None = None
-    rate: float | None = None
-    source: str = ""
-    message: str = ""
+    flags: tuple[str, ...] = ()
+    figures: dict[str, float | str] = {}
+    """From third parties' processors."""
 
 
 class NodeView(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -83,6 +74,7 @@ class GpuView(Struct, frozen=True, kw_only=True, omit_defaults=True):
     node: str
     uuid: str = ""
     name: str = ""
+    vendor: str = ""
     index: int | None = None
     utilization: float | None = None
     idle_seconds: float | None = None
@@ -105,12 +97,13 @@ class JobDetail(Struct, frozen=True, kw_only=True):
     now: float
     """The daemon's time, or in a replay the recording's."""
     job: JobView
-    meters: tuple[MeterView, ...] = ()
+    meters: tuple[MeterProgress, ...] = ()
     nodes: tuple[NodeView, ...] = ()
     gpus: tuple[GpuView, ...] = ()
     trend: tuple[TrendPoint, ...] = ()
     tasks: dict[str, int] = {}
     """Of a whole array: how many of those that its scheduler lists are in each state or outcome."""
+    attributes: dict[str, str] = {}
     log_problem: str = ""
     summary: JobSummary | None = None
     summary_lines: tuple[tuple[str, str], ...] = ()

@@ -1,14 +1,24 @@
-"""Which jobs there are: those in a queue, those that have lately ended, and those merely seen."""
+"""Which jobs there are: those in a queue, those that have lately ended, and those only measured."""
 
 from collections import Counter, OrderedDict, deque
-from collections.abc import Collection, Iterator
-from functools import cached_property
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
 
 from msgspec.structs import replace
 
-from jobbus.jobs.figures import JobKey
-from jobbus.model import POLLS_UNTIL_GONE, Envelope, Job, JobEnded, JobState, JobSummary, Queue
-from jobbus.model.indexes import holds_index
+from jobbus.model import (
+    POLLS_UNTIL_GONE,
+    Envelope,
+    Job,
+    JobEnded,
+    JobIndex,
+    JobKey,
+    JobState,
+    JobSummary,
+    Queue,
+    RunKey,
+)
+from jobbus.model.ranges import holds_index
 
 Entry = tuple[JobKey, Job]
 
@@ -24,65 +34,33 @@ def id_order(job_id: str) -> tuple[int, str, int, str]:
     return len(head) if head[:1].isdigit() and "-" not in head else 1000, head, len(tail), tail
 
 
-class _Listing:
-    """One snapshot of a queue, indexed on demand."""
-
-    def __init__(self, snapshot: Envelope[Queue]) -> None:
-        self.where = snapshot.cluster, snapshot.event.scheduler
-        self.jobs = snapshot.event.jobs
-
-    @cached_property
-    def by_id(self) -> dict[str, Job]:
-        return {job.id: job for job in self.jobs}
-
-    @cached_property
-    def entries(self) -> list[Entry]:
-        ordered = sorted(self.jobs, key=lambda job: id_order(job.id))
-        return [((*self.where, job.id), job) for job in ordered]
-
-    @cached_property
-    def arrays(self) -> dict[str, list[Job]]:
-        arrays: dict[str, list[Job]] = {}
-        for job in self.jobs:
-            if job.array:
-                arrays.setdefault(job.array.id, []).append(job)
-        return arrays
-
-    def by_other_name(self, job_id: str) -> Job | None:
-        """Find a whole array, a task that waits in a group, or a job by its scheduler's raw id."""
-        if tasks := self.arrays.get(job_id):
-            return _whole_array(job_id, tasks)
-        array_id, _, index = job_id.rpartition("_")
-        for job in self.arrays.get(array_id, ()) if index.isdecimal() and len(index) < 20 else ():
-            if job.array and holds_index(job.array.indexes, int(index)):
-                return job
-        return next((job for job in self.jobs if job.native_id == job_id), None)
-
-
 class ListedJobs:
+    """Lists and finds jobs, in the queues and among those that have left them."""
+
     def __init__(self) -> None:
-        self._listings: dict[str, _Listing] = {}
-        """By their snapshots' keys."""
-        self._recent: dict[str, deque[_Listing]] = {}
+        self.index = JobIndex()
+        self._recent: dict[str, deque[Envelope[Queue]]] = {}
+        """Each queue's last few snapshots, newest first: a job ends some polls after it left."""
+        self._sorted: dict[str, list[Entry]] = {}
+        """A cache, by the same keys."""
         self._ran: OrderedDict[JobKey, tuple[Job, JobSummary | None]] = OrderedDict()
         self._never_ran: OrderedDict[JobKey, tuple[Job, JobSummary | None]] = OrderedDict()
 
     def see_queue(self, snapshot: Envelope[Queue]) -> None:
-        self._listings[snapshot.key] = _Listing(snapshot)
-        recent = self._recent.setdefault(snapshot.key, deque(maxlen=POLLS_UNTIL_GONE))
-        recent.appendleft(self._listings[snapshot.key])
+        self._recent.setdefault(snapshot.key, deque(maxlen=POLLS_UNTIL_GONE)).appendleft(snapshot)
+        self._reindex(snapshot.key)
 
     def withdraw(self, snapshot_key: str) -> None:
-        self._listings.pop(snapshot_key, None)
-        self._recent.pop(snapshot_key, None)
+        if self._recent.pop(snapshot_key, None):
+            self._reindex(snapshot_key)
 
     def see_ending(self, fact: JobEnded | JobSummary) -> None:
         """Call this before `see_queue`, while the job's last record may still be there."""
-        key = fact.cluster, fact.scheduler, fact.job_id
+        key = fact.job
         earlier = self._ran.pop(key, None) or self._never_ran.pop(key, None)
-        records = [self.listed(key) or self._last_listed(key), earlier[0] if earlier else None]
-        fitting = [job for job in records if job and _is_about(fact, job)]
-        job = _ended(fitting[-1] if fitting else None, fact)
+        listed = (JobIndex([it]).get(key) for its in self._recent.values() for it in its)
+        records = chain(earlier[:1] if earlier else (), listed)
+        job = _ended(next((it for it in records if it and _is_about(fact, it)), None), fact)
         summary = fact if isinstance(fact, JobSummary) else None
         ran = job.start_time is not None or summary
         kept, most = (self._ran, MAX_ENDED) if ran else (self._never_ran, _MAX_NEVER_RAN)
@@ -90,13 +68,9 @@ class ListedJobs:
         if len(kept) > most:
             kept.popitem(last=False)
 
-    def listed(self, key: JobKey) -> Job | None:
-        listing = self._listing_of(key)
-        return listing.by_id.get(key[2]) if listing else None
-
     def count_tasks(self, array: JobKey) -> dict[str, int]:
-        listing, counts = self._listing_of(array), Counter[str]()
-        for job in listing.arrays.get(array[2], ()) if listing else ():
+        counts = Counter[str]()
+        for job in self.index.tasks_of(array):
             counts[job.outcome or job.state] += job.tasks
         return dict((+counts).most_common())
 
@@ -104,49 +78,63 @@ class ListedJobs:
         _, summary = self._ran.get(key, (None, None))
         return summary if summary and job.state == "ended" and _is_about(summary, job) else None
 
-    def entries(self, seen: Collection[JobKey]) -> list[Entry]:
-        """List every job once. `seen` are those that have figures."""
-        listings = sorted(self._listings.values(), key=lambda it: it.where)
-        entries = [entry for listing in listings for entry in listing.entries]
-        return entries + sorted(self._unlisted(seen), key=lambda it: id_order(it[1].id))
+    def entries(self, measured: Collection[JobKey]) -> list[Entry]:
+        """List every job once. `measured` are those that have figures."""
+        entries: list[Entry] = []
+        for queue in self._queues():
+            if queue.key not in self._sorted:
+                jobs = sorted(queue.event.jobs, key=lambda job: id_order(job.id))
+                where = queue.cluster, queue.event.scheduler
+                self._sorted[queue.key] = [(JobKey(*where, job.id), job) for job in jobs]
+            entries += self._sorted[queue.key]
+        return entries + sorted(self._unlisted(measured), key=lambda it: id_order(it[1].id))
 
-    def find(self, job_id: str, seen: Collection[JobKey]) -> list[Entry]:
+    def find(self, job_id: str, measured: Collection[JobKey]) -> list[Entry]:
         """Return the job of that id in each cluster and scheduler that has one."""
-        found = dict(self._unlisted(seen, job_id))
-        for listing in self._listings.values():
-            job = listing.by_id.get(job_id)
-            if not job and (*listing.where, job_id) not in found:
-                job = listing.by_other_name(job_id)
-            if job:
-                found[*listing.where, job.id] = job
+        found = dict(self._unlisted(measured, job_id))
+        for queue in self._queues():
+            key = JobKey(queue.cluster, queue.event.scheduler, job_id)
+            if key not in found and (
+                job := self.index.get(key) or self._by_alias(key, queue.event)
+            ):
+                found[key._replace(id=job.id)] = job
         return sorted(found.items())
 
-    def _unlisted(self, seen: Collection[JobKey], only_id: str | None = None) -> Iterator[Entry]:
-        listings: dict[JobKey, _Listing] = {it.where: it for it in self._listings.values()}
-        for key in {*seen, *self._ran, *self._never_ran}:
-            if only_id is not None and key[2] != only_id:
+    def _reindex(self, snapshot_key: str) -> None:
+        self._sorted.pop(snapshot_key, None)
+        self.index = JobIndex(self._queues())
+
+    def _queues(self) -> list[Envelope[Queue]]:
+        newest = (its[0] for its in self._recent.values())
+        return sorted(newest, key=lambda it: (it.cluster, it.event.scheduler))
+
+    def _by_alias(self, key: JobKey, queue: Queue) -> Job | None:
+        """Find a whole array, a task that waits in a group, or a job by its scheduler's raw id."""
+        if tasks := self.index.tasks_of(key):
+            return _whole_array(key.id, tasks)
+        array_id, _, index = key.id.rpartition("_")
+        if index.isdecimal() and len(index) < 20:
+            for job in self.index.tasks_of(key._replace(id=array_id)):
+                if job.array and holds_index(job.array.indexes, int(index)):
+                    return job
+        return next((job for job in queue.jobs if job.native_id == key.id), None)
+
+    def _unlisted(
+        self, measured: Collection[JobKey], only_id: str | None = None
+    ) -> Iterator[Entry]:
+        for key in {*measured, *self._ran, *self._never_ran}:
+            if only_id not in (None, key.id) or self.index.get(key) or self.index.tasks_of(key):
                 continue
-            listing = listings.get(key[:2])
-            if listing and (key[2] in listing.by_id or key[2] in listing.arrays):
-                continue
-            if key in seen:
-                yield key, Job(id=key[2], state="running")
+            if key in measured:
+                yield key, Job(id=key.id, state="running")
             else:
                 yield key, (self._ran.get(key) or self._never_ran[key])[0]
 
-    def _last_listed(self, key: JobKey) -> Job | None:
-        recent = (it for its in self._recent.values() for it in its if it.where == key[:2])
-        return next(filter(None, (it.by_id.get(key[2]) for it in recent)), None)
-
-    def _listing_of(self, key: JobKey) -> _Listing | None:
-        return next((it for it in self._listings.values() if it.where == key[:2]), None)
-
 
 def _is_about(fact: JobEnded | JobSummary, job: Job) -> bool:
-    """Ids are reused. A requeue, though, may give the same job a new submit time."""
-    same_submission = fact.attempt > 0 or job.submit_time_guessed
-    same_submission |= fact.submit_time == job.submit_time
-    return (fact.attempt, fact.user) == (job.attempt, job.user) and same_submission
+    started = None if fact.run_seconds is None else fact.time - fact.run_seconds
+    run = RunKey(fact.job, fact.attempt, fact.submit_time, started)
+    return fact.user == job.user and run.is_same_run(RunKey.of(fact.job, job))
 
 
 def _ended(record: Job | None, fact: JobEnded | JobSummary) -> Job:
@@ -170,7 +158,7 @@ def _ended(record: Job | None, fact: JobEnded | JobSummary) -> Job:
     return replace(job, **{name: it for name, it in held.items() if it is not None})
 
 
-def _whole_array(array_id: str, tasks: list[Job]) -> Job:
+def _whole_array(array_id: str, tasks: Sequence[Job]) -> Job:
     states = {task.state for task in tasks}
     first = tasks[0]
     return Job(

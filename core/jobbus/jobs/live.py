@@ -4,7 +4,7 @@ import threading
 from collections import Counter
 from collections.abc import Iterator
 from itertools import count
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, get_args
 
 from msgspec.structs import replace
 
@@ -12,43 +12,46 @@ from jobbus.jobs import rows, summary
 from jobbus.jobs.access import ERRORS, OTHERS_PROGRESS, PRIVATE_JOBS, Rights
 from jobbus.jobs.api_types import DaemonHealth, EventPage, HealthView, JobDetail, JobList
 from jobbus.jobs.events import Events
-from jobbus.jobs.figures import Figures, JobKey
 from jobbus.jobs.listed import MAX_ENDED, Entry, ListedJobs
 from jobbus.jobs.query import JobQuery, select
+from jobbus.jobs.results import JobResults, gravest_first
 from jobbus.jobs.trends import Trends
 from jobbus.model import (
     Capacity,
     Envelope,
     Event,
     Fact,
-    GpuUsage,
     Health,
     Job,
     JobEnded,
+    JobFigures,
+    JobKey,
     JobSummary,
-    Origin,
-    Progress,
     Queue,
+    Result,
     Snapshot,
-    Table,
 )
 from jobbus.model.names import NodeNames
 from jobbus.model.privacy import ADMIN, Privacy, Viewer
-from jobbus.plugin import Batch, Context, Settings, Sink, SinkSettings
+from jobbus.model.results import Flag, SilentNodes
+from jobbus.plugin import Batch, Context, PluginError, Settings, Sink, SinkSettings
 
 SnapshotT = TypeVar("SnapshotT", bound=Snapshot)
 
-_KEPT = (Capacity, GpuUsage, Health, Progress)
+_KEPT = (Capacity, Health)
 _FACTS_PER_JOB = 4
-_AGENT_UP = "jobbus_agent_up"
 
 
 class AmbiguousJobError(LookupError):
     """More than one cluster or scheduler has a job of that id."""
 
 
+class UnknownFlagError(PluginError):
+    """A query names a flag that no processor has."""
+
+
 class LiveJobs:
-    """Any thread may call it. An update only stores what has changed; a question makes the rows."""
+    """Answers questions about jobs, events and health. Any thread may call it."""
 
     def __init__(self, note: str = "") -> None:
         self.note = note
@@ -59,10 +62,11 @@ class LiveJobs:
         self._lock = threading.Lock()
         self._now = 0.0
         self._ready = False
-        self._listed, self._figures = ListedJobs(), Figures()
+        self._listed, self._results = ListedJobs(), JobResults()
         self._trends, self._events = Trends(), Events()
         self._snapshots: dict[str, Envelope[Any]] = {}
-        self._agents: dict[Origin, Table] = {}
+        self._silent: dict[str, tuple[str, ...]] = {}
+        self._flags = set[str](get_args(Flag))
 
     def update(self, batch: Batch) -> None:
         with self._lock:
@@ -82,28 +86,34 @@ class LiveJobs:
                     self._listed.see_queue(cast(Envelope[Queue], snapshot))
                 elif isinstance(snapshot.event, _KEPT):
                     self._snapshots[snapshot.key] = snapshot
-            self._figures.update(batch.tables)
-            self._agents |= {it.origin: it for it in batch.tables if it.family.name == _AGENT_UP}
-            self._trends.sample(self._now, self._figures, self._listed)
+            self._results.update(batch.results)
+            self._flags |= batch.flags
+            for result in batch.results:
+                if isinstance(result, SilentNodes):
+                    self._silent[result.cluster] = result.nodes
+                elif isinstance(result, JobFigures):
+                    self._flags.update(result.flags)
+            self._trends.sample(self._now, self._results, self._listed.index)
 
     def jobs(self, query: JobQuery = JobQuery(), viewer: Viewer = ADMIN) -> JobList:  # noqa: B008
         with self._lock:
-            rights, figures, withheld = self._rights(viewer), self._figures, ""
-            everyones = entries = self._listed.entries(figures.seen())
+            rights = self._rights(viewer)
+            query = replace(query, flags=tuple(map(self._known_flag, query.flags)))
+            everyones = entries = self._listed.entries(self._results.measured())
+            # Before any filter or order, or those would give away what is left out.
             if not rights.viewer.sees_all:
-                # Before any filter or order, or those would give away what is left out.
                 entries = [it for it in entries if rights.sees_job(*it)]
-                figures, withheld = self._figures_for(rights, entries)
-                if len(entries) < len(everyones) and not viewer.only_own:
-                    withheld = PRIVATE_JOBS
-            fitting, states, flags = select(entries, query, figures)
+            results, withheld = self._results_for(rights, entries)
+            if len(entries) < len(everyones) and not viewer.only_own:
+                withheld = PRIVATE_JOBS
+            fitting, states, flags = select(entries, query, results)
             page = fitting[query.offset :][: query.limit]
             return JobList(
                 now=self._now,
                 total=len(fitting),
-                jobs=tuple(rows.job_view(key, job, figures) for key, job in page),
+                jobs=tuple(rows.job_view(key, job, results) for key, job in page),
                 states=dict(states),
-                flags=dict(flags),
+                flags={flag: flags[flag] for flag in gravest_first(flags)},
                 totals=_count_by_state(everyones) if rights.hidden_jobs else {},
                 note=self.note,
                 withheld=rights.hidden_jobs or withheld,
@@ -119,12 +129,12 @@ class LiveJobs:
             rights = self._rights(viewer)
             found = [
                 (key, job)
-                for key, job in self._listed.find(job_id, self._figures.seen())
-                if cluster in ("", key[0]) and scheduler in ("", key[1])
+                for key, job in self._listed.find(job_id, self._results.measured())
+                if cluster in ("", key.cluster) and scheduler in ("", key.scheduler)
                 if rights.sees_job(key, job)
             ]
             if len(found) > 1:
-                places = ", ".join(f"{key[0]} ({key[1]})" for key, _ in found)
+                places = ", ".join(f"{key.cluster} ({key.scheduler})" for key, _ in found)
                 raise AmbiguousJobError(
                     f"there is a job {job_id} in each of {places}: name the cluster or scheduler"
                 )
@@ -145,9 +155,8 @@ class LiveJobs:
         with self._lock:
             nodes = {
                 (cluster, node): DaemonHealth(cluster=cluster, node=node, up=False)
-                for table in self._agents.values()
-                for (cluster, node), up in table.items()
-                if not up
+                for cluster, silent in self._silent.items()
+                for node in silent
             }
             for it in self._latest(Health):
                 nodes[it.cluster, it.node] = DaemonHealth(
@@ -164,35 +173,41 @@ class LiveJobs:
             withheld = "" if shown == whole else ERRORS
             return HealthView(now=self._now, nodes=shown, note=self.note, withheld=withheld)
 
+    def _known_flag(self, flag: str) -> str:
+        if {flag, flag.lower()}.isdisjoint(self._flags):
+            known = ", ".join(sorted(self._flags))
+            raise UnknownFlagError(f"`flag` must be one of {known}, not {flag!r}")
+        return flag if flag in self._flags else flag.lower()
+
     def _rights(self, viewer: Viewer) -> Rights:
         return Rights(ADMIN if self.public else viewer, self._privacy)
 
-    def _figures_for(self, rights: Rights, entries: list[Entry]) -> tuple[Figures, str]:
-        """Give the figures that they may see of these jobs, and say what is missing from them."""
-        active = [(key, job) for key, job in entries if job.active]
-        own = {key for key, job in active if rights.sees_output(job)}
-        if len(own) == len(active):
-            return self._figures, ""
-        reporting = self._figures.with_progress()
-        lacks = any(key in reporting and key not in own for key, _ in active)
-        return self._figures.with_output_of(own), OTHERS_PROGRESS if lacks else ""
+    def _results_for(self, rights: Rights, entries: list[Entry]) -> tuple[JobResults, str]:
+        """Return the results that a viewer may see of these jobs, and say what is left out."""
+        private = set() if rights.viewer.sees_all else self._results.private()
+        if hidden := {
+            key for key, job in entries if key in private and not rights.sees_output(job)
+        }:
+            return self._results.without_private(hidden), OTHERS_PROGRESS
+        return self._results, ""
 
     def _detail(self, key: JobKey, job: Job, rights: Rights) -> JobDetail:
-        figures, withheld = self._figures_for(rights, [(key, job)])
-        figures, trend = figures if job.active else Figures(), self._trends.of(key, job)
+        results, withheld = self._results_for(rights, [(key, job)])
+        (usage, progress, _), trend = results.of(key, job), self._trends.of(key, job)
         if not rights.sees_output(job):
             trend = tuple(replace(it, progress=None, rate=None) for it in trend)
-        names = NodeNames(it.event for it in self._latest(Capacity) if it.cluster == key[0])
+        names = NodeNames(it.event for it in self._latest(Capacity) if it.cluster == key.cluster)
         closing = self._listed.summary(key, job)
         return JobDetail(
             now=self._now,
-            job=rows.job_view(key, job, figures),
-            meters=tuple(rows.meter_views(key, job, figures, self._latest(Progress))),
-            nodes=tuple(rows.node_views(key, job, figures, names)),
-            gpus=tuple(rows.gpu_views(key, figures, self._latest(GpuUsage))),
+            job=rows.job_view(key, job, results),
+            meters=tuple(sorted(progress.meters, key=lambda it: it.name)),
+            nodes=tuple(rows.node_views(job, usage, names)),
+            gpus=tuple(rows.gpu_views(usage)),
             trend=trend,
             tasks=self._listed.count_tasks(key),
-            log_problem=figures.labels("log_unreadable").get(key, ""),
+            attributes=dict(job.attributes),
+            log_problem=progress.problems[-1] if progress.problems else "",
             note=self.note,
             withheld=withheld,
             summary=closing,
@@ -216,9 +231,8 @@ def _trouble_first(node: DaemonHealth) -> tuple[bool, bool, str, str]:
 
 
 class LiveJobsSink(Sink):
-    """Keeps a board of jobs, events and health."""
+    """Keeps a `LiveJobs` up to date."""
 
-    uncut = True
     recalls = _FACTS_PER_JOB * MAX_ENDED
 
     def __init__(self, settings: Settings, context: Context) -> None:
@@ -226,8 +240,8 @@ class LiveJobsSink(Sink):
         self.live = LiveJobs()
 
     @classmethod
-    def inputs(cls, settings: SinkSettings) -> tuple[type[Event | Table], ...]:
-        return Table, Fact, Queue, *_KEPT
+    def inputs(cls, settings: SinkSettings) -> tuple[type[Event | Result], ...]:
+        return Result, Fact, Queue, *_KEPT
 
     def write(self, batch: Batch) -> None:
         self.live.update(batch)

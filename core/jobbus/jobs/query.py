@@ -6,10 +6,9 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from jobbus.jobs.api_types import Flag
-from jobbus.jobs.figures import Figures, JobKey
 from jobbus.jobs.listed import Entry, id_order
-from jobbus.model import Job, JobState
+from jobbus.jobs.results import JobResults
+from jobbus.model import Job, JobKey, JobState
 
 Sort = Literal[
     "attention",
@@ -32,11 +31,11 @@ Sort = Literal[
 
 _STATE_ORDER = {"running": 0, "suspended": 1, "unknown": 2, "pending": 3, "ended": 4}
 _SORT_FIELDS = {"submitted": "submit_time", "started": "start_time", "ended": "end_time"}
-_SORT_COLUMNS = {
-    "progress": "progress_ratio",
+_PROGRESS_FIELDS = {
+    "progress": "ratio",
+    "rate": "rate",
     "remaining": "remaining_seconds",
-    "slack": "time_limit_slack_seconds",
-    **{name: f"{name}_utilization_ratio" for name in ("cpu", "memory", "gpu")},
+    "slack": "slack_seconds",
 }
 
 
@@ -46,7 +45,7 @@ class JobQuery(Struct, frozen=True, kw_only=True):
     users: tuple[str, ...] = ()
     queues: tuple[str, ...] = ()
     states: tuple[JobState, ...] = ()
-    flags: tuple[Flag, ...] = ()
+    flags: tuple[str, ...] = ()
     cluster: str = ""
     text: str = ""
     """Words that must all be in its id, name, user, account or queue, in any case."""
@@ -58,12 +57,12 @@ class JobQuery(Struct, frozen=True, kw_only=True):
 
 
 def select(
-    entries: list[Entry], query: JobQuery, figures: Figures
+    entries: list[Entry], query: JobQuery, results: JobResults
 ) -> tuple[list[Entry], Counter[str], Counter[str]]:
     """Return those that fit, in order, and the counts that `JobList` has by state and by flag."""
     entries = _narrowed(entries, query)
-    raised = figures.flags()
-    flags = {key: raised[key] for key, job in entries if job.active and key in raised}
+    flagged = results.flagged()
+    flags = {key: results.flags(key, job) for key, job in entries if key in flagged}
     by_state = Counter[str](job.state for _, job in entries)
     by_flag = Counter[str](flag for its in flags.values() for flag in its)
     if query.states:
@@ -72,12 +71,12 @@ def select(
         entries = [it for it in entries if not wanted.isdisjoint(flags.get(it[0], ()))]
     if query.sort == "attention":
         return _by_attention(entries, flags)[:: -1 if query.descending else 1], by_state, by_flag
-    return _sorted(entries, _sort_value(query.sort, figures), query.descending), by_state, by_flag
+    return _sorted(entries, _sort_value(query.sort, results), query.descending), by_state, by_flag
 
 
 def _narrowed(entries: list[Entry], query: JobQuery) -> list[Entry]:
     if query.cluster:
-        entries = [it for it in entries if it[0][0] == query.cluster]
+        entries = [it for it in entries if it[0].cluster == query.cluster]
     if users := set(query.users):
         entries = [it for it in entries if it[1].user in users]
     if queues := set(query.queues):
@@ -91,18 +90,18 @@ def _text_of(job: Job) -> str:
     return f"{job.id} {job.name} {job.user} {job.account} {job.queue}".casefold()
 
 
-def _by_attention(entries: list[Entry], flags: dict[JobKey, tuple[Flag, ...]]) -> list[Entry]:
+def _by_attention(entries: list[Entry], flags: dict[JobKey, tuple[str, ...]]) -> list[Entry]:
     groups: dict[str, list[Entry]] = {name: [] for name in ("flagged", *_STATE_ORDER)}
     for entry in entries:
         key, job = entry
         # An unreadable log is the operator's to mend, and may be true of every job.
-        troubled = job.active and flags.get(key, ()) not in ((), ("log_unreadable",))
+        troubled = flags.get(key, ()) not in ((), ("log_unreadable",))
         groups["flagged" if troubled else job.state].append(entry)
     groups["ended"].sort(key=lambda it: -(it[1].end_time or 0))
     return [entry for group in groups.values() for entry in group]
 
 
-def _sort_value(sort: Sort, figures: Figures) -> Callable[[JobKey, Job], Any]:
+def _sort_value(sort: Sort, results: JobResults) -> Callable[[JobKey, Job], Any]:
     if sort == "id":
         return lambda key, job: id_order(job.id)
     if sort == "state":
@@ -111,8 +110,9 @@ def _sort_value(sort: Sort, figures: Figures) -> Callable[[JobKey, Job], Any]:
         return lambda key, job: getattr(job, _SORT_FIELDS[sort])
     if sort in ("name", "user", "queue"):
         return lambda key, job: getattr(job, sort).casefold() or None
-    column = figures.rates() if sort == "rate" else figures.column(_SORT_COLUMNS[sort])
-    return lambda key, job: column.get(key) if job.active else None
+    current = results.progress if sort in _PROGRESS_FIELDS else results.usage
+    field = _PROGRESS_FIELDS.get(sort, f"{sort}_ratio")
+    return lambda key, job: getattr(current.get(key), field, None) if job.active else None
 
 
 def _sorted(

@@ -12,7 +12,7 @@ from jobbus.model.events import (
     make_key,
 )
 from jobbus.model.health import Drops, Health, PluginStatus
-from jobbus.model.indexes import IndexRanges
+from jobbus.model.index import JobIndex
 from jobbus.model.jobs import (
     POLLS_UNTIL_GONE,
     ArrayTasks,
@@ -20,6 +20,7 @@ from jobbus.model.jobs import (
     Job,
     JobEnded,
     JobFact,
+    JobKey,
     JobStarted,
     JobState,
     JobSubmitted,
@@ -55,7 +56,19 @@ from jobbus.model.progress import (
     Progress,
     ProgressFact,
 )
+from jobbus.model.ranges import IndexRanges
 from jobbus.model.resources import Capacity, Disk, HostUsage, Node, Supply
+from jobbus.model.results import (
+    HeldGpu,
+    JobFigures,
+    JobProgress,
+    JobResult,
+    JobUsage,
+    MeterProgress,
+    Result,
+    UsageOnNode,
+)
+from jobbus.model.runs import RunKey
 from jobbus.model.scheduling import (
     ALLOCATION_STATES,
     AllocationSummary,
@@ -107,23 +120,31 @@ __all__ = [
     "GpuUsage",
     "GroupUsage",
     "Health",
+    "HeldGpu",
     "HostUsage",
     "IndexRanges",
     "Job",
     "JobBackOnTime",
     "JobEnded",
     "JobFact",
+    "JobFigures",
     "JobGpuFault",
+    "JobIndex",
+    "JobKey",
     "JobMeters",
     "JobMovingAgain",
     "JobOomKill",
+    "JobProgress",
+    "JobResult",
     "JobStalled",
     "JobStarted",
     "JobState",
     "JobSubmitted",
     "JobSummary",
+    "JobUsage",
     "JobWillMissLimit",
     "Meter",
+    "MeterProgress",
     "MeterSource",
     "Metrics",
     "Node",
@@ -136,7 +157,9 @@ __all__ = [
     "Progress",
     "ProgressFact",
     "Queue",
+    "Result",
     "Row",
+    "RunKey",
     "SchedulerLatency",
     "SchedulerSnapshot",
     "SchedulerStats",
@@ -147,6 +170,7 @@ __all__ = [
     "Table",
     "TableKey",
     "TaskGroup",
+    "UsageOnNode",
     "Value",
     "job_fact_fields",
     "make_key",

@@ -1,11 +1,11 @@
 """Jobs as every scheduler's collector describes them. Times are Unix seconds; None is unknown."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from msgspec import Struct
 
 from jobbus.model.events import Fact, SchedulerSnapshot, make_key
-from jobbus.model.indexes import IndexRanges, count_indexes
+from jobbus.model.ranges import IndexRanges, count_indexes
 
 JobState = Literal["pending", "running", "suspended", "ended", "unknown"]
 """`unknown` is a job that is listed but between states, such as one that is being cleaned up."""
@@ -16,6 +16,15 @@ Outcome = Literal[
 
 POLLS_UNTIL_GONE = 3
 """A job is gone once this many queues in a row have left it out. One reply can be incomplete."""
+
+
+class JobKey(NamedTuple):
+    """Names a job. As a row of a table, it has the values of `JOB_LABELS`."""
+
+    cluster: str
+    scheduler: str
+    id: str
+    """As in `Job.id`."""
 
 
 class GpuGrant(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -69,6 +78,9 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     template: str = ""
     """What it is one run of: a Nomad child's root job, a workflow's template."""
 
+    attributes: tuple[tuple[str, str], ...] = ()
+    """Whatever else describes it, as pairs of a name and a value: its QOS, or its labels."""
+
     submit_time: float | None = None
     submit_time_guessed: bool = False
     """The scheduler has overwritten the true one, so a later time is no sign of a reused id."""
@@ -110,7 +122,7 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
         return self.state == "running" or self.state == "suspended"
 
 
-class Queue(SchedulerSnapshot, frozen=True, kw_only=True):
+class Queue(SchedulerSnapshot, frozen=True, kw_only=True, dict=True):
     """Every job that a scheduler lists, those that have lately ended included."""
 
     kind: ClassVar[str] = "queue"
@@ -128,9 +140,14 @@ class Queue(SchedulerSnapshot, frozen=True, kw_only=True):
     runs_in: str = ""
     """Whose cgroups its jobs have, if not the scheduler's own: `kubernetes`, say."""
     term: str = ""
-    """Where daemons take turns, it names the turn. Another has counted what came before it."""
+    """The leader-election term. When it changes, counting starts from a new baseline."""
     attempts_guessed: bool = False
     """The collector counts attempts itself, so they are too low once it has been restarted."""
+
+    @property
+    def cgroup_scheduler(self) -> str:
+        """The `Owner.scheduler` of its jobs' cgroups."""
+        return self.runs_in or self.scheduler
 
 
 class JobFact(Fact, frozen=True, kw_only=True):
@@ -146,6 +163,11 @@ class JobFact(Fact, frozen=True, kw_only=True):
     submit_time: float | None = None
     tasks: int = 1
     """How many jobs it stands for: more than one only for a very large group of array tasks."""
+
+    @property
+    def job(self) -> JobKey:
+        """The job that it is about."""
+        return JobKey(self.cluster, self.scheduler, self.job_id)
 
 
 def job_fact_fields(cluster: str, scheduler: str, job: Job, *occasion: object) -> dict[str, Any]:

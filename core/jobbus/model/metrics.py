@@ -48,9 +48,9 @@ RowT = TypeVar("RowT", bound=Row)
 
 MetricType = Literal["gauge", "counter", "histogram"]
 Scope = Literal["cluster", "job", "node"]
-Subject = Literal["jobs", "output", "fair_share", "nodes"]
-"""What a row can tell of that is not for everyone. Jobs' output never is. The others are unless
-their scheduler keeps them private."""
+Subject = Literal["jobs", "output", "progress", "fair_share", "nodes"]
+"""What a row can reveal. Jobs' `output` is always private, and so is the `progress` that comes from
+it. The rest is public unless its scheduler keeps it private."""
 
 _LABELS_OF_TOTALS = frozenset(
     [
@@ -141,6 +141,11 @@ class Table(Struct, frozen=True, gc=False):
     @property
     def key(self) -> TableKey:
         return self.family.name, self.origin
+
+    @property
+    def empty(self) -> bool:
+        """Whether it has no rows, and so withdraws the last."""
+        return not self.rows
 
     def items(self) -> Iterable[tuple[Row, Value]]:
         return zip(self.rows, self.values, strict=True)

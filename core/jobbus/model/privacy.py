@@ -65,7 +65,7 @@ class Privacy:
 
     def is_private(self, subject: Subject, cluster: str = "", scheduler: str = "") -> bool:
         """An empty cluster or scheduler stands for any."""
-        return subject == "output" or (subject, cluster, scheduler) in self._private
+        return subject in ("output", "progress") or (subject, cluster, scheduler) in self._private
 
     def shows_jobs(self, cluster: str, scheduler: str, named: bool) -> bool:
         """Whether anyone may see a scheduler's jobs, `named` or only by their ids.

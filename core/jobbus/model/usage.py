@@ -73,8 +73,10 @@ class Gpu(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     uuid: str
     up: bool = True
     name: str = ""
+    vendor: str = ""
+    """In lower case, such as `nvidia`."""
     index: int | None = None
-    """NVML's, which `nvidia-smi` shows."""
+    """The number by which its vendor's tools show it."""
     scheduler_index: int | None = None
     """The number by which the scheduler grants it: see `GpuGrant.indexes`."""
     parent: str = ""
@@ -112,13 +114,16 @@ class GpuUsage(Snapshot, frozen=True, kw_only=True):
 
 
 class GpuFault(Fact, frozen=True, kw_only=True):
-    """An XID error."""
+    """An error that a GPU's driver has reported."""
 
     kind: ClassVar[str] = "gpu_fault"
 
     node: str
     uuid: str
     code: int
+    """The vendor's number for it."""
+    description: str | None = None
+    """What the vendor calls it, in a few words."""
     owners: tuple[Owner, ...] = ()
     """Those who had processes on the GPU just before."""
 
@@ -131,6 +136,7 @@ class JobGpuFault(JobFact, frozen=True, kw_only=True):
     node: str
     uuid: str
     code: int
+    description: str | None = None
 
 
 class JobOomKill(JobFact, frozen=True, kw_only=True):

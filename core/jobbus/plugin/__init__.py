@@ -1,14 +1,16 @@
 """What a plugin is written against."""
 
 from jobbus.plugin.base import Batch, Collector, Processor, Sink
+from jobbus.plugin.cgroups import CgroupLayout
 from jobbus.plugin.checks import check_listening, check_writable
 from jobbus.plugin.commands import CommandError, run_command, stream_command
 from jobbus.plugin.context import CollectorContext, Context, Deadline
 from jobbus.plugin.errors import PluginError
-from jobbus.plugin.hooks import Register, RegisterEvent, hookimpl
+from jobbus.plugin.hooks import Register, RegisterEvent, RegisterLayout, hookimpl
 from jobbus.plugin.http import HttpClient, HttpError, Reply, Url
 from jobbus.plugin.latency import CallTimer
 from jobbus.plugin.logs import LogChunk, LogProblem, LogReader, LogStream, LogUnreadableError
+from jobbus.plugin.processes import ProcessOwners
 from jobbus.plugin.secrets import Secret, read_token
 from jobbus.plugin.settings import (
     Address,
@@ -30,6 +32,7 @@ __all__ = [
     "Address",
     "Batch",
     "CallTimer",
+    "CgroupLayout",
     "ClientTls",
     "Collector",
     "CollectorContext",
@@ -47,10 +50,12 @@ __all__ = [
     "LogUnreadableError",
     "NameKind",
     "PluginError",
+    "ProcessOwners",
     "Processor",
     "ProcessorSettings",
     "Register",
     "RegisterEvent",
+    "RegisterLayout",
     "Reply",
     "Secret",
     "Settings",

@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, get_type_hints
+from typing import Any, ClassVar, Literal, get_type_hints
 
-from jobbus.model import Envelope, Event, Fact, Family, Snapshot, Table
+from jobbus.model import Envelope, Event, Fact, Family, Result, Snapshot, Table
 from jobbus.model.health import Role
 from jobbus.model.privacy import Privacy
 from jobbus.plugin.context import CollectorContext, Context
@@ -50,8 +50,16 @@ class Collector(Plugin, ABC):
     reports_rates: ClassVar[bool] = False
     """Whether some figures need two polls, so that `jobbus once` makes two."""
 
+    measures: ClassVar[Literal["", "host", "cgroups", "gpus"]] = ""
+    """What it measures of its own node, if anything. `jobbus exec` runs those of GPUs."""
+
     settings: CollectorSettings
     context: CollectorContext
+
+    @classmethod
+    def settings_for_user(cls, user: str) -> dict[str, Any]:
+        """Give the settings that ask for one user's jobs alone, for `top` with no daemon."""
+        return {}
 
     @abstractmethod
     def collect(self) -> Iterable[Event]:
@@ -65,30 +73,24 @@ class Collector(Plugin, ABC):
 
 class Processor(Plugin, ABC):
     role: ClassVar[Role] = "processor"
-    inputs: ClassVar[tuple[type[Event] | type[Table], ...]] = ()
+    inputs: ClassVar[tuple[type[Event | Table | Result], ...]] = ()
     """It runs at the first tick, and then whenever one of these has changed."""
     order: ClassVar[int] = 500
-    """Lower runs first, and its facts and tables are inputs to the rest."""
+    """Lower runs first, and what it yields is input to the rest."""
     always_on: ClassVar[bool] = False
     """Whether it runs with no entry in the configuration."""
     beside_collectors: ClassVar[bool] = False
     """Whether it runs on an agent too, and its facts go to the hubs. It skips what is relayed."""
     rewrites_tables: ClassVar[bool] = False
     """Whether a table of its own replaces the earlier one of that key, until that one changes."""
-    memoryless: ClassVar[bool] = False
-    """Whether it gives only tables of its `families`, and those follow from the live snapshots
-    alone. A replay then skips it at the ticks in which nothing follows them."""
+    flags: ClassVar[tuple[str, ...]] = ()
+    """Those that it can raise, so that users can filter by one before any job has it."""
 
     settings: ProcessorSettings
 
-    @classmethod
-    def follows(cls, settings: Any, family: Family) -> bool:
-        """Say whether its results may depend on an earlier processor's tables of that family."""
-        return True
-
     @abstractmethod
-    def process(self, tick: Tick) -> Iterable[Table | Fact]:
-        """Derive tables and facts, with no I/O and no clock.
+    def process(self, tick: Tick) -> Iterable[Table | Fact | Result]:
+        """Derive tables, facts and results, with no I/O and no clock.
 
         Attributes are only caches; what must last goes in `tick.state`. After a failure the
         runtime discards the instance, and shows a new one every live input as changed.
@@ -100,6 +102,8 @@ class Batch:
     """What has changed since a sink's last successful write. It is shared, so change none of it."""
 
     tables: Sequence[Table] = ()
+    results: Sequence[Result] = ()
+    """Like `tables`: the newest of each key. An empty one withdraws the last."""
     facts: Sequence[Envelope[Fact]] = ()
     fact_numbers: Sequence[int] = ()
     """Each fact's place in the journal. They rise, across restarts too."""
@@ -114,6 +118,8 @@ class Batch:
     """Clusters that a collector has left to another daemon, which may send the same series."""
     privacy: Privacy = field(default_factory=Privacy)
     """What is not for everyone. It is for the built-in listeners, and no part of the API."""
+    flags: frozenset[str] = frozenset()
+    """Those that the running processors declare."""
     last: bool = False
     """The daemon is stopping, so whatever the sink has held back must go now."""
 
@@ -122,8 +128,6 @@ class Sink(Plugin, ABC):
     role: ClassVar[Role] = "sink"
     listens: ClassVar[bool] = False
     """Whether it waits to be asked, and so is of no use to `jobbus once --send`."""
-    uncut: ClassVar[bool] = False
-    """Whether it takes tables as they are before any limit, as a view of jobs must."""
     recalls: ClassVar[int] = 0
     """How many facts that it has already taken come again when it starts, to refill its memory."""
     holds_back: ClassVar[bool] = False
@@ -132,8 +136,8 @@ class Sink(Plugin, ABC):
     settings: SinkSettings
 
     @classmethod
-    def inputs(cls, settings: SinkSettings) -> tuple[type[Event | Table], ...]:
-        """Name what it takes: `Table`, and any types of fact or snapshot."""
+    def inputs(cls, settings: SinkSettings) -> tuple[type[Event | Table | Result], ...]:
+        """Name what it takes: `Table`, and any types of fact, snapshot or result."""
         return (Table,)
 
     @abstractmethod

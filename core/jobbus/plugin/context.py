@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
 from jobbus.model import Envelope, Event, Snapshot
+from jobbus.plugin.cgroups import CgroupLayout
 from jobbus.plugin.logs import LogReader
 from jobbus.plugin.state import State
 
@@ -58,6 +59,8 @@ class CollectorContext(Context):
     """The live snapshots of one type, from every collector."""
     state: State
     """Survives restarts. Change it only in `collect` and `close`."""
+    cgroup_layouts: tuple[CgroupLayout, ...]
+    """Those that the installed plugins have registered."""
     deadline: Deadline = field(default_factory=lambda: Deadline(0))
     """That of the current poll."""
     offer_logs: Callable[[LogReader], None] = lambda reader: None

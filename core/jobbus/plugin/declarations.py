@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import msgspec
 
-from jobbus.model import Event, Fact, Family, Snapshot, Table
+from jobbus.model import Event, Fact, Family, Result, Snapshot, Table
 from jobbus.plugin.base import Collector, Plugin, Processor, Sink
 from jobbus.plugin.settings import CollectorSettings, Settings
 
@@ -29,6 +29,8 @@ def check_plugin_class(plugin: type[Plugin]) -> None:
         raise TypeError(f"{name}.families must be a tuple of Family. {_ONE_ITEM}")
     if issubclass(plugin, Processor):
         _check_inputs(plugin, plugin.inputs)
+        if not (isinstance(plugin.flags, tuple) and all(type(it) is str for it in plugin.flags)):
+            raise TypeError(f"{name}.flags must be a tuple of text. {_ONE_ITEM}")
         if plugin.always_on:
             settings_type()  # every configuration will need these defaults
     if issubclass(plugin, Sink):
@@ -81,5 +83,7 @@ def _check_inputs(plugin: type[Plugin], inputs: object) -> None:
     if not isinstance(inputs, tuple):
         raise TypeError(f"{plugin.__name__}.inputs is {inputs!r}, not a tuple. {_ONE_ITEM}")
     for kind in inputs:
-        if not (inspect.isclass(kind) and issubclass(kind, Event | Table)):
-            raise TypeError(f"{plugin.__name__}.inputs has {kind!r}: not Table, nor an event type")
+        if not (inspect.isclass(kind) and issubclass(kind, Event | Table | Result)):
+            raise TypeError(
+                f"{plugin.__name__}.inputs has {kind!r}: not Table, nor a type of event or result"
+            )

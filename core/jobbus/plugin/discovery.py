@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import inspect
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -15,11 +16,13 @@ from jobbus.model.commands import CommandView, WrappedCommand
 from jobbus.model.health import Role
 from jobbus.plugin import hooks
 from jobbus.plugin.base import Plugin
+from jobbus.plugin.cgroups import CgroupLayout
 from jobbus.plugin.deadline_thread import DeadlineThread, describe
 from jobbus.plugin.declarations import check_event_class, check_plugin_class
 from jobbus.plugin.errors import PluginError
 
 _IMPORT_TIMEOUT = 20.0
+_DEFERRABLE = re.compile(r"\.(collectors|sinks)\.")
 
 
 @dataclass(frozen=True)
@@ -52,8 +55,11 @@ def _model_events() -> dict[str, type[Event]]:
 
 @dataclass
 class Registry:
+    """All that the installed plugins have registered."""
+
     plugins: dict[tuple[Role, str], Installed] = field(default_factory=dict)
     events: dict[str, type[Event]] = field(default_factory=_model_events)
+    cgroup_layouts: tuple[CgroupLayout, ...] = ()
     broken: list[Broken] = field(default_factory=list)
     deferred: dict[str, EntryPoint] = field(default_factory=dict)
     """Built-in collectors and sinks that have not been imported, since nothing has named them."""
@@ -68,11 +74,12 @@ class Registry:
         before = dict(self.plugins), dict(self.events), dict(self.deferred)
         plugins: list[tuple[str, type[Plugin]]] = []
         try:
-            events, plugins = worker.call(partial(_registered_by, entry), timeout)
+            events, plugins, layouts = worker.call(partial(_registered_by, entry), timeout)
             for event in events:
                 self.add_event(event)
             for name, plugin in plugins:
                 self.add_plugin(name, plugin, _owner(entry))
+            self.cgroup_layouts += layouts
         except Exception as error:
             self.plugins, self.events, self.deferred = before
             reason = " ".join(f"{entry.value}: {describe(error)}".split())
@@ -117,14 +124,16 @@ def discover(
         entry_points = importlib.metadata.entry_points(group=hooks.PROJECT)
     registry = Registry()
     for entry in sorted(entry_points, key=_precedence):
-        if defer and _owner(entry) == hooks.PROJECT and ".processors." not in entry.module:
+        if defer and _owner(entry) == hooks.PROJECT and _DEFERRABLE.search(entry.module):
             registry.deferred[entry.name] = entry
         else:
             registry.load(entry, timeout)
     return registry
 
 
-def _registered_by(entry: EntryPoint) -> tuple[list[type[Event]], list[tuple[str, type[Plugin]]]]:
+def _registered_by(
+    entry: EntryPoint,
+) -> tuple[list[type[Event]], list[tuple[str, type[Plugin]]], tuple[CgroupLayout, ...]]:
     """Call a module's hooks. What they name is only returned, so a late import adds nothing."""
     manager = pluggy.PluginManager(hooks.PROJECT)
     manager.add_hookspecs(hooks)
@@ -140,9 +149,13 @@ def _registered_by(entry: EntryPoint) -> tuple[list[type[Event]], list[tuple[str
     plugins: list[tuple[str, type[Plugin]]] = []
     manager.hook.register_events(register=lambda event: events.append(event))
     manager.hook.register_plugins(register=lambda name, plugin: plugins.append((name, plugin)))
-    if not (events or plugins):
+    layouts: list[CgroupLayout] = []
+    manager.hook.register_cgroup_layouts(register=layouts.append)
+    if not all(isinstance(it, CgroupLayout) for it in layouts):
+        raise TypeError("`register` takes a CgroupLayout, such as `CgroupLayout.of_pattern` gives")
+    if not (events or plugins or layouts):
         raise ValueError("it registers nothing; is its hook marked with @hookimpl?")
-    return events, plugins
+    return events, plugins, tuple(layouts)
 
 
 def _precedence(entry: EntryPoint) -> tuple[bool, str, str]:

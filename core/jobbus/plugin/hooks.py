@@ -6,9 +6,10 @@ import pluggy
 
 from jobbus.model import Event
 from jobbus.plugin.base import Plugin
+from jobbus.plugin.cgroups import CgroupLayout
 
 PROJECT = "jobbus"
-API_VERSION = 1
+API_VERSION = 2
 """It rises when the API grows. A plugin's module may name the one it needs, as `JOBBUS_API`."""
 
 hookspec = pluggy.HookspecMarker(PROJECT)
@@ -16,6 +17,7 @@ hookimpl = pluggy.HookimplMarker(PROJECT)
 
 Register = Callable[[str, type[Plugin]], None]
 RegisterEvent = Callable[[type[Event]], None]
+RegisterLayout = Callable[[CgroupLayout], None]
 
 
 @hookspec
@@ -26,3 +28,8 @@ def register_plugins(register: Register) -> None:
 @hookspec
 def register_events(register: RegisterEvent) -> None:
     """Call `register(cls)` for each new type of snapshot or fact."""
+
+
+@hookspec
+def register_cgroup_layouts(register: RegisterLayout) -> None:
+    """Call `register(layout)` for each place where a scheduler puts its jobs' cgroups."""

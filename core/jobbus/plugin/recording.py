@@ -6,7 +6,6 @@ from abc import ABC
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from jobbus.model import Event, Table
 from jobbus.plugin.base import Sink
 from jobbus.plugin.context import Context
 from jobbus.plugin.settings import SinkSettings
@@ -66,7 +65,7 @@ class RecordingSink(Sink, ABC):
     context: RecordingContext
 
     @classmethod
-    def inputs(cls, settings: SinkSettings) -> tuple[type[Event | Table], ...]:
+    def inputs(cls, settings: SinkSettings) -> tuple[()]:
         return ()
 
 

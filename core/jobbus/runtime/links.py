@@ -8,9 +8,7 @@ from typing import Any
 from jobbus.config import Config
 from jobbus.model import Envelope
 from jobbus.plugin import Deadline, Processor
-from jobbus.runtime.monitor import Monitor
-from jobbus.storage.journal import Journal
-from jobbus.transport.codec import Codec, EnvelopeFactory
+from jobbus.runtime.services import Services
 from jobbus.transport.hub import Hub
 from jobbus.transport.keys import KeyPair
 from jobbus.transport.reactor import Reactor
@@ -22,17 +20,17 @@ _LAST_DELIVERY_SECONDS = 2.0
 
 
 class Links:
+    """The hub that this daemon is, if any, and an uplink to each hub that it sends to."""
+
     def __init__(
         self,
         config: Config,
         reactor: Reactor,
-        journal: Journal,
-        codec: Codec,
-        envelopes: EnvelopeFactory,
-        monitor: Monitor,
+        services: Services,
         accept: Callable[[Envelope[Any]], None],
         has_secrets: Callable[[], bool],
     ) -> None:
+        journal, codec, monitor = services.journal, services.codec, services.monitor
         bus = config.daemon.bus
         self._reactor = reactor
         self._started = time.monotonic()
@@ -56,7 +54,7 @@ class Links:
                     reactor,
                     journal,
                     codec,
-                    envelopes,
+                    services.envelopes,
                     self._local_sources,
                     context,
                     report,

@@ -14,6 +14,8 @@ from jobbus.plugin.deadline_thread import describe
 
 
 class Monitor:
+    """Gathers the health of one daemon, and logs each failure and recovery."""
+
     def __init__(self, cluster: str, node: str) -> None:
         self.cluster = cluster
         self.node = node
@@ -33,6 +35,12 @@ class Monitor:
     def dropped(self, component: str, reason: str, count: int = 1) -> None:
         with self._lock:
             self._drops[component, reason] += count
+
+    def journal_overflowed(self, count: int) -> None:
+        logging.getLogger("jobbus.pipeline").error(
+            "facts are being lost: the journal cannot be written, and `max_facts` are waiting"
+        )
+        self.dropped("journal", "journal_full", count)
 
     def report(
         self,

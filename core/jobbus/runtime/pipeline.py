@@ -1,34 +1,37 @@
 """Events in, tables out. It has no sockets, and the time is handed to it."""
 
-from collections.abc import Container, Sequence
-from functools import partial
-from typing import Any, cast
+from collections.abc import Sequence
+from typing import Any, TypeVar, cast
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from jobbus.config import Entry
-from jobbus.model import Envelope, Fact, Snapshot, Standby, Table, TableKey
+from jobbus.model import Envelope, Fact, Result, Snapshot, Standby, Table, TableKey
 from jobbus.model.privacy import Privacy
 from jobbus.plugin import Processor, ProcessorSettings
 from jobbus.plugin.deadline_thread import describe
-from jobbus.plugin.tick import ByType
-from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.privacy import STATE_OWNER, PrivacyTracker
-from jobbus.runtime.runners.processor import ProcessorInput, ProcessorRunner
+from jobbus.runtime.runners.processor import Changes, ProcessorRunner
 from jobbus.runtime.self_metrics import SelfMetrics
-from jobbus.runtime.snapshots import SnapshotChanges, SnapshotStore
-from jobbus.storage.journal import Journal, JournalError, StateChanges
-from jobbus.transport.codec import Codec, EnvelopeFactory
+from jobbus.runtime.services import Services
+from jobbus.runtime.snapshots import SnapshotStore
+from jobbus.storage.journal import JournalError, StateChanges
+
+ItemT = TypeVar("ItemT", bound=Table | Result)
+
+_SELF_METRICS = Entry("self_metrics", SelfMetrics, ProcessorSettings())
 
 
 class TickOutput(Struct, frozen=True, kw_only=True):
+    """What sinks must be told after a tick."""
+
     tables: Sequence[Table] = ()
-    uncut_tables: Sequence[Table] = ()
-    """The same, as they were before any limit."""
+    results: Sequence[Result] = ()
     snapshots: Sequence[Envelope[Snapshot]] = ()
     gone: Sequence[Envelope[Snapshot]] = ()
     standing_by: frozenset[str] = frozenset()
+    flags: frozenset[str] = frozenset()
     privacy: Privacy | None = None
     """None if it is as before."""
     time: float | None = None
@@ -40,49 +43,36 @@ class TickOutput(Struct, frozen=True, kw_only=True):
         live = {envelope.key for envelope in self.snapshots}
         return replace(
             self,
-            tables=[*_withdrawals(earlier.tables, self.tables), *self.tables],
-            uncut_tables=[
-                *_withdrawals(earlier.uncut_tables, self.uncut_tables),
-                *self.uncut_tables,
-            ],
+            tables=_with_withdrawals(earlier.tables, self.tables),
+            results=_with_withdrawals(earlier.results, self.results),
             gone=[*self.gone, *(each for each in earlier.snapshots if each.key not in live)],
         )
 
 
 class Pipeline:
-    def __init__(
-        self,
-        processors: list[Entry],
-        journal: Journal,
-        codec: Codec,
-        envelopes: EnvelopeFactory,
-        monitor: Monitor,
-        on_an_agent: bool = False,
-        inline: Container[type] = (),
-    ) -> None:
-        """With no sinks of its own, an agent runs only the processors that its hubs cannot.
+    """Keeps the latest snapshots, runs the processors in order, and commits what they did."""
 
-        Those that are `inline` get no thread, and no deadline.
-        """
+    def __init__(
+        self, processors: list[Entry], services: Services, on_an_agent: bool = False
+    ) -> None:
+        """With no sinks of its own, an agent runs only the processors that its hubs cannot."""
         self.snapshots = SnapshotStore()
-        self._journal = journal
-        self._codec = codec
-        self._envelopes = envelopes
-        self._monitor = monitor
-        self._inline = inline
-        self._journal_context = monitor.context("journal", "journal")
-        self.privacy = PrivacyTracker(journal, self._journal_context, self.snapshots.latest)
+        self._services = services
+        self._journal, self._codec = services.journal, services.codec
+        self._envelopes, self._monitor = services.envelopes, services.monitor
+        self._journal_context = self._monitor.context("journal", "journal")
+        self.privacy = PrivacyTracker(self._journal, self._journal_context, self.snapshots.latest)
         self._facts: list[Fact] = []
         self._fact_frames: dict[str, bytes] = {}
         self._in_journal: dict[str, bool] = {}
-        """Its answers in this tick: a processor asks of a fact, and then the pipeline does."""
+        """A cache of `Journal.knows`, for one tick."""
         self._held: dict[TableKey, Table] = {}
+        """Counters that wait for the journal to be writable."""
         self._saved_counters: dict[TableKey, Table] = {}
         self._runners: list[ProcessorRunner] = []
-        self._may_rest: set[ProcessorRunner] | None = None
         self._set_up_as: object = None
         self._unconfirmed: TickOutput | None = None
-        """Tables of earlier stages, which leave unless the present ones give them again."""
+        """The output from before a reload. What the next tick does not give again is withdrawn."""
         self.use(processors, on_an_agent)
 
     def use(self, processors: list[Entry], on_an_agent: bool) -> None:
@@ -91,38 +81,30 @@ class Pipeline:
             return
         self._set_up_as = processors, on_an_agent
         self._unconfirmed = self._unconfirmed or replace(self.current(), snapshots=())
-        self._held = {}  # the new stages give again those that still stand
-        self._may_rest = None
+        self._held = {}
         self.close()
+        self._runners = []
         ordered = sorted(processors, key=lambda entry: cast(type[Processor], entry.plugin).order)
-        self._runners = [
-            ProcessorRunner(
-                entry.name,
-                cast(type[Processor], entry.plugin),
-                cast(ProcessorSettings, entry.settings),
-                self._monitor,
-                self.snapshots,
-                self._journal,
-                entry.plugin in self._inline,
-            )
-            for entry in [*ordered, Entry("self_metrics", SelfMetrics, ProcessorSettings())]
-            if cast(type[Processor], entry.plugin).beside_collectors or not on_an_agent
-        ]
+        for entry in [*ordered, _SELF_METRICS]:
+            if cast(type[Processor], entry.plugin).beside_collectors or not on_an_agent:
+                earlier = tuple(self._runners)
+                self._runners += [ProcessorRunner(entry, self._services, self.snapshots, earlier)]
 
     def current(self) -> TickOutput:
         """Return all that a sink which starts now must be told."""
         return TickOutput(
             tables=self.tables(),
-            uncut_tables=[table for runner in self._runners for table in runner.tables()],
+            results=self._runners[-1].all_results() if self._runners else (),
             snapshots=self.snapshots.latest(Snapshot),
             privacy=self.privacy.current(),
         )
 
     def tables(self) -> list[Table]:
-        """Return all that sinks have been shown and that still stands."""
+        """Return every table that sinks have been shown, and that has not been withdrawn."""
         if self._unconfirmed:
             return list(self._unconfirmed.tables)
-        shown = [table for table in _tables_after(self._runners) if table.key not in self._held]
+        tables = self._runners[-1].all_tables() if self._runners else []
+        shown = [table for table in tables if table.key not in self._held]
         return shown + [table for key, table in self._saved_counters.items() if key in self._held]
 
     def accept(self, envelope: Envelope[Any], uptime: float) -> bool:
@@ -137,64 +119,34 @@ class Pipeline:
 
     def tick(self, now: float, uptime: float) -> TickOutput:
         """Run the processors and commit. `uptime` is a clock that never steps, for expiry."""
-        return self._run(now, uptime, self.snapshots.take_changes(uptime), resting=())
-
-    def tick_unseen(self, now: float, uptime: float) -> None:
-        """Tick with no sink to tell. Some `tables` are then behind until `tick` or `catch_up`."""
-        if self._may_rest is None:
-            runners = self._runners
-            self._may_rest = {
-                it for at, it in enumerate(runners, 1) if it.can_rest_before(runners[at:])
-            }
-        self._run(now, uptime, self.snapshots.take_changes(uptime), self._may_rest)
-
-    def catch_up(self, now: float, uptime: float) -> None:
-        """Finish the last tick, which was unseen. Nothing may have been accepted since."""
-        self._run(now, uptime, SnapshotChanges(ByType(), ByType()), resting=())
-
-    def close(self) -> None:
-        for runner in self._runners:
-            runner.close()
-
-    def _run(
-        self,
-        now: float,
-        uptime: float,
-        snapshots: SnapshotChanges,
-        resting: Container[ProcessorRunner],
-    ) -> TickOutput:
-        tables: list[Table] = []
-        uncut: list[Table] = []
+        snapshots = self.snapshots.take_changes(uptime)
+        changes = Changes(now, uptime, snapshots, self._facts, self._knows)
         self.privacy.see(snapshots.changed)
         state = {STATE_OWNER: self.privacy.state.take_changes()}
-        for position, runner in enumerate(self._runners):
-            if runner in resting:
-                runner.rest()
-                continue
-            all_tables = partial(_tables_after, self._runners[:position])
-            given = ProcessorInput(
-                now, uptime, snapshots, self._facts, tables, all_tables, self._knows
-            )
-            output = runner.run(given)
-            if not runner.rewrites:
-                uncut += output.tables[len(tables) :]
-            tables, state[runner.name] = output.tables, output.state
+        for runner in self._runners:
+            output = runner.run(changes)
+            state[runner.name] = output.state
             for fact in output.facts:
                 self._add_own_fact(fact, runner.name)
         problem = self._commit(state)
-        changes = TickOutput(tables=tables, uncut_tables=uncut)
+        new = TickOutput(tables=changes.tables, results=changes.results)
         if self._unconfirmed:
-            changes, self._unconfirmed = changes.in_place_of(self._unconfirmed), None
+            new, self._unconfirmed = new.in_place_of(self._unconfirmed), None
         return TickOutput(
-            tables=self._release(changes.tables, committed=not problem),
-            uncut_tables=changes.uncut_tables,
+            tables=self._release(new.tables, committed=not problem),
+            results=new.results,
             snapshots=snapshots.changed.of(Snapshot),
             gone=snapshots.gone.of(Snapshot),
             standing_by=frozenset(each.cluster for each in self.snapshots.latest(Standby)),
+            flags=frozenset(flag for it in self._runners for flag in it.processor.flags),
             privacy=self.privacy.current(),
             time=now,
             journal_problem=problem,
         )
+
+    def close(self) -> None:
+        for runner in self._runners:
+            runner.close()
 
     def _knows(self, fact_id: str) -> bool:
         if fact_id not in self._in_journal:
@@ -247,13 +199,6 @@ def _counts(table: Table) -> bool:
     return bool(table.rows) and table.family.cumulative and table.family.scope == "cluster"
 
 
-def _withdrawals(earlier: Sequence[Table], now: Sequence[Table]) -> list[Table]:
-    staying = {table.key for table in now}
-    return [table.emptied() for table in earlier if table.key not in staying]
-
-
-def _tables_after(runners: list[ProcessorRunner]) -> list[Table]:
-    tables: list[Table] = []
-    for runner in runners:
-        tables = runner.rewrites.over(tables) if runner.rewrites else tables + runner.tables()
-    return tables
+def _with_withdrawals(earlier: Sequence[ItemT], now: Sequence[ItemT]) -> list[ItemT]:
+    staying = {it.key for it in now}
+    return [*(cast(ItemT, it.emptied()) for it in earlier if it.key not in staying), *now]

@@ -1,37 +1,32 @@
-"""Turning the pipeline's inputs into passages for the sinks that record."""
+"""Turning the pipeline's inputs into chunks for the sinks that record."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Raw
 
+from jobbus.config import Config
 from jobbus.model import Envelope
 from jobbus.plugin.recording import ChunkQueue, RecordingChunk
-from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.pipeline import Pipeline
-from jobbus.storage.journal import Journal, JournalError
+from jobbus.runtime.services import Services
+from jobbus.storage.journal import JournalError
 from jobbus.storage.recording import Checkpoint, Opening, TickRecord, encode_record
-from jobbus.transport.codec import Codec, EnvelopeFactory
 
 
 class Recorder:
-    def __init__(
-        self,
-        pipeline: Pipeline,
-        journal: Journal,
-        codec: Codec,
-        envelopes: EnvelopeFactory,
-        monitor: Monitor,
-        processors: dict[str, Any],
-        hidden: tuple[str, ...],
-    ) -> None:
-        self._hidden = hidden
+    """Encodes each tick's inputs, with a checkpoint at the start of each file."""
+
+    def __init__(self, pipeline: Pipeline, services: Services, config: Config) -> None:
         self._pipeline = pipeline
-        self._journal = journal
-        self._codec = codec
-        self._boot_id = envelopes.boot_id
-        self._monitor = monitor
-        self._processors = processors
+        self._journal, self._codec, self._monitor = (
+            services.journal,
+            services.codec,
+            services.monitor,
+        )
+        self._boot_id = services.envelopes.boot_id
+        self._hidden = config.daemon.hide
+        self._processors = config.processors_section
         self._sinks: list[ChunkQueue] = []
         self._inputs: list[tuple[float, Raw]] = []
         self._ticks = 0

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from msgspec import Raw
@@ -16,7 +16,8 @@ from jobbus.plugin.discovery import Registry
 from jobbus.plugin.recording import RECORDING_SUFFIX
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.pipeline import Pipeline, TickOutput
-from jobbus.runtime.runners.sink_pool import SinkPool
+from jobbus.runtime.runners.sink import SinkPool
+from jobbus.runtime.services import Services
 from jobbus.storage.journal import Journal
 from jobbus.storage.recording import (
     Checkpoint,
@@ -27,15 +28,12 @@ from jobbus.storage.recording import (
     TickRecord,
     read_records,
 )
-from jobbus.transport.codec import Codec, EnvelopeFactory
-from jobbus.transport.local import LocalBus
+from jobbus.transport.codec import EnvelopeFactory
 
 log = logging.getLogger("jobbus.replay")
 
 _LONGEST_PAUSE = 5.0
 """At real speed, a daemon's downtime is not waited out."""
-_TICKS_PER_SAVE = 100
-"""A replay's state outlives no crash, so it may as well wait in memory."""
 
 
 @dataclass(frozen=True)
@@ -74,19 +72,15 @@ def files_between(
 
 
 class Replay:
-    """Call `run` once, and `stop` from anywhere."""
+    """Plays a recording through the processors. Call `run` once, and `stop` from any thread."""
 
     def __init__(self, config: Config, registry: Registry, sinks: Sequence[Entry]) -> None:
         self._config = config
         self._sinks = sinks
-        self._codec = Codec(registry.events)
+        self._registry = registry
         self._stopping = threading.Event()
         self._pipeline: Pipeline | None = None
         self._pool: SinkPool | None = None
-        self._inline = {it.plugin for it in registry.plugins.values() if it.is_built_in}
-        """Ours never wait, and handing each call to a thread would take a fifth of the time."""
-        self._unseen: TickRecord | None = None
-        """The pipeline's last tick, if no sink saw it."""
         self._shown = TickOutput()
         self._resync = True
         self._position = ("", 0)
@@ -115,8 +109,8 @@ class Replay:
         with ExitStack() as self._stack:
             # SQLite's nameless file is private, and keeps the facts out of memory.
             journal = Journal("", self._config.daemon.max_facts, self._on_overflow, durable=False)
-            journal.commits_per_save = _TICKS_PER_SAVE
-            self._journal = self._stack.enter_context(closing(journal))
+            self._stack.callback(journal.close)
+            self._services = Services.of(journal, self._registry, self._monitor)
             self._stack.callback(lambda: self._pipeline.close() if self._pipeline else None)
             for tick in self._ticks(files, on_read):
                 if self.stopped or (end is not None and tick.time > end):
@@ -126,9 +120,6 @@ class Replay:
                     self._keep_pace(tick.time, speed)
                     self.ticks += 1
                 self._step(tick)
-            if self._pipeline and self._unseen:
-                self._pipeline.catch_up(self._unseen.time, self._unseen.uptime)
-                self._note_failures("processor")
             if self._pool:
                 self._pool.offer(TickOutput(), True, last=True, wait=True)
                 self._pool.join()
@@ -163,14 +154,12 @@ class Replay:
         if self._pipeline and opening.tick:
             log.warning("there is a gap before %s; going on from its checkpoint", file.path)
         # After a restart, only the checkpoint can tell whether the state folder was kept.
-        self._journal.replace_state(checkpoint.state)
+        self._services.journal.replace_state(checkpoint.state)
         if self._pipeline:
             self._shown = self._shown if self._resync else self._pipeline.current()
             self._pipeline.close()
-        processors, envelopes = self._config.of_role("processor"), EnvelopeFactory(opening.node)
-        parts = self._journal, self._codec, envelopes, self._monitor
-        self._pipeline = Pipeline(processors, *parts, inline=self._inline)
-        self._resync, self._unseen = True, None
+        services = replace(self._services, envelopes=EnvelopeFactory(opening.node))
+        self._pipeline, self._resync = Pipeline(self._config.of_role("processor"), services), True
         self._feed(checkpoint.snapshots)
         return True
 
@@ -178,28 +167,23 @@ class Replay:
         assert self._pipeline
         for uptime, frame in inputs:
             try:
-                self._pipeline.accept(self._codec.decode(frame), uptime)
+                self._pipeline.accept(self._services.codec.decode(frame), uptime)
             except ValueError as error:
                 log.error("skipped an event: %s", error)
 
     def _step(self, tick: TickRecord) -> None:
         assert self._pipeline
         self._feed(tick.inputs)
-        if self._pool and self._sinks:
-            output, self._unseen = self._pipeline.tick(tick.time, tick.uptime), None
+        output = self._pipeline.tick(tick.time, tick.uptime)
+        if self._pool:
             if self._resync:
                 output = self._pipeline.current().in_place_of(self._shown)
                 self._shown, self._resync = TickOutput(), False
             self._pool.offer(output, ready=True, wait=True)
-        else:
-            self._pipeline.tick_unseen(tick.time, tick.uptime)
-            self._unseen = tick
         self._note_failures("processor")
 
     def _start_sinks(self) -> SinkPool:
-        bus = self._stack.enter_context(closing(LocalBus()))
-        pool = SinkPool(bus, self._journal, self._codec, self._monitor)
-        self._stack.callback(pool.close)
+        pool = self._stack.enter_context(closing(SinkPool(self._services)))
         for entry in self._sinks:
             pool.add(entry)
         return pool

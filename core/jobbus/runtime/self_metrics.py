@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from operator import attrgetter
 
 from jobbus.model import NODE_LABELS, Envelope, Family, Health, Origin, Table
-from jobbus.plugin import Processor, ProcessorSettings, Tick
+from jobbus.plugin import Processor, Tick
 
 UP = {
     role: Family(
@@ -60,11 +60,6 @@ _outcome_of = attrgetter("role", "name", "cluster", "error")
 class SelfMetrics(Processor):
     inputs = (Health,)
     families = (*UP.values(), JOURNAL_UP, CONFIG_UP, DURATION, LAST_SUCCESS, DROPPED, BUILD)
-    memoryless = True
-
-    @classmethod
-    def follows(cls, settings: ProcessorSettings, family: Family) -> bool:
-        return False
 
     def open(self) -> None:
         self._outcomes: dict[str, object] = {}

@@ -37,8 +37,6 @@ class Journal:
     def __init__(
         self, path: str, max_facts: int, on_overflow: Callable[[int], None], durable: bool = True
     ) -> None:
-        self.commits_per_save = 1
-        """With more, changes of state wait in memory, where a crash loses them. Facts never do."""
         self._path = path
         self._max_facts = max_facts
         self._on_overflow = on_overflow
@@ -51,7 +49,6 @@ class Journal:
         self._damage = ""
         """What is wrong with the file, until it has been set aside."""
         self._replaced = False
-        self._commits = 0
         self._db: sqlite3.Connection | None
         try:
             if Path(path).is_file() and not Path(path).stat().st_size:
@@ -128,9 +125,6 @@ class Journal:
             for owner, changes in state.items():
                 self._unsaved_state.setdefault(owner, {}).update(changes)
             self._unsaved_facts.update(facts)
-            self._commits += 1
-            if self._commits % self.commits_per_save and not facts:
-                return
         try:
             self._save()
         except JournalError:

@@ -7,6 +7,8 @@ import queue
 import socket
 import threading
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -16,11 +18,12 @@ from msgspec.structs import replace
 from jobbus.config import Config, ConfigError, Entry, bare_config, load_config
 from jobbus.model import JobSummary
 from jobbus.model.commands import CommandExit, CommandView, WrappedCommand
-from jobbus.plugin import CollectorSettings, Duration, PluginError
+from jobbus.plugin import Collector, CollectorSettings, Duration, PluginError
 from jobbus.plugin.deadline_thread import describe
 from jobbus.plugin.discovery import Registry, discover
 from jobbus.plugin.secrets import redact
-from jobbus.runtime.in_memory import InMemory
+from jobbus.runtime.in_memory import in_memory
+from jobbus.runtime.main_loop import MainLoop
 from jobbus.wrapper import processes
 from jobbus.wrapper.findings import Findings, send_findings
 
@@ -29,6 +32,7 @@ log = logging.getLogger("jobbus")
 _STEP_SECONDS = 1.0
 _ORPHANED_SECONDS = 10.0
 _MAX_WARNINGS = 5
+_COMMAND_TTL = 60.0
 
 
 class _Warnings(logging.Handler):
@@ -64,10 +68,13 @@ def observe(link: socket.socket, config_path: Path | None) -> None:
         if not (start := messages.get()):
             return
         command = msgspec.convert(json.loads(start) | {"stage": "before"}, WrappedCommand)
-        daemon = InMemory(_for_one_command(config, registry), registry)
-        with daemon.stepping(_collector("command", config, registry)):
-            _follow(daemon, command, messages)
-            findings = _findings(daemon)
+        own = _for_one_command(config, registry)
+        with in_memory(own, registry, own.of_role("sink")) as loop:
+            loop.collectors.start(own.of_role("collector"))
+            _follow(
+                partial(_step, loop, _collector("command", config, registry)), command, messages
+            )
+            findings = _findings(loop)
             send_findings(link, findings)  # at once, in case a sink never finishes
     except Exception as error:
         log.error("%s", describe(error))
@@ -87,27 +94,40 @@ def _listen(link: socket.socket, messages: "queue.SimpleQueue[bytes]") -> None:
 
 
 def _follow(
-    daemon: InMemory, command: WrappedCommand, messages: "queue.SimpleQueue[bytes]"
+    step: Callable[[WrappedCommand], None],
+    command: WrappedCommand,
+    messages: "queue.SimpleQueue[bytes]",
 ) -> None:
-    daemon.step(command)
-    daemon.step(replace(command, stage="started"))
+    step(command)
+    step(replace(command, stage="started"))
     message = None
     while message is None:
         if messages.empty():
-            daemon.step(replace(command, stage="running"))
+            step(replace(command, stage="running"))
         try:
             message = messages.get(timeout=_STEP_SECONDS)
         except queue.Empty:
             continue
     ending = msgspec.json.decode(message, type=CommandExit) if message else None
-    daemon.step(replace(command, stage="running", exit=ending))
-    daemon.step(replace(command, stage="ended", exit=ending))
+    step(replace(command, stage="running", exit=ending))
+    step(replace(command, stage="ended", exit=ending))
 
 
-def _findings(daemon: InMemory) -> Findings:
-    view = next((it.event for it in daemon.latest(CommandView)), CommandView())
+def _step(loop: MainLoop, collector: Entry, command: WrappedCommand) -> None:
+    """Show the command to its collector, and put the answer through the processors."""
+    cluster = loop.config.daemon.cluster
+    loop.accept(loop.services.envelopes.stamp(command, cluster, "daemon", _COMMAND_TTL))
+    loop.accept_waiting()
+    loop.collectors.runner(collector).poll()
+    loop.tick()
+
+
+def _findings(loop: MainLoop) -> Findings:
+    view = next((it.event for it in loop.latest(CommandView)), CommandView())
+    stored = loop.services.journal.facts_after(0, loop.config.daemon.max_facts)
+    facts = (loop.services.codec.decode(frame).event for _, frame in stored)
     return Findings(
-        summary=next((it for it in daemon.facts() if isinstance(it, JobSummary)), None),
+        summary=next((it for it in facts if isinstance(it, JobSummary)), None),
         progress=view.progress,
         blind_spots=view.blind_spots,
     )
@@ -115,10 +135,11 @@ def _findings(daemon: InMemory) -> Findings:
 
 def _for_one_command(config: Config, registry: Registry) -> Config:
     """Swap the file's collectors for ours: a scheduler must not be polled by each of its jobs."""
-    installed = registry.of_role("collector")
     collectors = []
-    if "nvml" in installed:
-        gpus = _collector("nvml", config, registry)
+    for name, installed in registry.of_role("collector").items():
+        if cast(type[Collector], installed.plugin).measures != "gpus":
+            continue
+        gpus = _collector(name, config, registry)
         if gpus in config.entries or gpus.plugin.detect():
             often = replace(gpus.settings, interval=Duration(_STEP_SECONDS), ttl=Duration(30))
             collectors.append(Entry(gpus.name, gpus.plugin, often))

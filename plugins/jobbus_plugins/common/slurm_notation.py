@@ -6,7 +6,7 @@ from itertools import product
 from math import prod
 
 from jobbus.model import ArrayTasks, GpuGrant
-from jobbus.model.indexes import merge_indexes
+from jobbus.model.ranges import merge_indexes
 
 MAX_HOSTS = 100_000
 MAX_HOST_LENGTH = 255

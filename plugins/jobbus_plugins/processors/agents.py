@@ -15,6 +15,7 @@ from jobbus.model import (
     Table,
 )
 from jobbus.model.names import NodeNames
+from jobbus.model.results import SilentNodes
 from jobbus.plugin import Processor, Register, Tick, hookimpl
 
 UP = Family(
@@ -51,7 +52,7 @@ class Agents(Processor):
         self._clusters: set[str] = set()
         self._day = 0
 
-    def process(self, tick: Tick) -> Iterator[Table]:
+    def process(self, tick: Tick) -> Iterator[Table | SilentNodes]:
         day = int(tick.now // _DAY)
         reporting = {(it.cluster, it.node) for it in tick.changed(Health)}
         measuring = {
@@ -62,7 +63,7 @@ class Agents(Processor):
             self._day = day
             yield from self._survey(tick)
 
-    def _survey(self, tick: Tick) -> Iterator[Table]:
+    def _survey(self, tick: Tick) -> Iterator[Table | SilentNodes]:
         usage = [*tick.latest(NodeUsage), *tick.latest(GpuUsage)]
         self._measuring = {(it.cluster, it.node) for it in usage}
         self._reporting = {(it.cluster, it.node) for it in tick.latest(Health)}
@@ -105,6 +106,9 @@ class Agents(Processor):
                 )
             origin = Origin(cluster, "agents")
             yield UP.table(ups, origin)
+            yield SilentNodes(
+                of_cluster=cluster, nodes=tuple(it for (_, it), up in ups.items() if not up)
+            )
             yield UNMATCHED.table({(cluster, node): 1 for node in strangers}, origin)
 
 

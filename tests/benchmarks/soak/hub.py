@@ -8,14 +8,16 @@ from pathlib import Path
 from jobbus.cli.logs import start_logging
 from jobbus.cli.shared import collect_garbage_rarely
 from jobbus.config import load_config
-from jobbus.jobs import events, trends
+from jobbus.jobs import events, listed, trends
 from jobbus.plugin.discovery import discover
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.pipeline import Pipeline, TickOutput
-from jobbus.runtime.runners.sink_pool import SinkPool
+from jobbus.runtime.runners.sink import SinkPool
+from jobbus.runtime.services import Services
 from jobbus.storage.state_dir import open_journal
 from jobbus.transport.codec import Codec, EnvelopeFactory
-from jobbus.transport.local import LocalBus
+from jobbus_plugins.processors.progress import past_durations
+from jobbus_plugins.sinks.statsd import series
 
 _BOUNDS = [
     (events, "MAX_EVENTS"),
@@ -45,9 +47,13 @@ def main(path, driver, scale, now):
     settings = config.daemon
     with (
         open_journal(settings.state_path, round(settings.max_facts * scale), print) as journal,
-        closing(Pipeline(config.of_role("processor"), journal, codec, envelopes, monitor)) as line,
-        closing(LocalBus()) as bus,
-        closing(SinkPool(bus, journal, codec, monitor)) as sinks,
+        closing(
+            Pipeline(
+                config.of_role("processor"),
+                services := Services(journal, codec, envelopes, monitor),
+            )
+        ) as line,
+        closing(SinkPool(services)) as sinks,
     ):
         for entry in config.of_role("sink"):
             sinks.add(entry)

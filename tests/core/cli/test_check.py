@@ -15,9 +15,9 @@ from jobbus.runtime import preflight
 from jobbus.transport.keys import KeyPair
 from tests.plugins.collectors.nomad.fake import FakeNomad
 from tests.support.daemon import run_jobbus
-from tests.support.engines import Network
 from tests.support.fake_slurm import FakeSlurm
 from tests.support.jobs import job, queue
+from tests.support.loops import Network
 from tests.support.rig import registry_with
 
 

@@ -11,7 +11,8 @@ from jobbus.cli.screens.detail import print_detail
 from jobbus.cli.screens.events import event_line
 from jobbus.cli.screens.overview import Overview, draw
 from jobbus.cli.screens.table import plain_table
-from jobbus.jobs import EventView, GpuView, JobDetail, JobList, JobView, MeterView, NodeView
+from jobbus.jobs import EventView, GpuView, JobDetail, JobList, JobView, NodeView
+from jobbus.model import MeterProgress
 
 NOW = 1_800_000_000
 BARE = JobView(cluster="lab", scheduler="slurm", id="7", state="running")
@@ -85,7 +86,7 @@ def test_clusters_are_named_where_there_are_several():
 def test_users_text_stays_text_in_every_view():
     job = replace(BARE, id=ODD, name=ODD, user=ODD, queue=ODD, state="pending", reason=ODD)
     parts = {
-        "meters": (MeterView(name=ODD, done=1, message=ODD),),
+        "meters": (MeterProgress(name=ODD, done=1, message=ODD),),
         "nodes": (NodeView(name=ODD),),
         "gpus": (GpuView(node="n", uuid=ODD),),
     }

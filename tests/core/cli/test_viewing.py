@@ -186,7 +186,7 @@ def test_an_empty_table_names_a_failing_collector(jobbus, http_stub):
 
 
 def test_with_no_daemon_and_no_scheduler_it_says_what_it_tried(jobbus, closed_port):
-    assert "squeue is not on PATH" in jobbus("top", 1).stderr
+    assert "none has its command on PATH" in jobbus("top", 1).stderr
     assert f"no daemon answers at {closed_port}" in jobbus("tail", 1).stderr
 
 

@@ -18,8 +18,8 @@ def variant(base, **declared):
     [
         (variant(Processor, inputs=(Capacity)), "needs a comma"),
         (variant(Processor, inputs=[Capacity]), "not a tuple"),
-        (variant(Processor, inputs=("queue",)), "'queue': not Table, nor an event type"),
-        (variant(Processor, inputs=(Job,)), "nor an event type"),
+        (variant(Processor, inputs=("queue",)), "'queue': not Table, nor a type of event"),
+        (variant(Processor, inputs=(Job,)), "nor a type of event"),
         (variant(Processor, order="last"), "order must be a number"),
         (variant(Processor, always_on="no"), "always_on must be True or False"),
         (variant(Processor, families=(FILES)), "families must be a tuple of Family"),

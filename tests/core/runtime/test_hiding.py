@@ -23,8 +23,8 @@ from jobbus.runtime.pseudonyms import Pseudonymizer
 from jobbus.transport.codec import EnvelopeFactory
 from jobbus_plugins.collectors.nomad import NomadCollector
 from tests.plugins.collectors.nomad.fake import FakeNomad
-from tests.support.engines import Network
 from tests.support.jobs import job, queue
+from tests.support.loops import Network
 from tests.support.rig import registry_with
 
 BOTH = ("job_names", "users")

@@ -6,9 +6,10 @@ import msgspec
 
 from jobbus.config import Entry, load_config
 from jobbus.plugin import Collector, CollectorSettings, LogReader
-from jobbus.runtime.in_memory import InMemory
+from jobbus.runtime.in_memory import poll_once
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.runners.collector import CollectorRunner
+from jobbus.runtime.services import Services
 from jobbus.transport.codec import Codec, EnvelopeFactory
 from tests.support.fake_slurm import FakeSlurm
 from tests.support.rig import registry_with
@@ -42,7 +43,7 @@ def test_a_reader_is_found_by_its_collectors_name_until_that_closes(tmp_path):
     registry = registry_with({"offering": Offering, "finding": Finding})
     path = tmp_path / "jobbus.yaml"
     path.write_text("collectors: {second: {type: offering}, finding: {}}")
-    assert not InMemory(load_config(path, registry), registry).run_once(send=False).failures
+    assert not poll_once(threading.Event(), load_config(path, registry), registry).failures
     assert contexts[0].log_reader("second") is None
 
 
@@ -55,7 +56,7 @@ def test_once_reads_logs_though_the_scheduler_is_polled_first(tmp_path):
     slurm.script("squeue", f"echo '{msgspec.json.encode({'jobs': [record]}).decode()}'")
     path, registry = tmp_path / "jobbus.yaml", registry_with()
     path.write_text(f"collectors: {{slurm: {{bin_dir: {slurm.folder}, collect: jobs}}, logs: }}")
-    tables = InMemory(load_config(path, registry), registry).run_once(send=False).tables
+    tables = poll_once(threading.Event(), load_config(path, registry), registry).tables
     ratios = [it for it in tables if it.family.name == "jobbus_job_progress_ratio"]
     assert [ratio for table in ratios for _, ratio in table.items()] == [0.75]
 
@@ -69,7 +70,12 @@ def test_a_collector_that_closes_late_after_a_reload_leaves_its_successors_reade
             return ()
 
     entry, readers = Entry("slurm", Offering, CollectorSettings()), {}
-    parts = (Mock(), Mock(), Codec({}), EnvelopeFactory("n"), Monitor("c", "n"), Mock(), readers)
+    parts = (
+        Services(Mock(), Codec({}), EnvelopeFactory("n"), Monitor("c", "n")),
+        Mock(),
+        Mock(),
+        readers,
+    )
     old, new = CollectorRunner(entry, *parts), CollectorRunner(entry, *parts)
     old.poll()
     new.poll()

@@ -3,7 +3,7 @@ from typing import ClassVar
 
 from msgspec.structs import replace
 
-from jobbus.model import Fact, Family, HostUsage, Queue, Snapshot, Table
+from jobbus.model import Fact, Family, HostUsage, Origin, Queue, Snapshot, Table
 from jobbus.plugin import Processor
 from jobbus.runtime.runners.collector import next_poll
 from jobbus.runtime.snapshots import SnapshotStore
@@ -117,14 +117,15 @@ def test_what_a_rewriter_hid_comes_back_while_it_fails(make_rig):
 
 
 def test_a_rewriter_that_is_not_due_gives_way_to_an_earlier_tables_change(make_rig):
-    class Pseudonymizer(Processor):
+    class Hider(Processor):
         inputs = (Queue,)
         rewrites_tables = True
 
         def process(self, tick):
-            return [it.emptied() for it in tick.all_tables() if it.family.scope == "node"]
+            origin = Origin("lab", f"nodes:{tick.latest(HostUsage)[0].key}")
+            yield Family("jobbus_host_cpus", "").table({}, origin)
 
-    rig = make_rig("processors: {hider: }", plugins={"hider": Pseudonymizer})
+    rig = make_rig("processors: {hider: }", plugins={"hider": Hider})
     assert not rig.tick(HostUsage(cpus=1)).select("jobbus_host_cpus")
     assert rig.tick(HostUsage(cpus=2)).value("jobbus_host_cpus") == 2
 

@@ -19,8 +19,8 @@ from jobbus.storage.recording import read_records
 from jobbus.transport.codec import EnvelopeFactory
 from tests.benchmarks import cluster
 from tests.support.daemon import read_json_lines
-from tests.support.engines import Host
 from tests.support.jobs import job, queue
+from tests.support.loops import Host
 from tests.support.rig import START, registry_with
 from tests.support.samples import Samples
 from tests.support.waiting import eventually
@@ -50,7 +50,7 @@ class Recording:
             self.ended += ending
             jobs = [job(f"r{n}") for n in range(3)] + [job(self.ended, "failed")] * bool(self.ended)
             self.host.publish(queue(*jobs), ttl=90, source="slurm")
-            self.host.engine.tick()
+            self.host.loop.tick()
 
     def hear_from_nodes(self, chance):
         """For a while. Their jobs and GPUs change, and now and then one falls silent.
@@ -68,9 +68,9 @@ class Recording:
             for name, events in senders.items():
                 for source, event in events:
                     ttl = chance.choice([1, 25, 25])
-                    self.host.engine.accept(EnvelopeFactory(name).stamp(event, "lab", source, ttl))
+                    self.host.loop.accept(EnvelopeFactory(name).stamp(event, "lab", source, ttl))
             self.now += 10
-            self.host.engine.tick()
+            self.host.loop.tick()
             yield self.now
 
     def files(self):
@@ -80,7 +80,7 @@ class Recording:
         before = self.files()[-1:]
 
         def has_begun():
-            self.host.engine.tick()
+            self.host.loop.tick()
             meanwhile()
             return self.files()[-1:] != before
 
@@ -172,18 +172,11 @@ def test_a_sink_is_shown_every_node_from_the_start_of_its_window(recording, play
     assert shown == [[2], [3]]
 
 
-@pytest.mark.parametrize("its_answer_fails", [False, True])
-def test_a_third_partys_processor_is_shown_every_table(
-    recording, play, monkeypatch, caplog, its_answer_fails
-):
+def test_a_third_partys_processor_is_shown_every_table(recording, play, monkeypatch):
     changes = Family("changes", "Of the CPUs.")
 
     class Counter(Processor):
         inputs = (Table,)
-
-        @classmethod
-        def follows(cls, settings, family):
-            return 1 / 0 if its_answer_fails else super().follows(settings, family)
 
         def process(self, tick):
             seen = tick.state.mapping("seen", int)
@@ -198,7 +191,6 @@ def test_a_third_partys_processor_is_shown_every_table(
     recording.stop()
     with_plugins(monkeypatch, counter=Counter)
     assert play(recording.path, config="processors: {counter: }").value("changes") == 3
-    assert ("`follows` failed" in caplog.text) == its_answer_fails
 
 
 def test_a_nodes_counter_that_loses_a_label_is_followed_through_its_resets(
@@ -209,7 +201,7 @@ def test_a_nodes_counter_that_loses_a_label_is_followed_through_its_resets(
     )
 
     class Work(Processor):
-        inputs, families, memoryless = (HostUsage,), (work,), True
+        inputs, families = (HostUsage,), (work,)
 
         def process(self, tick):
             for it in tick.changed(HostUsage):
@@ -223,18 +215,6 @@ def test_a_nodes_counter_that_loses_a_label_is_followed_through_its_resets(
     with_plugins(monkeypatch, work=Work)
     config = "processors: {work: , cardinality: {overrides: {work_total: {drop_labels: [node]}}}}"
     assert play(recording.path, config=config).value("work_total") == 7
-
-
-def test_a_memoryless_processor_must_declare_its_families(ten_endings, play, monkeypatch, caplog):
-    class Undeclared(Processor):
-        memoryless = True
-
-        def process(self, tick):
-            yield Family("site_cpus", "All of them.").table({(): 1})
-
-    with_plugins(monkeypatch, undeclared=Undeclared)
-    play(ten_endings, config="processors: {undeclared: }", status=1)
-    assert "its `families` must hold site_cpus" in caplog.text
 
 
 def test_a_processor_that_hangs_fails_the_replay_and_stops_no_other(
@@ -377,7 +357,7 @@ def test_a_failed_write_is_reported_and_the_recording_goes_on_in_a_new_file(
 def test_a_later_file_alone_spells_its_numbers_as_the_live_run_did(recording, play):
     recording.start("rotate: 1ms")
     for source, event in [*cluster.poller_events(1, START), *cluster.agent_events(0, 10.0)]:
-        recording.host.engine.accept(
+        recording.host.loop.accept(
             EnvelopeFactory(cluster.node_name(0)).stamp(event, "lab", source, 90)
         )
     recording.next_file()

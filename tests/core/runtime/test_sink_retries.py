@@ -3,15 +3,14 @@ from itertools import pairwise
 from types import SimpleNamespace
 
 from jobbus.config import Entry
-from jobbus.plugin import PluginError, Sink, SinkSettings
+from jobbus.plugin import Batch, PluginError, Sink, SinkSettings
 from jobbus.runtime.pipeline import TickOutput
 from jobbus.runtime.runners import sink
-from jobbus.runtime.runners.sink_pool import SinkPool
-from jobbus.transport.local import LocalBus
+from jobbus.runtime.runners.sink import SinkPool
 
 
 def test_a_failing_sink_is_called_less_and_less_often_and_once_more_at_the_end(rig, monkeypatch):
-    clock, calls, unpack = [0.0], [], sink.SinkRunner._unpack
+    calls = []
 
     class Failing(Sink):
         def write(self, batch):
@@ -19,17 +18,21 @@ def test_a_failing_sink_is_called_less_and_less_often_and_once_more_at_the_end(r
             if not 200 <= batch.time < 250:
                 raise PluginError("down")
 
-    def unpack_at_its_time(runner, parcel):
-        clock[0] = parcel.time
-        unpack(runner, parcel)
+    with closing(SinkPool(rig.services)) as sinks:
+        runner = sinks.add(Entry("failing", Failing, SinkSettings()))
+        # The clock reads the time of the write under way, or else of the tick on offer.
+        attempt, writing = runner._attempt, []
 
-    monkeypatch.setattr(sink, "time", SimpleNamespace(monotonic=lambda: clock[0]), raising=False)
-    monkeypatch.setattr(sink.SinkRunner, "_unpack", unpack_at_its_time)
-    with (
-        closing(LocalBus()) as bus,
-        closing(SinkPool(bus, rig.journal, rig.codec, rig.monitor)) as sinks,
-    ):
-        sinks.add(Entry("failing", Failing, SinkSettings()))
+        def timed_attempt(action):
+            writing[:] = [it.time for it in action.args if isinstance(it, Batch)]
+            error = attempt(action)
+            writing.clear()
+            return error
+
+        runner.await_opening()
+        runner._attempt = timed_attempt
+        clock = SimpleNamespace(monotonic=lambda: writing[0] if writing else runner._latest.time)
+        monkeypatch.setattr(sink, "time", clock)
         for second in range(261):
             sinks.offer(TickOutput(time=second), ready=True, last=second == 260, wait=True)
         sinks.join()

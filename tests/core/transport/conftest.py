@@ -1,7 +1,7 @@
 import pytest
 
 from jobbus.transport import uplink
-from tests.support.engines import Network
+from tests.support.loops import Network
 
 
 @pytest.fixture

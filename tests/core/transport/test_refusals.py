@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from jobbus.model import HostUsage, make_key
 from jobbus.plugin import PluginError
 from jobbus.runtime.monitor import Monitor
-from jobbus.transport import wire
+from jobbus.transport import authenticator, wire
 from jobbus.transport.authenticator import Authenticator
 from jobbus.transport.codec import EnvelopeFactory, Withdrawal
 from jobbus.transport.keys import KeyPair, read_allowed
@@ -47,7 +47,7 @@ def test_one_key_serves_many_nodes_but_cannot_publish_or_withdraw_a_queue(networ
     nodes = [agent(name, "node") for name in ("n1", "n2")]
     nodes[0].publish(queue(job(1), job(2)))
     key = make_key("queue", "lab", "slurm")
-    nodes[1].engine.accept(EnvelopeFactory("poller").stamp(Withdrawal(), "lab", "slurm", key=key))
+    nodes[1].loop.accept(EnvelopeFactory("poller").stamp(Withdrawal(), "lab", "slurm", key=key))
     for node in nodes:
         node.publish(HostUsage(cpus=1))
     network.until(lambda: hub.page().total("jobbus_host_cpus") == 2)

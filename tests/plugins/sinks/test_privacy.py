@@ -52,7 +52,11 @@ class Site(WebRig):
 
     def tick(self, *events, **options):
         super().tick(*events, **options)
-        self.scraped.plugin.write(Batch(tables=self.output.tables, privacy=self.output.privacy))
+        self.scraped.plugin.write(
+            Batch(
+                tables=self.output.tables, results=self.output.results, privacy=self.output.privacy
+            )
+        )
 
     def ask(self, who, path, headers=None):
         self._uid = UIDS[who]

@@ -12,8 +12,8 @@ from jobbus.testing import check_sink
 from jobbus_plugins.common.http_server import Auth
 from jobbus_plugins.sinks.web import WebSettings, WebSink
 from tests.support.daemon import fetch
-from tests.support.engines import Host
 from tests.support.jobs import job, queue
+from tests.support.loops import Host
 from tests.support.rig import registry_with
 from tests.support.waiting import eventually
 from tests.support.web import WebRig
@@ -159,8 +159,8 @@ def test_ended_jobs_and_event_numbers_outlast_a_restart(tmp_path, caplog):
 
             eventually(found)
             events = json.loads(fetch(f"{url}api/v1/events")[2])["events"]
-            host.engine.tick(last=True)
-            host.engine.sinks.join()
+            host.loop.tick(last=True)
+            host.loop.sinks.join()
             assert not host.drops
             return events
 

@@ -8,7 +8,8 @@ from rich.text import Text
 
 from jobbus.cli.screens import words
 from jobbus.cli.screens.words import count, listed, moment, percent, span, text
-from jobbus.jobs import GpuView, JobDetail, JobView, MeterView, NodeView
+from jobbus.jobs import GpuView, JobDetail, JobView, NodeView
+from jobbus.model import MeterProgress
 from jobbus.wording import size
 
 _BAR_WIDTH = 20
@@ -68,10 +69,12 @@ def _plain_rows(detail: JobDetail) -> Iterator[tuple[str, str]]:
         yield "Log", f"cannot be read: {detail.log_problem.replace('_', ' ')}"
     yield "Owner", listed(job.user, _named("account", job.account))
     yield "Where", listed(_named("queue", job.queue), f"cluster {job.cluster}", job.scheduler)
+    yield "Attributes", listed(*map("=".join, detail.attributes.items()))
     yield from _times(job, now)
     held = {"pending": "Asks for", "ended": "Held"}.get(job.state, "Holds")
-    yield held if job.start_time or job.state != "ended" else "Asked for", words.holdings(job)
+    yield held if job.start_time or job.state != "ended" else "Asked for", words.resources(job)
     yield "Uses", _use(job)
+    yield "Figures", words.figures(job)
     yield from (("Node", _node(node)) for node in detail.nodes)
     yield from (("GPU", _gpu(gpu)) for gpu in detail.gpus)
     yield from detail.summary_lines
@@ -111,7 +114,7 @@ def _use(job: JobView) -> str:
     )
 
 
-def _meter(meter: MeterView) -> str:
+def _meter(meter: MeterProgress) -> str:
     figures = f"{meter.done:,.15g}" + (f" of {meter.total:,.15g}" if meter.total else "")
     return listed(f"{meter.name}: {figures}" if meter.name else figures, words.pace(meter.rate))
 

@@ -26,7 +26,7 @@ _WORDS: dict[str, Any] = {
     "silent_seconds": lambda it: it >= 1 and f"silent for {span(it)}",
     "slack_seconds": lambda it: f"{span(abs(it))} {'short' if it < 0 else 'to spare'}",
     "kills": lambda it: count(it, "kill"),
-    "code": lambda it: f"XID {it}",
+    "description": str,
     "uuid": str,
     "node": lambda it: f"on {it}",
     "cpu_efficiency": lambda it: f"CPU {percent(it)}",
@@ -52,6 +52,8 @@ def event_line(event: EventView) -> Text:
 
 
 def _particulars(fields: dict[str, Any]) -> str:
+    if "code" in fields:
+        fields = {"description": f"code {fields['code']}"} | fields
     return listed(*(say(fields[name]) or "" for name, say in _WORDS.items() if name in fields))
 
 

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from jobbus.cli.screens.table import fitted_table, plain_table
-from jobbus.cli.screens.words import FLAGS, moment, text
+from jobbus.cli.screens.words import flag, moment, text
 from jobbus.cli.sources.finding import Source
 from jobbus.jobs import JobList, JobQuery
 from jobbus.plugin import PluginError
@@ -91,9 +91,7 @@ def _by_state(counts: dict[str, int]) -> str:
 def _title(listing: JobList, width: int) -> Text:
     states = _by_state(listing.states)
     flags = Text(", ").join(
-        Text(f"{label}: {n:,}", style)
-        for flag, (label, style) in FLAGS.items()
-        if (n := listing.flags.get(flag))
+        text(f"{flag(name)[0]}: {count:,}", flag(name)[1]) for name, count in listing.flags.items()
     )
     clock = moment(listing.now, listing.now) if listing.now else ""
     counts = Text.assemble((clock, "bold"), f"  {states}")

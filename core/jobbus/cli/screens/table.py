@@ -6,7 +6,7 @@ from rich.text import Text
 
 from jobbus.cli.screens import words
 from jobbus.cli.screens.words import percent, span, text
-from jobbus.jobs import Flag, JobView
+from jobbus.jobs import JobView
 
 _CELLS: dict[str, Callable[[JobView, float], Text]] = {
     "CLUSTER": lambda job, now: text(job.cluster),
@@ -22,15 +22,16 @@ _CELLS: dict[str, Callable[[JobView, float], Text]] = {
     "CPU": lambda job, now: text(percent(job.cpu_ratio)),
     "MEM": lambda job, now: text(percent(job.memory_ratio), _alarm(job, "near_memory_limit")),
     "GPU": lambda job, now: text(percent(job.gpu_ratio), _alarm(job, "idle_gpus")),
-    "SIZE": lambda job, now: text(words.holdings(job)),
+    "SIZE": lambda job, now: text(words.resources(job)),
+    "FIGURES": lambda job, now: text(words.figures(job)),
     "FLAGS": lambda job, now: words.flags(job),
 }
-_FIGURES = ("RATE", "RAN", "DONE IN", "LIMIT IN", "CPU", "MEM", "GPU")
+_RIGHT_ALIGNED = ("RATE", "RAN", "DONE IN", "LIMIT IN", "CPU", "MEM", "GPU")
 _LEAVE_IN_ORDER = (
-    *("SIZE", "RAN", "QUEUE", "FLAGS", "RATE", "USER", "CLUSTER"),
+    *("SIZE", "RAN", "QUEUE", "FLAGS", "FIGURES", "RATE", "USER", "CLUSTER"),
     *("CPU", "MEM", "GPU", "NAME", "LIMIT IN", "DONE IN"),
 )
-"""Without their column, flags go on a line of their own."""
+"""Without their columns, flags and figures go on a line of their own."""
 _NARROWEST = {"JOB": 16, "NAME": 10, "PROGRESS": 13, "USER": 8, "QUEUE": 8, "CLUSTER": 8}
 """Those that may be cut. Spare room goes to them in this order."""
 _FAIR_WIDTH = 24
@@ -44,6 +45,7 @@ def plain_table(jobs: Sequence[JobView], now: float) -> list[str]:
         name: [cell(job, now) or Text("-") for job in jobs]
         for name, cell in _CELLS.items()
         if name != "CLUSTER" or _several_clusters(jobs)
+        if name != "FIGURES" or any(job.figures for job in jobs)
     }
     widths = _natural_widths(cells)
     rows = [[Text(name) for name in cells], *zip(*cells.values(), strict=True)]
@@ -71,6 +73,8 @@ def fitted_table(
         rows.append([_line(list(row.values()), widths, gap)])
         if job.flags and "FLAGS" not in widths:
             rows[-1].append(Text.assemble("  ! ", words.flags(job)))
+        if job.figures and "FIGURES" not in widths:
+            rows[-1].append(text(f"    {words.figures(job)}"))
     heading = _line([Text(name) for name in widths], widths, gap)
     heading.align("left", width)
     heading.stylize("reverse")
@@ -99,7 +103,7 @@ def _natural_widths(cells: dict[str, list[Text]]) -> dict[str, int]:
 def _line(row: Sequence[Text], widths: dict[str, int], gap: int) -> Text:
     for cell, (name, width) in zip(row, widths.items(), strict=True):
         cell.truncate(width, overflow="ellipsis")
-        cell.align("right" if name in _FIGURES else "left", width)
+        cell.align("right" if name in _RIGHT_ALIGNED else "left", width)
     return Text(" " * gap).join(row)
 
 
@@ -124,5 +128,5 @@ def _progress_bar(job: JobView, width: int, ascii_only: bool) -> Text:
     return words.bar(ratio, width - _PERCENT_WIDTH, style, ascii_only) + figure
 
 
-def _alarm(job: JobView, flag: Flag) -> str:
-    return words.FLAGS[flag][1] if flag in job.flags else ""
+def _alarm(job: JobView, flag: str) -> str:
+    return words.flag(flag)[1] if flag in job.flags else ""

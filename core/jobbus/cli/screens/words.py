@@ -5,17 +5,16 @@ from datetime import datetime
 
 from rich.text import Text
 
-from jobbus.jobs import Flag, JobView
+from jobbus.jobs import JobView
 from jobbus.wording import counted, printable, size
 
-FLAGS: dict[Flag, tuple[str, str]] = {
+_FLAGS: dict[str, tuple[str, str]] = {
     "stalled": ("stalled", "bold red"),
     "will_be_cut_off": ("will be cut off", "bold red"),
     "idle_gpus": ("idle GPUs", "yellow"),
     "near_memory_limit": ("near its memory limit", "yellow"),
     "log_unreadable": ("log unreadable", "dim"),
 }
-"""The words and the style of each."""
 
 _GUESSED = ("history", "scheduler")
 _LONGEST_TEXT = 1000
@@ -96,15 +95,29 @@ def state(job: JobView) -> Text:
     return text(words, "" if job.state == "running" else "cyan")
 
 
+def flag(name: str) -> tuple[str, str]:
+    """Give its words and its style."""
+    return _FLAGS.get(name, (name.replace("_", " "), "yellow"))
+
+
 def flags(job: JobView) -> Text:
-    exact: dict[Flag, str] = {
+    exact = {
         "stalled": f"stalled {span(job.silent_seconds)}".strip(),
         "idle_gpus": count(job.idle_gpus, "idle GPU"),
     }
-    return Text(", ").join(Text(exact.get(it) or FLAGS[it][0], FLAGS[it][1]) for it in job.flags)
+    return Text(", ").join(text(exact.get(it) or flag(it)[0], flag(it)[1]) for it in job.flags)
 
 
-def holdings(job: JobView) -> str:
+def figures(job: JobView) -> str:
+    """Those of third parties' processors."""
+    shown = (
+        it if isinstance(it, str) else f"{it:,.0f}" if abs(it) >= 1e4 else f"{it:.4g}"
+        for it in job.figures.values()
+    )
+    return listed(*map("{} {}".format, job.figures, shown))
+
+
+def resources(job: JobView) -> str:
     memory = size(job.memory_bytes) if job.memory_bytes else ""
     nodes = count(job.nodes, "node") if job.nodes != 1 else ""
     return listed(count(job.cpus, "CPU"), memory, count(job.gpus, "GPU"), nodes)

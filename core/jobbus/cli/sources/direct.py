@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 from msgspec.structs import replace
 
@@ -16,16 +16,16 @@ from jobbus.config import Entry, detect_config
 from jobbus.config.convert import convert_struct
 from jobbus.config.document import Item
 from jobbus.jobs import AmbiguousJobError, HealthView, JobDetail, JobList, JobQuery, LiveJobs
-from jobbus.plugin import PluginError
+from jobbus.plugin import Collector, PluginError
 from jobbus.plugin.accounts import account_name
 from jobbus.plugin.discovery import Registry, discover
-from jobbus.runtime.in_memory import InMemory
+from jobbus.runtime.in_memory import poll_until
 
 _NOTE = "No daemon: only your own jobs, from the scheduler and their logs."
-_ABOUT_THIS_MACHINE = ("cgroup", "host", "nvml")
 _NO_OWNER = ""
-"""Nomad's jobs have none, so there one's own are those that one's token may read."""
+"""Where a scheduler's jobs have none, one's own are those that one's token may read."""
 _SCHEDULER_INTERVAL = "60s"
+"""Many users may each run this, so it asks seldom."""
 _LOGS = {"users": ["self", _NO_OWNER], "interval": "3s", "timeout": "50s", "ttl": "60s"}
 """Its first poll waits half of `timeout` for a queue, which a busy controller is slow to give."""
 _READY_CHECK_SECONDS = 0.05
@@ -68,16 +68,21 @@ def read_directly(why: str) -> Iterator[Direct]:
     logging.getLogger("jobbus").addHandler(logging.NullHandler())
     registry, live = discover(), LiveJobs(_NOTE)
     found = detect_config(registry)
-    names = [it.name for it in found.of_role("collector") if it.name not in _ABOUT_THIS_MACHINE]
-    if not names:
+    plugins = {it.name: cast(type[Collector], it.plugin) for it in found.of_role("collector")}
+    user = account_name(os.geteuid())
+    entries = [
+        _collector(registry, name, {"interval": _SCHEDULER_INTERVAL} | it.settings_for_user(user))
+        for name, it in plugins.items()
+        if not it.measures
+    ]
+    if not entries:
         raise PluginError(
-            f"{why}. Nor is there a scheduler to ask: squeue is not on PATH, and NOMAD_ADDR is "
-            "not set. `jobbus demo` needs neither"
+            f"{why}. Nor is there a scheduler to ask: none has its command on PATH, or its "
+            "address in the environment. `jobbus demo` needs neither"
         )
-    entries = [_collector(registry, name, _gently(name)) for name in names]
     entries += [_collector(registry, "logs", _LOGS), *found.of_role("processor"), feeding(live)]
-    daemon = InMemory(dataclasses.replace(found, entries=tuple(entries)), registry)
-    thread = threading.Thread(target=daemon.run, daemon=True)
+    config, stopping = dataclasses.replace(found, entries=tuple(entries)), threading.Event()
+    thread = threading.Thread(target=poll_until, args=(stopping, config, registry), daemon=True)
     thread.start()
     try:
         direct = Direct(live)
@@ -87,18 +92,8 @@ def read_directly(why: str) -> Iterator[Direct]:
             time.sleep(_READY_CHECK_SECONDS)
         yield direct
     finally:
-        daemon.stop()
+        stopping.set()
         thread.join()
-
-
-def _gently(scheduler: str) -> dict[str, Any]:
-    """Many users may each run this, so it asks seldom, and for as little as it can."""
-    settings: dict[str, Any] = {"interval": _SCHEDULER_INTERVAL}
-    if scheduler in ("slurm", "nomad"):
-        settings["collect"] = ["jobs"]
-    if scheduler == "slurm":
-        settings["env"] = {"SQUEUE_USERS": account_name(os.geteuid())}
-    return settings
 
 
 def _collector(registry: Registry, name: str, settings: dict[str, Any]) -> Entry:

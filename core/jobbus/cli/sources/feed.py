@@ -1,4 +1,4 @@
-"""A sink for a board that the command itself holds."""
+"""A sink for a `LiveJobs` that the command itself holds."""
 
 from jobbus.config import Entry
 from jobbus.jobs import LiveJobs, LiveJobsSink
@@ -10,4 +10,4 @@ def feeding(live: LiveJobs) -> Entry:
         def open(self) -> None:
             self.live = live
 
-    return Entry("board", Feed, SinkSettings())
+    return Entry("jobs", Feed, SinkSettings())

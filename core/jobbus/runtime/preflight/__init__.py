@@ -1,27 +1,28 @@
 """`jobbus check --connect`: trying a whole configuration, and changing nothing."""
 
-import threading
 import time
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import cast
 
-from jobbus.config import Entry
+from msgspec import structs
+
+from jobbus.config import Config, Entry
 from jobbus.model import SchedulerLatency, Snapshot, Table
 from jobbus.model.health import Component
 from jobbus.plugin import CollectorSettings, Context, Sink, SinkSettings, check_writable
-from jobbus.runtime.assembly import Assembly
+from jobbus.plugin.discovery import Registry
+from jobbus.runtime.in_memory import in_memory
+from jobbus.runtime.main_loop import pseudonymizer_for
 from jobbus.runtime.preflight import wording
 from jobbus.runtime.preflight.findings import Finding, FindingsMonitor
 from jobbus.runtime.preflight.links import check_hub, greet_hub
 from jobbus.runtime.runners.handle import PluginHandle
-from jobbus.storage.journal import Journal
 from jobbus.storage.state_dir import warn_if_networked
 
 _BETWEEN_POLLS_SECONDS = 0.5
-_TURN_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
@@ -30,25 +31,28 @@ class Report:
     series: list[str]
 
 
-class Preflight(Assembly):
-    """Collectors poll twice: rates need it, and a first poll makes calls that no later one does."""
+class Preflight:
+    """Tries each collector, sink and link of a configuration, and reports what it finds."""
+
+    def __init__(self, config: Config, registry: Registry) -> None:
+        self._config = config
+        self._registry = registry
+        self._findings = FindingsMonitor(config.daemon.cluster, config.daemon.node)
 
     def run(self) -> Report:
-        daemon = self._config.daemon
-        with ExitStack() as stack:
-            self._findings = stack.enter_context(
-                closing(FindingsMonitor(daemon.cluster, daemon.node))
-            )
-            self._monitor = self._findings
+        with closing(self._findings):
             for entry in self._config.entries:
                 self._findings.finding(entry.plugin.role, entry.name)
             self._attempt("journal", "state_dir", self._check_state)
-            journal = stack.enter_context(closing(Journal.in_memory()))
-            stack.enter_context(self._running(journal, [], linked=False))
-            self._poll_collectors(stack)
-            self._together([*self._sink_checks(), *self._link_checks()])
-            self._engine.tick()
-            tables = self._engine.pipeline.tables()
+            unhidden = replace(self._config, daemon=structs.replace(self._config.daemon, hide=()))
+            config = (
+                unhidden if self._findings.finding("journal", "state_dir").error else self._config
+            )
+            with in_memory(config, self._registry, [], self._findings) as self._loop:
+                self._poll_collectors()
+                self._loop.receive_during([*self._sink_checks(), *self._link_checks()])
+                self._loop.tick()
+                tables = self._loop.pipeline.tables()
             for entry in self._config.of_role("sink"):
                 self._count_series_of(entry, tables)
         findings = self._findings.findings.values()
@@ -62,42 +66,32 @@ class Preflight(Assembly):
         except Exception as error:
             self._findings.report(role, context, error)
 
-    def _together(self, tasks: Iterable[Callable[[], None]]) -> None:
-        threads = [threading.Thread(target=task, daemon=True) for task in tasks]
-        for thread in threads:
-            thread.start()
-        while any(thread.is_alive() for thread in threads):
-            self._engine.receive(_TURN_SECONDS)
-        self._engine.accept_waiting()
-
     def _check_state(self, context: Context) -> None:
         daemon = self._config.daemon
-        self._start_hiding(keep_key=False)
+        pseudonymizer_for(daemon, keep_key=False)
         check_writable(daemon.state_path, makes_folders=True)
         warn_if_networked(daemon.state_path, context.log)
         context.found(f"can write to {daemon.state_path}")
 
-    def _poll_collectors(self, stack: ExitStack) -> None:
-        runners = [(it, self._collector(it)) for it in self._config.of_role("collector")]
-        for _, runner in runners:
-            stack.callback(runner.close)
-            stack.callback(runner.stop)
-        self._together(runner.poll for _, runner in runners)
-        self._engine.tick()
-        working = {it.name: runner for it, runner in runners if not self._of(it).error}
-        timed = {entry.name: self._timed_calls(entry) for entry, _ in runners}
-        for entry, _ in runners:
+    def _poll_collectors(self) -> None:
+        """Poll twice: rates need it, and a first poll makes calls that no later one does."""
+        entries, loop = self._config.of_role("collector"), self._loop
+        loop.receive_during([loop.collectors.runner(it).poll for it in entries])
+        loop.tick()
+        working = [it for it in entries if not self._of(it).error]
+        timed = {entry.name: self._timed_calls(entry) for entry in entries}
+        for entry in entries:
             self._of(entry).calls.clear()
         time.sleep(_BETWEEN_POLLS_SECONDS if working else 0)
-        self._together(runner.poll for runner in working.values())
-        for entry, _ in runners:
+        loop.receive_during([loop.collectors.runner(it).poll for it in working])
+        for entry in entries:
             self._describe(entry, self._timed_calls(entry) - timed[entry.name])
 
     def _of(self, entry: Entry) -> Finding:
         return self._findings.finding(entry.plugin.role, entry.name)
 
     def _snapshots_of(self, entry: Entry) -> list[Snapshot]:
-        return [it.event for it in self.latest(Snapshot) if it.source == entry.name]
+        return [it.event for it in self._loop.latest(Snapshot) if it.source == entry.name]
 
     def _timed_calls(self, entry: Entry) -> int:
         """All that is known of the calls of a collector that has a client of its own."""
@@ -129,7 +123,7 @@ class Preflight(Assembly):
 
     def _count_series_of(self, entry: Entry, tables: list[Table]) -> None:
         sink, settings = cast(type[Sink], entry.plugin), cast(SinkSettings, entry.settings)
-        if Table in sink.inputs(settings) and not sink.uncut:
+        if Table in sink.inputs(settings):
             taken = (it for it in tables if settings.takes(it.family.name, it.origin.cluster))
             self._of(entry).found.append(
                 f"takes {wording.series_by_family(taken).total():,} series"

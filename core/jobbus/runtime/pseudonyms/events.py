@@ -90,6 +90,7 @@ class EventMask:
             native_id=names.native_id(job.native_id),
             name=names.job_name(job.name),
             template=names.job(job.template),
+            attributes=(),
             work_dir="",
             output_paths=(),
         )

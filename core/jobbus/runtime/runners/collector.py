@@ -1,8 +1,9 @@
-"""Running one collector: its schedule, its deadline, and the publishing of what it yields."""
+"""Running collectors: their schedules, their deadlines, and the publishing of what they yield."""
 
 import math
 import threading
 import time
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, cast
 
@@ -22,17 +23,16 @@ from jobbus.model import (
 )
 from jobbus.plugin import Collector, CollectorContext, CollectorSettings, Deadline, LogReader
 from jobbus.plugin.context import ReadLatest
-from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.runners.handle import PluginHandle
-from jobbus.storage.journal import Journal
+from jobbus.runtime.services import Services
 from jobbus.storage.saved_state import SavedState
-from jobbus.transport.codec import Codec, EnvelopeFactory, Withdrawal
-from jobbus.transport.handoff import JobHandoff, validate_jobs
-from jobbus.transport.local import Sender
+from jobbus.transport.codec import Withdrawal
+from jobbus.transport.handoff import validate_jobs
+from jobbus.transport.local import LocalBus
 
 _GRACE_SECONDS = 1.0
 """Past its deadline, for a collector to report in its own words what it was waiting for."""
-_RATE_SAMPLE_SECONDS = 0.5
+_STOP_SECONDS = 2.0
 
 
 def next_poll(scheduled: float, now: float, interval: float) -> float:
@@ -41,31 +41,27 @@ def next_poll(scheduled: float, now: float, interval: float) -> float:
 
 
 class CollectorRunner:
+    """Polls one collector, and publishes what it yields on the bus."""
+
     def __init__(
         self,
         entry: Entry,
-        sender: Sender,
-        journal: Journal,
-        codec: Codec,
-        envelopes: EnvelopeFactory,
-        monitor: Monitor,
+        services: Services,
+        bus: LocalBus,
         latest: ReadLatest,
         log_readers: dict[str, LogReader],
-        handoff: JobHandoff | None = None,
     ) -> None:
-        self._collector = cast(type[Collector], entry.plugin)
+        journal, self._codec = services.journal, services.codec
+        self._envelopes, self._monitor = services.envelopes, services.monitor
         self._settings = settings = cast(CollectorSettings, entry.settings)
-        self._sender = sender
-        self._codec = codec
-        self._envelopes = envelopes
-        self._monitor = monitor
+        self._sender = bus.publisher()
         self._log_readers = log_readers
         self._offered: LogReader | None = None
-        self._handoff = handoff
+        self._handoff = bus.handoff
         self._checked_jobs: tuple[Job, ...] = ()
         self._stopping = threading.Event()
         self._ttl = settings.snapshot_ttl
-        common = monitor.context("collector", entry.name, settings.cluster)
+        common = self._monitor.context("collector", entry.name, settings.cluster)
         owner = f"collector {entry.name}"
         self._state = SavedState(partial(journal.load, owner), common)
         self._stage = partial(journal.stage, owner)
@@ -74,12 +70,12 @@ class CollectorRunner:
             publish=self._publish,
             latest=latest,
             state=self._state,
+            cgroup_layouts=services.cgroup_layouts,
             offer_logs=self._offer_logs,
             log_reader=log_readers.get,
         )
-        self._handle = PluginHandle(self._collector, settings, self._context)
-        self._current: set[str] = set()
-        self.finished = False
+        self._handle = PluginHandle(cast(type[Collector], entry.plugin), settings, self._context)
+        self._live_keys: set[str] = set()
 
     def stop(self) -> None:
         self._stopping.set()
@@ -89,15 +85,6 @@ class CollectorRunner:
         while not self._stopping.wait(max(0.0, scheduled - time.monotonic())):
             self.poll()
             scheduled = next_poll(scheduled, time.monotonic(), self._settings.interval)
-        self.close()
-
-    def run_once(self) -> None:
-        """It stays open until `stop`, since `logs` may still need its reader."""
-        self.poll()
-        if self._collector.reports_rates and not self._stopping.wait(_RATE_SAMPLE_SECONDS):
-            self.poll()
-        self.finished = True
-        self._stopping.wait()
         self.close()
 
     def poll(self) -> None:
@@ -128,10 +115,10 @@ class CollectorRunner:
         except Exception as error:
             failure = error
         if failure is None or standing_by.is_set():
-            for key in self._current - keys:
+            for key in self._live_keys - keys:
                 frames.append(self._codec.encode(self._stamp(Withdrawal(), key)))
-            self._current.clear()
-        self._current |= keys
+            self._live_keys.clear()
+        self._live_keys |= keys
         self._send(frames.copy())  # a copy, since an overdue poll may still be adding to it
         if not self._stopping.is_set():
             self._monitor.report("collector", self._context, failure, time.monotonic() - started)
@@ -143,7 +130,7 @@ class CollectorRunner:
         self._send([self._frame(self._stamp(event))])
 
     def _frame(self, envelope: Envelope[Any]) -> bytes:
-        if self._handoff and type(envelope.event) is Queue:
+        if type(envelope.event) is Queue:
             self._checked_jobs = jobs = validate_jobs(envelope.event.jobs, self._checked_jobs)
             envelope = self._handoff.leave(envelope, jobs)
         return self._codec.encode(envelope)
@@ -168,3 +155,40 @@ class CollectorRunner:
         if not self._handle.stuck:
             self._stage(self._state.take_changes())
         self._sender.close()
+
+
+class CollectorPool:
+    """All the collectors of a configuration, by name."""
+
+    def __init__(self, services: Services, bus: LocalBus, latest: ReadLatest) -> None:
+        self._make = partial(
+            CollectorRunner, services=services, bus=bus, latest=latest, log_readers={}
+        )
+        self._runners: dict[str, CollectorRunner] = {}
+        self._threads: dict[str, threading.Thread] = {}
+
+    def runner(self, entry: Entry) -> CollectorRunner:
+        """Return a collector's runner, for a caller that polls it itself."""
+        if entry.name not in self._runners:
+            self._runners[entry.name] = self._make(entry)
+        return self._runners[entry.name]
+
+    def start(self, entries: Iterable[Entry]) -> None:
+        """Poll each at its interval, on a thread of its own."""
+        for entry in entries:
+            self._threads[entry.name] = threading.Thread(target=self.runner(entry).run, daemon=True)
+            self._threads[entry.name].start()
+
+    def stop(self, names: Iterable[str]) -> None:
+        leaving = {name: self._runners.pop(name) for name in list(names)}
+        for runner in leaving.values():
+            runner.stop()
+        end = time.monotonic() + _STOP_SECONDS
+        for name, runner in leaving.items():
+            if thread := self._threads.pop(name, None):
+                thread.join(max(0.0, end - time.monotonic()))
+            else:
+                runner.close()
+
+    def close(self) -> None:
+        self.stop(self._runners)

@@ -1,4 +1,4 @@
-"""One plugin instance, kept at arm's length."""
+"""Calling one plugin with deadlines."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,31 +13,13 @@ PluginT = TypeVar("PluginT", bound=Plugin)
 _CLOSE_TIMEOUT = 2.0
 
 
-class _Inline:
-    """In place of a `DeadlineThread`, with no thread and so no deadline."""
-
-    stuck = False
-
-    def call(self, function: Callable[[], ResultT], timeout: float) -> ResultT:
-        return function()
-
-    def close(self) -> None:
-        """It has no thread to end."""
-
-
 class PluginHandle(Generic[PluginT]):
-    """Makes and opens the plugin when first needed, and calls it `inline` or on its own thread."""
+    """Makes and opens a plugin when it is first needed, and calls it on a thread of its own."""
 
-    def __init__(
-        self,
-        plugin: type[PluginT],
-        settings: Settings,
-        context: Context,
-        inline: bool = False,
-    ) -> None:
+    def __init__(self, plugin: type[PluginT], settings: Settings, context: Context) -> None:
         self._make = partial(plugin, settings, context)
         self._context = context
-        self._thread = _Inline() if inline else DeadlineThread(f"{plugin.role} {context.name}")
+        self._thread = DeadlineThread(f"{plugin.role} {context.name}")
         self._instance: PluginT | None = None
 
     @property

@@ -1,20 +1,22 @@
-"""One processor in the pipeline: its inputs, its tables, and its recovery from failure."""
+"""Running one processor: its inputs, its output, and its recovery from failure."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
+from typing import cast
 
 from msgspec import Struct
 
-from jobbus.model import Fact, Family, Origin, Snapshot, Table
+from jobbus.config import Entry
+from jobbus.model import Fact, Origin, Result, Snapshot, Table
 from jobbus.plugin import PluginError, Processor, ProcessorSettings, Tick
-from jobbus.plugin.deadline_thread import describe
 from jobbus.plugin.tick import ByType
-from jobbus.runtime.monitor import Monitor
+from jobbus.runtime.runners.current_results import CurrentResults
 from jobbus.runtime.runners.current_tables import CurrentTables, Rewrites
 from jobbus.runtime.runners.handle import PluginHandle
+from jobbus.runtime.services import Services
 from jobbus.runtime.snapshots import SnapshotChanges, SnapshotStore
-from jobbus.storage.journal import Journal, StateChanges
+from jobbus.storage.journal import StateChanges
 from jobbus.storage.saved_state import SavedState
 
 _RETRY_SECONDS = 5.0
@@ -22,112 +24,109 @@ _RETRY_AFTER_DURATIONS = 10
 """So that a processor that keeps timing out holds the pipeline up for a tenth of the time."""
 
 
-class ProcessorInput(Struct, frozen=True):
+class Changes(Struct):
+    """What is new in one tick. Each processor adds to it in turn."""
+
     now: float
     uptime: float
     snapshots: SnapshotChanges
     facts: list[Fact]
-    tables: list[Table]
-    all_tables: Callable[[], list[Table]]
     is_known: Callable[[str], bool]
-
-
-class ProcessorOutput(Struct):
+    """Whether a fact of that id has been seen before."""
     tables: list[Table] = []
+    results: list[Result] = []
+
+
+class Output(Struct):
+    """What one run of a processor gave."""
+
+    tables: list[Table] = []
+    results: list[Result] = []
     facts: list[Fact] = []
     state: StateChanges = {}
 
 
 class ProcessorRunner:
+    """Runs one processor when its inputs change, and keeps its current tables and results."""
+
     def __init__(
         self,
-        name: str,
-        processor: type[Processor],
-        settings: ProcessorSettings,
-        monitor: Monitor,
+        entry: Entry,
+        services: Services,
         store: SnapshotStore,
-        journal: Journal,
-        inline: bool,
+        earlier: Sequence["ProcessorRunner"],
     ) -> None:
-        self.name = name
-        self._processor, self._settings = processor, settings
-        self._inputs = processor.inputs
-        self._timeout = settings.timeout
-        self._monitor = monitor
+        self.name = entry.name
+        self.processor = cast(type[Processor], entry.plugin)
+        self._timeout = cast(ProcessorSettings, entry.settings).timeout
+        self._monitor = services.monitor
         self._store = store
-        self._load_state = partial(journal.load, name)
-        self._context = monitor.context("processor", name)
-        self._handle = PluginHandle(processor, settings, self._context, inline)
-        self._tables = CurrentTables(name, self._context.cluster)
-        self.rewrites = Rewrites() if processor.rewrites_tables else None
+        self._earlier = earlier
+        self._load_state = partial(services.journal.load, entry.name)
+        self._context = self._monitor.context("processor", entry.name)
+        self._handle = PluginHandle(self.processor, entry.settings, self._context)
+        self._tables = CurrentTables(entry.name, self._context.cluster)
+        self._rewrites = Rewrites() if self.processor.rewrites_tables else None
+        self._results = CurrentResults(entry.name)
         self._state: SavedState | None = None
         """None until an instance has run, and again after it fails."""
         self._retry_at = float("-inf")
 
-    def tables(self) -> list[Table]:
-        """Return those that it has added. A processor that rewrites has only `rewrites`."""
-        return self._tables.all()
+    def all_tables(self) -> list[Table]:
+        """Return every current table after this processor, those of earlier ones included."""
+        earlier = self._earlier_tables()
+        return self._rewrites.over(earlier) if self._rewrites else earlier + self._tables.all()
+
+    def all_results(self) -> list[Result]:
+        """Likewise."""
+        return [it for runner in (*self._earlier, self) for it in runner._results.by_key.values()]
 
     def whole_state(self) -> StateChanges:
         return self._state.whole() if self._state else {}
 
-    def can_rest_before(self, later: Sequence["ProcessorRunner"]) -> bool:
-        """Whether only a sink could tell that it has missed ticks."""
-        own = self._processor.families
-        return self._processor.memoryless and not any(runner.follows_any(own) for runner in later)
-
-    def follows_any(self, families: Iterable[Family]) -> bool:
-        try:
-            return any(self._processor.follows(self._settings, family) for family in families)
-        except Exception as error:
-            self._context.log.warning("`follows` failed, which counts as yes: %s", describe(error))
-            return True
-
-    def rest(self) -> None:
-        """Miss a tick. At its next, a new instance is shown all that is live."""
-        self._state = None
-        self._handle.discard()
-
-    def run(self, given: ProcessorInput) -> ProcessorOutput:
-        """Run the processor if it is due. The output has changed tables, earlier ones' too."""
-        changed = given.snapshots.changed.only(self._inputs)
-        gone = given.snapshots.gone.only(self._inputs)
-        facts = [fact for fact in given.facts if isinstance(fact, self._inputs)]
-        tables = given.tables if Table in self._inputs else []
-        outdated = changed.of(Snapshot) + given.snapshots.gone.of(Snapshot)
-        cleared = [envelope.origin for envelope in outdated]
-
+    def run(self, changes: Changes) -> Output:
+        """Run the processor if it is due, and add its tables and results to `changes`."""
+        inputs = self.processor.inputs
+        changed, gone = changes.snapshots.changed.only(inputs), changes.snapshots.gone.only(inputs)
+        facts = [fact for fact in changes.facts if isinstance(fact, inputs)]
+        tables, results = changes.tables, changes.results
+        cleared = [it.origin for it in changed.of(Snapshot) + changes.snapshots.gone.of(Snapshot)]
+        outdated = self._results.outdated(cleared, changes.facts)
         if self._state is None:
-            if given.uptime < self._retry_at or self._handle.stuck:
-                return self._stand_in(given, facts)
-            changed = ByType(self._store.latest(Snapshot)).only(self._inputs)
-            gone, cleared = ByType(), self._tables.origins()
-            tables = given.all_tables() if Table in self._inputs else []
-        elif not (changed or gone or facts or tables):
-            return ProcessorOutput(self._with_earlier(given, cleared, []))
+            if changes.uptime < self._retry_at or self._handle.stuck:
+                return self._withdraw_all(changes, facts)
+            changed, gone = ByType(self._store.latest(Snapshot)).only(inputs), ByType()
+            tables = self._earlier_tables() if Table in inputs else []
+            results = self.all_results()
+        tables = tables if Table in inputs else []
+        results = [result for result in results if isinstance(result, inputs)]
+        if self._state and not (changed or gone or facts or tables or results):
+            self._merge(changes, cleared, outdated, Output())
+            return Output()
 
         state = self._state or SavedState(self._load_state, self._context)
         tick = Tick(
-            now=given.now,
+            now=changes.now,
             state=state,
             latest=self._store.latest,
-            changed=changed,
-            gone=gone,
-            facts=facts,
             tables=tables,
-            all_tables=given.all_tables,
-            is_known=given.is_known,
+            _changed=changed,
+            _gone=gone,
+            _facts=facts,
+            _results=results,
+            _find_result=self._find_result,
+            _is_known=changes.is_known,
         )
         started = time.monotonic()
         try:
             output = self._handle.call(partial(_process, tick, state), self._timeout)
-            output.tables = self._with_earlier(given, cleared, output.tables)
+            self._merge(changes, cleared, outdated, output)
         except Exception as error:
             pause = max(_RETRY_SECONDS, _RETRY_AFTER_DURATIONS * (time.monotonic() - started))
-            self._state, self._retry_at = None, given.uptime + pause
+            self._state, self._retry_at = None, changes.uptime + pause
             self._handle.discard()
             self._monitor.report("processor", self._context, error)
-            return self._stand_in(given, facts)
+            return self._withdraw_all(changes, facts)
         if self._state is None:
             self._monitor.report("processor", self._context, None)
         self._state = state
@@ -136,39 +135,41 @@ class ProcessorRunner:
     def close(self) -> None:
         self._handle.close()
 
-    def _with_earlier(
-        self, given: ProcessorInput, cleared: list[Origin], own: list[Table]
-    ) -> list[Table]:
-        if self.rewrites:
-            return self.rewrites.update(given.tables, own)
-        return given.tables + self._tables.update(cleared, own)
+    def _earlier_tables(self) -> list[Table]:
+        return self._earlier[-1].all_tables() if self._earlier else []
 
-    def _stand_in(self, given: ProcessorInput, missed: list[Fact]) -> ProcessorOutput:
-        """Withdraw a failed processor's tables. Those that it had rewritten come back."""
+    def _find_result(self, key: Hashable) -> Result | None:
+        return next(filter(None, (it._results.by_key.get(key) for it in self._earlier)), None)
+
+    def _merge(
+        self, changes: Changes, cleared: list[Origin], outdated: list[Result], output: Output
+    ) -> None:
+        if self._rewrites:
+            changes.tables = self._rewrites.update(changes.tables, output.tables)
+        else:
+            changes.tables = changes.tables + self._tables.update(cleared, output.tables)
+        changes.results = changes.results + self._results.update(outdated, output.results)
+
+    def _withdraw_all(self, changes: Changes, missed: list[Fact]) -> Output:
+        """Withdraw a failed processor's output. The tables that it had rewritten come back."""
         if missed:
             self._context.dropped("processor_failed", len(missed))
-        if self.rewrites:
-            return ProcessorOutput(given.tables + self.rewrites.withdraw(given.all_tables()))
-        return ProcessorOutput(given.tables + self._tables.update(self._tables.origins(), []))
+        if self._rewrites:
+            changes.tables = changes.tables + self._rewrites.withdraw(self._earlier_tables())
+        self._merge(changes, self._tables.origins(), list(self._results.by_key.values()), Output())
+        return Output()
 
 
-def _process(tick: Tick, state: SavedState, processor: Processor) -> ProcessorOutput:
-    output = ProcessorOutput()
-    for result in processor.process(tick):
-        if isinstance(result, Table):
-            output.tables.append(result)
-        elif isinstance(result, Fact):
-            output.facts.append(result)
+def _process(tick: Tick, state: SavedState, processor: Processor) -> Output:
+    output = Output()
+    for item in processor.process(tick):
+        if isinstance(item, Table):
+            output.tables.append(item)
+        elif isinstance(item, Result):
+            output.results.append(item)
+        elif isinstance(item, Fact):
+            output.facts.append(item)
         else:
-            raise PluginError(f"a {type(result).__name__} is neither a Table nor a Fact")
-    if processor.memoryless:
-        _require_declared(output.tables, processor.families)
+            raise PluginError(f"a {type(item).__name__} is not a Table, a Fact or a Result")
     output.state = state.take_changes()
     return output
-
-
-def _require_declared(tables: list[Table], families: Iterable[Family]) -> None:
-    """Later processors are asked only about these, before a replay lets it rest."""
-    if undeclared := {table.family for table in tables}.difference(families):
-        names = ", ".join(sorted(family.name for family in undeclared))
-        raise PluginError(f"it is memoryless, so its `families` must hold {names}")

@@ -1,97 +1,86 @@
-"""Feeding one sink. Only the newest of each table waits for it; facts wait in the journal."""
+"""Feeding sinks. Only the newest of each table waits for one; facts wait in the journal."""
 
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
 from functools import lru_cache, partial
 from operator import methodcaller
-from typing import Any, cast
+from typing import Any, Generic, TypeVar, cast
 
 from jobbus.config import Entry
-from jobbus.model import Envelope, Fact, Snapshot, Table, TableKey
-from jobbus.model.privacy import Privacy
+from jobbus.model import Envelope, Fact, Result, Snapshot, Table
 from jobbus.plugin import Batch, Sink, SinkSettings
 from jobbus.plugin.deadline_thread import describe
 from jobbus.plugin.recording import ChunkQueue, RecordingContext, RecordingSink
-from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.pipeline import TickOutput
 from jobbus.runtime.runners.handle import PluginHandle
-from jobbus.storage.journal import Journal
-from jobbus.transport.codec import Codec
-from jobbus.transport.local import LocalBus
+from jobbus.runtime.services import Services
+
+ItemT = TypeVar("ItemT")
 
 _FACTS_PER_WRITE = 2000
 _LAST_OFFER_SECONDS = 2.0
 _STOP_SECONDS = 5.0
-_ABANDONED_CHECK_SECONDS = 2.0
 _LONGEST_RETRY_SECONDS = 60.0
-_PARCEL_WAITING = [b""]
 
 
-class _Backlog:
-    """What has yet to be handed on: the newest of each table and snapshot."""
+class _Backlog(Generic[ItemT]):
+    """The newest item of each key, until the sink has written it."""
 
     def __init__(self) -> None:
-        self.tables: dict[TableKey, Table] = {}
-        self.snapshots: dict[str, Envelope[Snapshot]] = {}
-        self.gone: set[str] = set()
-        self._shown: set[TableKey] = set()
+        self._waiting: dict[Hashable, tuple[ItemT, bool]] = {}
+        self._taken: dict[Hashable, tuple[ItemT, bool]] = {}
+        self._shown: set[Hashable] = set()
 
-    def add_snapshots(self, changed: Iterable[Envelope[Snapshot]], gone: Iterable[str]) -> None:
-        for key in gone:
-            self.snapshots.pop(key, None)
-            self.gone.add(key)
-        for envelope in changed:
-            self.snapshots[envelope.key] = envelope
-            self.gone.discard(envelope.key)
-
-    def add(self, table: Table) -> None:
-        if table.rows or table.key in self._shown:
-            self.tables[table.key] = table
+    def add(self, key: Hashable, item: ItemT, withdraws: bool) -> None:
+        if withdraws and key not in self._shown:
+            self._waiting.pop(key, None)  # it came and went unseen
         else:
-            self.tables.pop(table.key, None)  # it came and went unseen
+            self._waiting[key] = item, withdraws
 
-    def mark_shown(self) -> None:
-        """A write that fails may still have kept its tables, and must hear when they go."""
-        self._shown.update([key for key, table in self.tables.items() if table.rows])
+    def take(self) -> list[ItemT]:
+        """A write that fails may still have kept these, so it must hear when they go."""
+        self._shown.update(self._waiting)
+        self._taken, self._waiting = self._taken | self._waiting, {}
+        return [item for item, _ in self._taken.values()]
 
-    def clear(self) -> None:
-        for key, table in self.tables.items():
-            (self._shown.add if table.rows else self._shown.discard)(key)
-        self.tables, self.snapshots, self.gone = {}, {}, set()
+    def confirm(self) -> None:
+        self._shown -= {key for key, (_, withdraws) in self._taken.items() if withdraws}
+        self._taken = {}
 
 
 class SinkRunner:
-    """`run` is for the sink's own thread, and the rest for the pipeline's."""
+    """Writes to one sink, and retries. `run` is for the sink's own thread."""
 
-    def __init__(
-        self, entry: Entry, bus: LocalBus, journal: Journal, codec: Codec, monitor: Monitor
-    ) -> None:
+    def __init__(self, entry: Entry, services: Services) -> None:
         sink = cast(type[Sink], entry.plugin)
+        self._journal, self._codec, self._monitor = (
+            services.journal,
+            services.codec,
+            services.monitor,
+        )
         self._settings = cast(SinkSettings, entry.settings)
         self._inputs = sink.inputs(self._settings)
-        self._uncut = sink.uncut
-        self._journal = journal
-        self._codec = codec
-        self._monitor = monitor
-        self._context = monitor.context("sink", entry.name)
+        self._selects = lru_cache(4096)(self._settings.takes)
+        self._context = self._monitor.context("sink", entry.name)
         self.chunks = ChunkQueue(self._context) if issubclass(sink, RecordingSink) else None
         if self.chunks:
             self._context = RecordingContext(**vars(self._context), chunks=self.chunks)
         self._handle = PluginHandle(sink, self._settings, self._context)
-        self._sender, self._receiver = bus.channel()
-        self._parcels: deque[Batch] = deque()
-        """The socket announces each, and bounds them. A copy of every table would double a hub."""
-        self._selects = lru_cache(4096)(self._settings.takes)
-        self._privacy = Privacy()
-        self._unsent = _Backlog()
-        self._unwritten = _Backlog()
+
+        self._lock = threading.Condition()
+        self._tables = _Backlog[Table]()
+        self._results = _Backlog[Result]()
+        self._snapshots = _Backlog[Envelope[Snapshot] | str]()
+        """One that has gone is given by its key."""
+        self._latest = Batch()
+        """The newest tick's time and status, with none of its items."""
+        self._has_news = self._abandoned = False
+
         self._takes_facts = any(issubclass(kind, Fact) for kind in self._inputs)
-        self._cursor = journal.cursor(entry.name) if self._takes_facts else 0
-        self._taken_before = self._cursor
-        self._cursor = max(0, self._cursor - sink.recalls)
-        self._abandoned = threading.Event()
+        self._taken_before = self._journal.cursor(entry.name) if self._takes_facts else 0
+        self._cursor = max(0, self._taken_before - sink.recalls)
         self._tried = threading.Event()
         self._opening_error = ""
         self._retry_seconds = self._retry_at = 0.0
@@ -108,48 +97,69 @@ class SinkRunner:
         return self._opening_error
 
     def offer(self, output: TickOutput, ready: bool, last: bool, wait: bool) -> None:
-        """Pass a tick's output on. If the sink is behind, `wait`, or keep it for a later tick."""
-        tables = output.uncut_tables if self._uncut else output.tables
-        for table in tables if Table in self._inputs else ():
-            if self._selects(table.family.name, table.origin.cluster):
-                self._unsent.add(table)
-        gone = [each.key for each in output.gone if self._takes(each)]
-        self._unsent.add_snapshots(filter(self._takes, output.snapshots), gone)
-        self._privacy = output.privacy or self._privacy
+        """Pass a tick's output on. If the sink is behind, `wait`, or merge it with the last."""
         patience = _LAST_OFFER_SECONDS + self._extra_seconds if last else 0
-        if self._sender.writable(2 * self._settings.timeout if wait else patience):
-            parcel = Batch(
-                tables=list(self._unsent.tables.values()),
-                snapshots=list(self._unsent.snapshots.values()),
-                gone=list(self._unsent.gone),
+        with self._lock:
+            seconds = 2 * self._settings.timeout if wait else patience
+            self._lock.wait_for(lambda: not self._has_news, seconds)
+            for table in output.tables if Table in self._inputs else ():
+                if self._selects(table.family.name, table.origin.cluster):
+                    self._tables.add(table.key, table, table.empty)
+            for result in output.results:
+                if issubclass(type(result), self._inputs) and self._selects(
+                    result.kind, result.cluster
+                ):
+                    self._results.add(result.key, result, result.empty)
+            for snapshot in output.gone:
+                self._snapshots.add(snapshot.key, snapshot.key, withdraws=True)
+            for snapshot in filter(self._takes, output.snapshots):
+                self._snapshots.add(snapshot.key, snapshot, withdraws=False)
+            self._latest = Batch(
                 time=output.time,
                 ready=ready,
                 standing_by=output.standing_by,
-                privacy=self._privacy,
+                privacy=output.privacy or self._latest.privacy,
+                flags=output.flags or self._latest.flags,
                 last=last,
             )
-            self._parcels.append(parcel)
-            self._sender.send(_PARCEL_WAITING)
-            self._unsent.clear()
+            self._has_news = True
+            self._lock.notify_all()
 
     def abandon(self) -> None:
-        self._abandoned.set()
-        self._sender.close()
+        with self._lock:
+            self._abandoned = True
+            self._lock.notify_all()
         self._journal.set_healthy(self._context.name, False)
 
     def run(self) -> None:
         opening = partial(self._handle.call, lambda opened: None, self._settings.timeout)
         self._opening_error = self._attempt(opening)
         self._tried.set()
-        while not self._abandoned.is_set():
-            if self._receiver.receive(timeout=_ABANDONED_CHECK_SECONDS):
-                self._unpack(parcel := self._parcels.popleft())
-                if parcel.last or time.monotonic() >= self._retry_at:
-                    self._attempt(partial(self._write, parcel))
-                if parcel.last:
-                    break
+        while batch := self._next_batch():
+            self._attempt(partial(self._write, batch))
+            if batch.last:
+                break
+            del batch  # or it would keep outdated tables alive until the next
         self._handle.close()
-        self._receiver.close()
+
+    def _next_batch(self) -> Batch | None:
+        """Wait for a tick at which a write is due."""
+        with self._lock:
+            while True:
+                self._lock.wait_for(lambda: self._has_news or self._abandoned)
+                self._has_news = False
+                self._lock.notify_all()
+                if self._abandoned:
+                    return None
+                if self._latest.last or time.monotonic() >= self._retry_at:
+                    snapshots = self._snapshots.take()
+                    return replace(
+                        self._latest,
+                        tables=self._tables.take(),
+                        results=self._results.take(),
+                        snapshots=[it for it in snapshots if not isinstance(it, str)],
+                        gone=[it for it in snapshots if isinstance(it, str)],
+                    )
 
     def _attempt(self, action: Callable[[], None]) -> str:
         try:
@@ -165,37 +175,30 @@ class SinkRunner:
 
     def _report(self, error: Exception | None) -> None:
         self._monitor.report("sink", self._context, error)
-        if not self._abandoned.is_set():
+        if not self._abandoned:
             self._journal.set_healthy(self._context.name, error is None)
 
-    def _unpack(self, parcel: Batch) -> None:
-        for table in parcel.tables:
-            self._unwritten.add(table)
-        self._unwritten.add_snapshots(parcel.snapshots, parcel.gone)
-
-    def _write(self, parcel: Batch) -> None:
+    def _write(self, batch: Batch) -> None:
+        """Write it with the facts that are due, in several parts if they are many."""
         more = True
-        while more and not self._abandoned.is_set():
+        while more and not self._abandoned:
             limit = _FACTS_PER_WRITE if self._takes_facts else 0
             stored = self._journal.facts_after(self._cursor, limit)
             more = len(stored) == _FACTS_PER_WRITE
             recalling = more and stored[-1][0] < self._taken_before
             facts = {number: each for number, each in self._decoded(stored) if self._takes(each)}
-            batch = Batch(
-                tables=list(self._unwritten.tables.values()),
-                snapshots=list(self._unwritten.snapshots.values()),
-                gone=list(self._unwritten.gone),
+            part = replace(
+                batch,
                 facts=list(facts.values()),
                 fact_numbers=list(facts),
-                time=parcel.time,
-                ready=parcel.ready and not recalling,
-                standing_by=parcel.standing_by,
-                privacy=parcel.privacy,
-                last=parcel.last and not more,
+                ready=batch.ready and not recalling,
+                last=batch.last and not more,
             )
-            self._unwritten.mark_shown()
-            self._handle.call(methodcaller("write", batch), self._settings.timeout)
-            self._unwritten.clear()
+            self._handle.call(methodcaller("write", part), self._settings.timeout)
+            with self._lock:
+                for backlog in (self._tables, self._results, self._snapshots):
+                    backlog.confirm()
+            batch = replace(batch, tables=(), results=(), snapshots=(), gone=())
             if stored:
                 self._advance(first=stored[0][0], last=stored[-1][0])
 
@@ -218,3 +221,49 @@ class SinkRunner:
             except ValueError as error:
                 self._context.log.error("dropped a malformed fact: %s", error)
                 self._context.dropped("malformed")
+
+
+class SinkPool:
+    """All the sinks of a configuration, each on a thread of its own."""
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._running: dict[str, tuple[SinkRunner, threading.Thread]] = {}
+
+    @property
+    def all_failed_to_open(self) -> bool:
+        return bool(self._running) and all(it.failed_to_open for it, _ in self._running.values())
+
+    def add(self, entry: Entry) -> SinkRunner:
+        runner = SinkRunner(entry, self._services)
+        thread = threading.Thread(target=runner.run, daemon=True)
+        self._running[entry.name] = runner, thread
+        thread.start()
+        return runner
+
+    def await_opening(self, name: str) -> str:
+        return self._running[name][0].await_opening()
+
+    def remove(self, name: str) -> SinkRunner:
+        """Wait until it has closed, since its successor may want the same port."""
+        runner, thread = self._running.pop(name)
+        runner.offer(TickOutput(), ready=True, last=True, wait=False)
+        thread.join(runner.stop_seconds)
+        runner.abandon()
+        return runner
+
+    def offer(
+        self, output: TickOutput, ready: bool, last: bool = False, wait: bool = False
+    ) -> None:
+        for runner, _ in self._running.values():
+            runner.offer(output, ready, last, wait)
+
+    def join(self) -> None:
+        """After the last offer, give each sink its time to write it."""
+        began = time.monotonic()
+        for runner, thread in self._running.values():
+            thread.join(max(0.0, began + runner.stop_seconds - time.monotonic()))
+
+    def close(self) -> None:
+        for runner, _ in self._running.values():
+            runner.abandon()

@@ -37,6 +37,7 @@ def job_of(workflow: Workflow, nodes: Nodes, running: list[Node]) -> Job:
         queue=metadata.namespace,
         reason=_reason(workflow) if state == "pending" else "",
         template=_template(workflow),
+        attributes=_own_labels(workflow),
         submit_time=seconds(metadata.creation_timestamp),
         start_time=None if state == "pending" else seconds(status.started_at),
         end_time=seconds(status.finished_at) if state == "ended" else None,
@@ -49,6 +50,12 @@ def job_of(workflow: Workflow, nodes: Nodes, running: list[Node]) -> Job:
         native_id=metadata.uid,
         native_state=status.phase,
     )
+
+
+def _own_labels(workflow: Workflow) -> tuple[tuple[str, str], ...]:
+    """Argo's own repeat the workflow's state, and name the person who made it."""
+    labels = sorted((workflow.metadata.labels or {}).items())
+    return tuple(label for label in labels if not label[0].startswith(ARGO))
 
 
 def _positive(number: int | None) -> int | None:

@@ -8,10 +8,9 @@ from typing import Annotated
 from msgspec import Meta, field
 
 from jobbus.model import NodeUsage
-from jobbus.plugin import Collector, CollectorSettings, Register, doc, hookimpl
+from jobbus.plugin import CgroupLayout, Collector, CollectorSettings, Register, doc, hookimpl
 from jobbus_plugins.collectors.cgroup.files import Hierarchies, read
 from jobbus_plugins.collectors.cgroup.reader import CGROUP_ROOT, MAX_GROUPS, PROC_ROOT, UsageReader
-from jobbus_plugins.common.cgroup_layouts import SCHEDULER_LAYOUTS, Layout
 
 _REMEDIES = {
     "too_many_groups": "more cgroups match than `max_groups`; the newest are left out",
@@ -35,15 +34,15 @@ class CgroupSettings(CollectorSettings, frozen=True, kw_only=True):
         super().__post_init__()
         self.layouts()
 
-    def layouts(self) -> list[Layout]:
-        layouts = list(SCHEDULER_LAYOUTS)
+    def layouts(self) -> list[CgroupLayout]:
+        layouts: list[CgroupLayout] = []
         for name, patterns in self.patterns.items():
             if not re.fullmatch(r"[A-Za-z][\w-]*", name):
                 raise ValueError(
                     f"a name in `patterns` must be a word such as docker, not {name!r}"
                 )
             listed = [patterns] if isinstance(patterns, str) else patterns
-            layouts += (Layout.of_pattern(name, pattern) for pattern in listed)
+            layouts += (CgroupLayout.of_pattern(name, pattern) for pattern in listed)
         return layouts
 
 
@@ -51,6 +50,7 @@ class CgroupCollector(Collector):
     """CPU, memory, OOM kills, I/O and pressure of each job on this node, from its cgroups."""
 
     reports_rates = True
+    measures = "cgroups"
     settings: CgroupSettings
 
     @classmethod
@@ -60,9 +60,9 @@ class CgroupCollector(Collector):
         return f"cgroups are mounted at {CGROUP_ROOT}" if mounted else None
 
     def open(self) -> None:
-        settings = self.settings
+        settings, layouts = self.settings, [*self.context.cgroup_layouts, *self.settings.layouts()]
         self._reader = UsageReader(
-            settings.layouts(), settings.root, settings.proc_root, settings.max_groups, self._drop
+            layouts, settings.root, settings.proc_root, settings.max_groups, self._drop
         )
 
     def close(self) -> None:

@@ -10,20 +10,15 @@ from itertools import accumulate
 from pathlib import Path
 
 from jobbus.model import GroupUsage, NodeUsage, Owner
-from jobbus.plugin import PluginError
+from jobbus.plugin import CgroupLayout, PluginError
+from jobbus.plugin.cgroups import cgroup_paths, owner_of_path
 from jobbus.plugin.mounts import mount_holding
 from jobbus_plugins.collectors.cgroup.figures import GroupFigures
 from jobbus_plugins.collectors.cgroup.files import Hierarchies, OpenFiles, entry, inode, read
 from jobbus_plugins.collectors.cgroup.sluids import JobIdFinder
 from jobbus_plugins.collectors.cgroup.subtree import Subtree
 from jobbus_plugins.collectors.cgroup.walk import Found, find_jobs
-from jobbus_plugins.common.cgroup_layouts import (
-    SCHEDULER_LAYOUTS,
-    Layout,
-    cgroup_paths,
-    is_sluid,
-    owner_of_path,
-)
+from jobbus_plugins.common.cgroup_layouts import is_sluid
 
 CGROUP_ROOT, PROC_ROOT = Path("/sys/fs/cgroup"), Path("/proc")
 MAX_GROUPS = 2_000
@@ -41,7 +36,7 @@ class _Group:
 class UsageReader:
     def __init__(
         self,
-        layouts: Sequence[Layout],
+        layouts: Sequence[CgroupLayout],
         root: Path,
         proc: Path,
         max_groups: int = MAX_GROUPS,
@@ -159,14 +154,20 @@ class UsageReader:
 class OwnerReader(UsageReader):
     """Reads one job alone. The job that we are in is found at whatever depth it is."""
 
-    def __init__(self, owner: Owner, root: Path = CGROUP_ROOT, proc: Path = PROC_ROOT) -> None:
-        layouts = [layout for layout in SCHEDULER_LAYOUTS if layout.name == owner.scheduler]
+    def __init__(
+        self,
+        owner: Owner,
+        known: tuple[CgroupLayout, ...],
+        root: Path = CGROUP_ROOT,
+        proc: Path = PROC_ROOT,
+    ) -> None:
+        layouts = [layout for layout in known if layout.name == owner.scheduler]
         self._own_folders = set()
         for path in cgroup_paths(os.getpid(), proc):
             ancestors = accumulate(path.split("/"), "{}/{}".format)
-            if folder := next((it for it in ancestors if owner_of_path(it) == owner), None):
+            if folder := next((it for it in ancestors if owner_of_path(known, it) == owner), None):
                 self._own_folders.add(folder)
-                layouts.append(Layout.of_expression(owner.scheduler, re.escape(folder)))
+                layouts.append(CgroupLayout.of_expression(owner.scheduler, re.escape(folder)))
         super().__init__(layouts, root, proc)
         self._owner = owner
 

@@ -6,8 +6,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from jobbus.model import Owner
+from jobbus.plugin import CgroupLayout
 from jobbus_plugins.collectors.cgroup.files import inode, subfolders
-from jobbus_plugins.common.cgroup_layouts import Layout
 
 MAX_FOLDERS = 20_000
 
@@ -19,7 +19,7 @@ class Found(NamedTuple):
 
 
 def find_jobs(
-    hierarchies: Sequence[str], layouts: Sequence[Layout], on_limit: Callable[[], None]
+    hierarchies: Sequence[str], layouts: Sequence[CgroupLayout], on_limit: Callable[[], None]
 ) -> dict[str, Found]:
     """Map each job's path to the first hierarchy that has it."""
     found: dict[str, Found] = {}
@@ -32,13 +32,13 @@ def find_jobs(
 
 
 @lru_cache(maxsize=2048)
-def _owner(layout: Layout, path: str) -> Owner | None:
+def _owner(layout: CgroupLayout, path: str) -> Owner | None:
     return layout.owner(path.split("/"))
 
 
 def _matches(
-    top: str, layouts: Sequence[Layout], on_limit: Callable[[], None]
-) -> Iterator[tuple[str, Layout]]:
+    top: str, layouts: Sequence[CgroupLayout], on_limit: Callable[[], None]
+) -> Iterator[tuple[str, CgroupLayout]]:
     waiting, seen = deque([("", 0, layouts)]), 0
     while waiting:
         parent, depth, possible = waiting.popleft()

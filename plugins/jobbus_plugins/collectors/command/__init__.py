@@ -30,12 +30,12 @@ from jobbus.plugin import (
     doc,
     hookimpl,
 )
+from jobbus.plugin.cgroups import owner_of_process
 from jobbus_plugins.collectors.cgroup.reader import OwnerReader
 from jobbus_plugins.collectors.command.agent import Agent
 from jobbus_plugins.collectors.command.meter import Meter
 from jobbus_plugins.collectors.command.output import Output, whole_run
 from jobbus_plugins.collectors.command.slurm import Allocation
-from jobbus_plugins.common.cgroup_layouts import owner_of_process
 from jobbus_plugins.common.scanner import Pattern
 
 _LAST_WAIT_SECONDS = 2.0
@@ -79,9 +79,9 @@ class _Run:
         self._slurm, cgroup = None, None
         if command.scheduler == "slurm":
             self._slurm = Allocation(command, os.environ, context.node, context.log)
-            confined_as = owner_of_process(command.root_pid)
+            confined_as = owner_of_process(context.cgroup_layouts, command.root_pid)
             if confined_as and confined_as.scheduler == "slurm":
-                self._owner, cgroup = confined_as, OwnerReader(confined_as)
+                self._owner, cgroup = confined_as, OwnerReader(confined_as, context.cgroup_layouts)
         self.meter = Meter(command, self._owner, cgroup)
         self._user = psutil.Process().username()
         name = self._job(command).name

@@ -42,6 +42,7 @@ class HostCollector(Collector):
     """CPUs, load, memory and local disks of this machine or container."""
 
     reports_rates = True
+    measures = "host"
     settings: HostSettings
 
     @classmethod

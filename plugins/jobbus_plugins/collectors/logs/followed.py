@@ -5,7 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from jobbus.model import Envelope, Job, Queue
+from jobbus.model import Envelope, Job, JobKey, Queue, RunKey
 from jobbus.plugin import CollectorContext, LogReader, LogStream
 from jobbus_plugins.collectors.logs.files import Position
 from jobbus_plugins.collectors.logs.runs import Run
@@ -17,29 +17,27 @@ MAX_STREAMS = 64
 _REMEMBERED_FILES = 10_000
 _PROGRESS_FILE = "progress file"
 
-_RunKey = tuple[str, int, float | None]
-
 
 class FollowedJobs:
-    """The runs of one collector's queue. It outlasts a gap in that."""
+    """The runs in one collector's queue. They are kept while the queue is briefly missing."""
 
     def __init__(self, settings: LogsSettings, context: CollectorContext) -> None:
         self._settings = settings
         self._context = context
         self._seen: tuple[int, LogReader | None] | None = None
-        self._runs: dict[_RunKey, Run] = {}
+        self._runs: dict[RunKey, Run] = {}
         self._left_off: dict[str, Position] = {}
         """How far the files of runs that have ended were read."""
 
     def runs(self, queue: Envelope[Queue], reader: LogReader | None) -> list[Run]:
         if self._seen != (queue.sequence, reader):
-            self._update(queue.event, reader)
+            self._update(queue.cluster, queue.event, reader)
             self._seen = (queue.sequence, reader)
         return [run for run in self._runs.values() if run.followed]
 
-    def _update(self, queue: Queue, reader: LogReader | None) -> None:
+    def _update(self, cluster: str, queue: Queue, reader: LogReader | None) -> None:
         jobs = {
-            (job.id, job.attempt, job.start_time): job
+            RunKey(JobKey(cluster, queue.scheduler, job.id), job.attempt, None, job.start_time): job
             for job in queue.jobs
             if job.active and self._settings.selects(job)
         }

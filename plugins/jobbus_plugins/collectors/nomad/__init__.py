@@ -42,6 +42,10 @@ class NomadCollector(Collector):
     def detect(cls) -> str | None:
         return "NOMAD_ADDR is set" if os.environ.get("NOMAD_ADDR") else None
 
+    @classmethod
+    def settings_for_user(cls, user: str) -> dict[str, object]:
+        return {"collect": ["jobs"]}
+
     def open(self) -> None:
         self.settings = self.settings.with_environment()
         self._timer = CallTimer(SCHEDULER)

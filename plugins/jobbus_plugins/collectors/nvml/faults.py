@@ -7,9 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from jobbus.model import Gpu, GpuFault, Owner, make_key
-from jobbus.plugin import CollectorContext
+from jobbus.plugin import CollectorContext, ProcessOwners
 from jobbus_plugins.collectors.nvml.child import Xid
-from jobbus_plugins.collectors.nvml.owners import Owners
 
 
 class Faults:
@@ -41,7 +40,7 @@ class Faults:
         if repeated:
             context.dropped("repeated_xid")
             return
-        owners = Owners(context, self._proc)
+        owners = ProcessOwners(context, self._proc)
         found = (owners.of(pid) or self._last_owners.get(pid) for pid in xid.pids)
         context.publish(
             GpuFault(
@@ -51,6 +50,7 @@ class Faults:
                 node=context.node,
                 uuid=xid.uuid,
                 code=xid.code,
+                description=f"XID {xid.code}",
                 owners=tuple(sorted({owner for owner in found if owner})),
             )
         )

@@ -6,14 +6,13 @@ from contextlib import ExitStack
 from http import HTTPStatus
 from pathlib import Path
 
-from jobbus.model import Progress, Queue
+from jobbus.model import Progress
 from jobbus.plugin import Address, Collector, PluginError, Register, hookimpl
 from jobbus_plugins.collectors.reports.bodies import bad_report, parse
 from jobbus_plugins.collectors.reports.callers import Callers
-from jobbus_plugins.collectors.reports.listing import JobName, Listing
 from jobbus_plugins.collectors.reports.quotas import RequestRates
 from jobbus_plugins.collectors.reports.settings import ReportsSettings
-from jobbus_plugins.collectors.reports.store import Reporter, ReportStore
+from jobbus_plugins.collectors.reports.store import JobName, Reporter, ReportStore
 from jobbus_plugins.collectors.reports.tokens import check_bearer, read_site_token
 from jobbus_plugins.common.http_server import (
     HttpServer,
@@ -60,10 +59,6 @@ class ReportsCollector(Collector):
         self._store.save()
 
     def collect(self) -> Iterator[Progress]:
-        cluster = self.context.cluster
-        queues = [it for it in self.context.latest(Queue) if it.cluster == cluster]
-        if list(map(id, queues)) != list(map(id, self._store.listing.snapshots)):
-            self._store.listing = Listing(queues)
         living = self._store.living()
         self._store.save()
         yield Progress(living)
@@ -85,7 +80,7 @@ class ReportsCollector(Collector):
         self._rates.admit(user)
         owner, presence = self._callers.identify(peer, request.connection)
         name = JobName(owner.scheduler, key=owner.key)
-        job = self._store.listing.find(name)
+        job = self._store.find(name)
         if job and job.uid not in (None, peer.uid):
             problem = f"job {job.id} does not belong to uid {peer.uid}"
             raise RequestError(HTTPStatus.FORBIDDEN, problem, "anothers_job")
@@ -100,7 +95,7 @@ class ReportsCollector(Collector):
         check_bearer(request.headers.get("Authorization", ""), self._token(), scheduler, job_id)
         # An array task's $SLURM_JOB_ID is the name of its cgroup, and not its id in the queue.
         name = JobName(scheduler, job_id, job_id if scheduler == "slurm" else "")
-        job = self._store.listing.find(name)
+        job = self._store.find(name)
         user = f"user {job.user}" if job and job.user else f"job {scheduler}/{job_id}"
         self._rates.admit(user)
         self._store.take(Reporter(name, user), parse(request))

@@ -8,14 +8,15 @@ import stat
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 
 from jobbus.model import NodeUsage, Owner
 from jobbus.plugin import CollectorContext
+from jobbus.plugin.cgroups import owner_of_path
 from jobbus_plugins.collectors.reports.processes import Process, Processes
 from jobbus_plugins.collectors.reports.settings import ReportsSettings
-from jobbus_plugins.common.cgroup_layouts import owner_of_path
 from jobbus_plugins.common.http_server import Peer, RequestError
 
 _SO_PEERPIDFD = 77
@@ -45,6 +46,7 @@ class Callers:
         self.processes = Processes(settings.proc_root)
         self._cgroups = settings.cgroup_root
         self._context = context
+        self._owner_of = partial(owner_of_path, context.cgroup_layouts)
 
     def identify(self, peer: Peer, connection: socket.socket) -> tuple[Owner, Presence]:
         process = self.processes.get(peer.pid)
@@ -82,7 +84,7 @@ class Callers:
 
     def _by_cgroup(self, process: Process) -> tuple[Owner, Presence] | None:
         for hierarchy, path in self._memberships(process.pid):
-            if owner := owner_of_path(path):
+            if owner := self._owner_of(path):
                 for levels in self._ways_to_job(path, owner):
                     if folder := _made_by_the_system(hierarchy, levels):
                         return owner, folder
@@ -98,7 +100,7 @@ class Callers:
         """List the folders from the top down to the job's own."""
         levels = path.split("/")
         ends = range(1, len(levels) + 1)
-        levels = levels[: next(end for end in ends if owner_of_path("/".join(levels[:end])))]
+        levels = levels[: next(end for end in ends if self._owner_of("/".join(levels[:end])))]
         if ".." not in levels:
             return [levels]
         # Our own cgroup namespace hides the top levels. The `cgroup` collector has seen them.

@@ -4,15 +4,16 @@ import itertools
 import threading
 import time
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from http import HTTPStatus
+from typing import NamedTuple
 
-from jobbus.model import POLLS_UNTIL_GONE, JobMeters
+from jobbus.model import POLLS_UNTIL_GONE, Envelope, Job, JobIndex, JobKey, JobMeters, Owner, Queue
 from jobbus.plugin import CollectorContext
 from jobbus_plugins.collectors.reports.bodies import RelayedMeters, Report
 from jobbus_plugins.collectors.reports.callers import Callers, JobFolder, Presence, Steps
-from jobbus_plugins.collectors.reports.listing import JobName, Listing
 from jobbus_plugins.collectors.reports.meters import Meters
 from jobbus_plugins.collectors.reports.quotas import SeenKeys
 from jobbus_plugins.collectors.reports.saved_counts import SavedCount, SavedCounts
@@ -20,6 +21,14 @@ from jobbus_plugins.collectors.reports.settings import ReportsSettings
 from jobbus_plugins.common.http_server import Peer, RequestError
 
 _MAX_PRESENCES = 32
+
+
+class JobName(NamedTuple):
+    """As in `JobMeters`."""
+
+    scheduler: str
+    job_id: str = ""
+    key: str = ""
 
 
 @dataclass(frozen=True)
@@ -54,12 +63,13 @@ class _Entry:
 
 
 class ReportStore:
-    """For any thread. Nothing in /proc that can block is read under the lock."""
+    """Keeps each job's meters, for any thread. It reads nothing that can block under its lock."""
 
     def __init__(
         self, settings: ReportsSettings, context: CollectorContext, callers: Callers
     ) -> None:
-        self.listing = Listing()
+        self._queues: Sequence[Envelope[Queue]] = ()
+        self._index = JobIndex()
         self._settings = settings
         self._context = context
         self._callers = callers
@@ -68,6 +78,12 @@ class ReportStore:
         self._jobs_of_user: Counter[str] = Counter()
         self._keys = SeenKeys(context)
         self._counts = SavedCounts(context.state, settings.forget_after)
+
+    def find(self, name: JobName) -> Job | None:
+        """Return the job's record, if this daemon has a queue that lists it."""
+        index, cluster = self._index, self._context.cluster
+        owned = name.key and index.job_of(cluster, Owner(name.scheduler, name.key))
+        return index.get(owned or JobKey(cluster, name.scheduler, name.job_id))
 
     def take(self, reporter: Reporter, said: Report | RelayedMeters) -> None:
         known = self._entries.get(reporter.job)
@@ -90,6 +106,10 @@ class ReportStore:
 
     def living(self) -> tuple[JobMeters, ...]:
         """Forget the jobs that are over, and give the rest."""
+        self._queues = [
+            it for it in self._context.latest(Queue) if it.cluster == self._context.cluster
+        ]
+        self._index = JobIndex(self._queues)
         steps = cache(self._callers.processes.steps)
         for name, entry in self._entries.copy().items():
             if self._has_left(entry, steps) or self._is_over(name, entry):
@@ -132,7 +152,7 @@ class ReportStore:
     def _take_report(self, entry: _Entry, report: Report, reporter: Reporter) -> None:
         digest = SeenKeys.digest(entry.serial, report.meter, report.key)
         if not self._keys.holds(entry.user, digest):
-            key, job = reporter.count_key(report.meter), self.listing.find(reporter.job)
+            key, job = reporter.count_key(report.meter), self.find(reporter.job)
             saved = self._counts.find(key, job.attempt if job else None)
             entry.meters.take_report(report, time.time(), saved)
             if report.counts:
@@ -151,7 +171,7 @@ class ReportStore:
             self._context.dropped("too_many_meters", left_out)
 
     def _note_attempt(self, name: JobName, entry: _Entry) -> None:
-        job = self.listing.find(name)
+        job = self.find(name)
         if job and job.active:
             entry.attempt = job.attempt
 
@@ -160,20 +180,27 @@ class ReportStore:
         return bool(presences) and not any(self._callers.is_here(it, steps) for it in presences)
 
     def _is_over(self, name: JobName, entry: _Entry) -> bool:
-        job, has_run = self.listing.find(name), entry.attempt is not None
+        job, has_run = self.find(name), entry.attempt is not None
         if job:
             entry.unlisted_in.clear()
             requeued = has_run and (job.state == "pending" or job.attempt != entry.attempt)
             anothers = None not in (job.uid, entry.uid) and job.uid != entry.uid
             if job.state == "ended" or requeued or anothers:
                 return True
-        elif has_run and (polled_at := self.listing.would_list(name)):
+        elif has_run and (polled_at := self._should_be_listed_at(name)):
             entry.unlisted_in.add(polled_at)
             if len(entry.unlisted_in) >= POLLS_UNTIL_GONE:
                 return True
         if entry.presences or (job and job.active):
             return False
         return time.monotonic() - entry.heard_at > self._settings.forget_after
+
+    def _should_be_listed_at(self, name: JobName) -> float | None:
+        """Return the time of the queue that should list the job, if one should."""
+        its = [
+            it for it in self._queues if name.scheduler in (it.event.scheduler, it.event.runs_in)
+        ]
+        return its[0].time if its and not any(it.event.unreadable for it in its) else None
 
     def _forget(self, name: JobName, entry: _Entry) -> None:
         with self._lock:

@@ -29,6 +29,10 @@ class SlurmCollector(Collector):
         path = shutil.which("squeue")
         return path and f"found {path}"
 
+    @classmethod
+    def settings_for_user(cls, user: str) -> dict[str, object]:
+        return {"collect": ["jobs"], "env": {"SQUEUE_USERS": user}}
+
     def open(self) -> None:
         settings = self.settings
         self._source = (

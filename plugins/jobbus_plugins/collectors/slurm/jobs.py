@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from sys import intern
 
 import msgspec
@@ -149,6 +150,7 @@ def _job(record: JobRecord, quota: ArrayQuota) -> Job:
         reason=_reason(record.state_reason) if state == "pending" else "",
         attempt=number(record.restart_cnt) or 0,
         array=array,
+        attributes=_attributes(record.qos),
         submit_time=_real(record.submit_time),
         start_time=_real(record.start_time) if has_run else None,
         end_time=_real(record.end_time) if state == "ended" else None,
@@ -169,6 +171,12 @@ def _job(record: JobRecord, quota: ArrayQuota) -> Job:
         native_state=intern("+".join(flags)),
         native_nodes=record.nodes or "",
     )
+
+
+@lru_cache(1024)
+def _attributes(qos: str | None) -> tuple[tuple[str, str], ...]:
+    """Cached, so that jobs share the tuple."""
+    return (("qos", qos),) if qos else ()
 
 
 def _user(record: JobRecord) -> str:

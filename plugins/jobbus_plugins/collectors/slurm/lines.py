@@ -31,6 +31,7 @@ class Line(NamedTuple):
     groupid: str
     account: str
     partition: str
+    qos: str
     reason: str
     restartcnt: str
     submittime: str
@@ -70,6 +71,7 @@ class Line(NamedTuple):
             group_id=_count(self.groupid),
             account="" if self.account == "(null)" else self.account,
             partition=self.partition,
+            qos="" if self.qos == "(null)" else self.qos,
             state_reason=reason[1] or reason[2] or "Resources",
             restart_cnt=_count(self.restartcnt),
             array_job_id=None if task is None else _count(self.arrayjobid),

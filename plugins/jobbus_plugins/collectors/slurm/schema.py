@@ -102,6 +102,7 @@ class JobRecord(Struct, gc=False):
     group_id: Number = None
     account: Text = None
     partition: Text = None
+    qos: Text = None
     state_reason: Text = None
     current_working_directory: Text = None
     batch_flag: bool | None = None

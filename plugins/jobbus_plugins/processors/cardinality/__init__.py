@@ -29,11 +29,6 @@ class Cardinality(Processor):
     rewrites_tables = True
     settings: CardinalitySettings
 
-    @classmethod
-    def follows(cls, settings: CardinalitySettings, family: Family) -> bool:
-        rule = settings.rule_for(family)
-        return family.scope != "node" or rule.max_series is not None or bool(rule.drop_labels)
-
     def open(self) -> None:
         self._jobs = JobAdmission(self.settings)
         self._limiters: dict[Family, FamilyLimiter] = {}

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from jobbus.model import Family, SchedulerSnapshot, Snapshot, Table
+from jobbus.model import SchedulerSnapshot, Snapshot, Table
 from jobbus.plugin import Processor, Register, Tick, hookimpl
-from jobbus_plugins.processors.compat.gflow import RECOUNTED, Gflow
+from jobbus_plugins.processors.compat.gflow import Gflow
 from jobbus_plugins.processors.compat.nomad import Nomad
 from jobbus_plugins.processors.compat.overbrainer import Overbrainer
 from jobbus_plugins.processors.compat.profile import CompatSettings, Profile, View, is_of
@@ -25,10 +25,6 @@ class Compat(Processor):
     families = tuple(family for profile in _PROFILES.values() for family in profile.families)
     order = 450
     settings: CompatSettings
-
-    @classmethod
-    def follows(cls, settings: CompatSettings, family: Family) -> bool:
-        return family.name in RECOUNTED
 
     def open(self) -> None:
         self._profiles: dict[str, Profile] = {

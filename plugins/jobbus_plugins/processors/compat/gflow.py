@@ -21,7 +21,7 @@ from jobbus.model import (
 )
 from jobbus_plugins.processors.compat.profile import MIB, CompatSettings, Profile, View
 
-RECOUNTED = ("jobbus_jobs_submitted_total", "jobbus_jobs_ended_total")
+_RECOUNTED = ("jobbus_jobs_submitted_total", "jobbus_jobs_ended_total")
 _COUNTED_AS = {
     "": "submitted",
     "completed": "finished",
@@ -66,7 +66,7 @@ class Gflow(Profile):
 
     def tables(self, view: View) -> Iterator[Table]:
         origin = Origin(view.cluster, "gflow")
-        recounted = [it for it in view.tick.tables if it.family.name in RECOUNTED]
+        recounted = [it for it in view.tick.tables if it.family.name in _RECOUNTED]
         self._counts |= {table.key: table for table in recounted}
         if recounted or view.touched(Queue):
             yield from self._counters(origin)

@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 from msgspec import Struct
 
 from jobbus.model import IndexRanges, Job, JobEnded, JobFact, JobStarted, JobSubmitted, make_key
-from jobbus.model.indexes import count_indexes
+from jobbus.model.ranges import count_indexes
 
 JobFactT = TypeVar("JobFactT", bound=JobFact)
 

@@ -7,8 +7,17 @@ from itertools import filterfalse
 from msgspec import Struct
 from msgspec.structs import replace
 
-from jobbus.model import POLLS_UNTIL_GONE, Envelope, IndexRanges, Job, JobFact, Queue
-from jobbus.model.indexes import count_indexes, holds_index, merge_indexes, subtract_indexes
+from jobbus.model import (
+    POLLS_UNTIL_GONE,
+    Envelope,
+    IndexRanges,
+    Job,
+    JobFact,
+    JobKey,
+    Queue,
+    RunKey,
+)
+from jobbus.model.ranges import count_indexes, holds_index, merge_indexes, subtract_indexes
 from jobbus.plugin import State
 from jobbus_plugins.processors.lifecycle.facts import FactMaker, Known, TaskNamer
 
@@ -241,14 +250,10 @@ def _is_unchanged(known: Known, job: Job) -> bool:
 
 
 def _is_another_job(known: Known, job: Job, was_absent: bool) -> bool:
-    """Whether an id has been reused.
-
-    A requeue resets the submit time too, and Slurm does that a moment after it raises the attempt.
-    """
+    """Whether an id has been reused, going also by whether its last job had ended."""
     if was_absent and known.ended and (job.attempt, job.user) != (known.attempt, known.user):
         return job.attempt < known.attempt or job.user != known.user
-    if job.attempt > 0 or job.submit_time is None or known.submit_time is None:
-        return False
     if job.submit_time_guessed and not (known.ended and job.state in ("pending", "running")):
         return False
-    return job.submit_time > known.submit_time
+    key = JobKey("", "", job.id)
+    return RunKey(key, job.attempt, job.submit_time).reuses_id_of(RunKey(key, 0, known.submit_time))

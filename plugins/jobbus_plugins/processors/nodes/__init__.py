@@ -12,7 +12,6 @@ class Nodes(Processor):
     families = (*host.FAMILIES, *gpus.FAMILIES, *cgroups.FAMILIES)
     order = 410
     always_on = True
-    memoryless = True
 
     def open(self) -> None:
         self._gpus: dict[str, gpus.GpuTables] = {}

@@ -1,6 +1,6 @@
 """The `progress` processor."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 from operator import attrgetter, itemgetter
 
@@ -11,11 +11,13 @@ from jobbus.model import (
     Fact,
     Job,
     JobEnded,
+    JobKey,
+    JobProgress,
     Meter,
     Origin,
     Progress,
     Queue,
-    Row,
+    RunKey,
     Table,
 )
 from jobbus.plugin import Processor, Register, Tick, hookimpl, matches_any
@@ -24,8 +26,9 @@ from jobbus_plugins.processors.progress import alarms, tables
 from jobbus_plugins.processors.progress.arrays import array_meters
 from jobbus_plugins.processors.progress.estimates import (
     Estimate,
-    estimate,
+    estimate_by_meter,
     go_by_earlier_runs,
+    job_progress,
     may_stall,
     whole_job_meter,
 )
@@ -51,39 +54,38 @@ class ProgressProcessor(Processor):
     def open(self) -> None:
         self._sources = Sources()
         self._tables = JobTables(*tables.LAYOUTS)
-        self._with_history: dict[Origin, set[Row]] = {}
-        self._looked_at: dict[Row, float] = {}
+        self._with_durations: dict[Origin, set[JobKey]] = {}
+        self._looked_at: dict[JobKey, float] = {}
         self._swept_on_day = 0
 
-    def process(self, tick: Tick) -> Iterator[Table | Fact]:
+    def process(self, tick: Tick) -> Iterator[Table | Fact | JobProgress]:
         self._now, self._today = tick.now, int(tick.now // _DAY)
-        self._watches = tick.state.rows("watches", ProgressState)
-        self._history = PastDurations(tick.state, self.settings.generic_names)
-        self._events = alarms.AlarmEvents(tick)
+        self._states = tick.state.rows("watches", ProgressState)
+        self._durations = PastDurations(tick.state, self.settings.generic_names)
         # The record of a job that ran says more of its size than that of one that has ended.
-        endings = [(it, self._sources.job(_key_of(it))) for it in tick.facts(JobEnded)]
+        endings = [(it, self._sources.index.get(it.job)) for it in tick.facts(JobEnded)]
         due = self._take_snapshots(tick)
         for ending, job in endings:
-            self._watches.pop(_key_of(ending), None)
-            if job := job or self._sources.job(_key_of(ending)):
-                self._history.learn(ending, job)
+            self._states.pop(ending.job, None)
+            if job := job if job and job.state != "pending" else tick.jobs.get(ending.job):
+                self._durations.learn(ending, job)
         for queue in tick.changed(Queue):
-            due |= self._find_those_with_history(queue)
+            due |= self._find_those_with_durations(queue)
         for key in sorted(due):
-            yield from self._look_at(key)
+            yield from self._look_at(key, tick)
         yield from self._tables.take_changed()
         self._sweep()
 
-    def _take_snapshots(self, tick: Tick) -> set[Row]:
-        sources, due = self._sources, set[Row]()
+    def _take_snapshots(self, tick: Tick) -> set[JobKey]:
+        sources, due = self._sources, set[JobKey]()
         for queue in tick.gone(Queue):
-            due |= sources.remove(queue.origin) | sources.see_queue(queue, live=False)
-            due |= self._with_history.pop(queue.origin, set())
+            due |= sources.remove(queue.origin) | self._with_durations.pop(queue.origin, set())
+        if tick.gone(Queue) or tick.changed(Queue):
+            due |= sources.use(tick.jobs)
         for queue in tick.changed(Queue):
-            due |= sources.see_queue(queue, live=True)
             arrays, departed = array_meters(queue, tick.state)
             for array_id in departed:
-                self._watches.pop((queue.cluster, queue.event.scheduler, array_id), None)
+                self._states.pop((queue.cluster, queue.event.scheduler, array_id), None)
             due |= sources.put(Source(queue.origin, arrays, queue.time, tick.now, queue.ttl, True))
         for gone in tick.gone(Progress):
             due |= sources.remove(gone.origin)
@@ -91,80 +93,82 @@ class ProgressProcessor(Processor):
             due |= sources.put(Source(it.origin, it.event.jobs, it.time, tick.now, it.ttl))
         return due
 
-    def _find_those_with_history(self, queue: Envelope[Queue]) -> set[Row]:
+    def _find_those_with_durations(self, queue: Envelope[Queue]) -> set[JobKey]:
         here = (queue.cluster, queue.event.scheduler)
-        before = self._with_history.get(queue.origin, set())
+        before = self._with_durations.get(queue.origin, set())
         running = [job for job in queue.event.jobs if job.state == "running"]
-        covered = self._history.covered(*here, running)
-        self._with_history[queue.origin] = {(*here, job.id) for job in covered}
-        return before | self._with_history[queue.origin]
+        covered = self._durations.covered(*here, running)
+        self._with_durations[queue.origin] = {JobKey(*here, job.id) for job in covered}
+        return before | self._with_durations[queue.origin]
 
-    def _look_at(self, key: Row) -> Iterable[Fact]:
-        job, entries, now = self._sources.job(key), self._sources.of(key), self._now
+    def _look_at(self, key: JobKey, tick: Tick) -> Iterator[Fact | JobProgress]:
+        job, entries, now = tick.jobs.get(key), self._sources.of(key), self._now
         if not (job.active if job else entries):
             self._tables.remove(key)
             self._looked_at.pop(key, None)
-            return ()
-        saved = self._watches.get(key)
+            yield JobProgress(job=key)
+            return
+        saved = self._states.get(key)
         before = saved or ProgressState()
-        if job and before.run != (job.attempt, job.start_time):
-            before = (
-                ProgressState() if before.run[1] else before
-            )  # or else it was known before its queue
+        if job:
+            attempt, start_time = before.run  # no start time: it reported before it was listed
+            if start_time and not RunKey(key, attempt, None, start_time).is_same_run(
+                RunKey.of(key, job)
+            ):
+                before = ProgressState()
             before = replace(before, run=(job.attempt, job.start_time))
         metadata, read = MeterMetadata(entries), readings(entries, job)
-        watch = before.with_suspension(job is not None and job.state == "suspended", now)
-        unwatched = now - self._looked_at.get(key, watch.rhythm.moved_at) - metadata.usual_gap
-        watch = watch.with_readings(read, unwatched if unwatched > 0 else 0.0)
+        state = before.with_suspension(job is not None and job.state == "suspended", now)
+        unwatched = now - self._looked_at.get(key, state.rhythm.moved_at) - metadata.usual_gap
+        state = state.with_readings(read, unwatched if unwatched > 0 else 0.0)
         if read:
             self._looked_at[key] = now
         meters = list(map(_METER, read))
-        outlook = self._outlook(key, job, watch, meters, metadata.checked_at)
+        estimate = self._estimate(key, job, state, meters, metadata.checked_at)
 
-        lateness = watch.lateness
+        lateness = state.lateness
         if job:  # with its queue gone, nothing is known of its limit
             limit = None if metadata.resumable or self._is_set_resumable(job) else job.time_limit
-            if job.start_time and limit and outlook.remaining is not None:
-                cut_off = job.start_time + watch.suspended_seconds + limit
-                outlook.slack = cut_off - now - outlook.remaining
-            lateness = alarms.judge_lateness(lateness, outlook, bool(meters), limit, now)
-        stall = watch.stall.given(outlook.stalled, now)
-        watch = replace(watch, stall=stall, lateness=lateness, seen_on_day=self._today)
-        if saved or watch.tracks or lateness != before.lateness:
-            self._watches[key] = watch
+            if job.start_time and limit and estimate.remaining is not None:
+                cut_off = job.start_time + state.suspended_seconds + limit
+                estimate.slack = cut_off - now - estimate.remaining
+            lateness = alarms.judge_lateness(lateness, estimate, bool(meters), limit, now)
+        stall = state.stall.given(estimate.stalled, now)
+        state = replace(state, stall=stall, lateness=lateness, seen_on_day=self._today)
+        if saved or state.tracks or lateness != before.lateness:
+            self._states[key] = state
 
-        origin = _origin(key[0], entries[0][0].origin.key if entries else key[1])
-        self._tables.put(key, origin, *tables.rows(key, outlook, meters, watch, metadata.problems))
-        if (stall.on, lateness.on) == (before.stall.on, before.lateness.on):
-            return ()
-        return self._events.facts(key, job, before, watch, outlook)
+        yield (progress := job_progress(key, estimate, meters, state, metadata.problems))
+        origin = _origin(key.cluster, entries[0][0].origin.key if entries else key.scheduler)
+        self._tables.put(key, origin, *tables.rows(progress))
+        yield from alarms.alarm_facts(tick, job, before, state, progress)
 
-    def _outlook(
+    def _estimate(
         self,
-        key: Row,
+        key: JobKey,
         job: Job | None,
-        watch: ProgressState,
+        state: ProgressState,
         meters: list[Meter],
         checked_at: float,
     ) -> Estimate:
         elapsed = None
         if job and job.start_time:
-            elapsed = max(0.0, self._now - job.start_time - watch.suspended_seconds)
-        chosen = whole_job_meter(meters, watch, elapsed)
-        outlook = estimate(chosen, watch, job.time_limit if job else None, self._now)
+            elapsed = max(0.0, self._now - job.start_time - state.suspended_seconds)
+        chosen = whole_job_meter(meters, state, elapsed)
+        estimate = estimate_by_meter(chosen, state, job.time_limit if job else None, self._now)
         # Steps are unequal, so earlier runs know better how long the rest will take.
         if job and elapsed is not None and (not chosen or chosen.source == "steps"):
-            expected = self._history.expected_seconds(key[0], key[1], job, elapsed)
+            expected = self._durations.expected_seconds(key.cluster, key.scheduler, job, elapsed)
             if expected:
-                go_by_earlier_runs(outlook, chosen, *expected, elapsed)
-        if watch.suspended_at is None and {*map(_SOURCE, meters)} - {"steps"}:
+                go_by_earlier_runs(estimate, chosen, *expected, elapsed)
+        if state.suspended_at is None and {*map(_SOURCE, meters)} - {"steps"}:
             # Silence counts only up to when a collector last looked.
-            outlook.silence = max(0.0, checked_at - watch.rhythm.moved_at)
-            broken = watch.rhythm.is_broken(outlook.silence, self.settings)
-            outlook.stalled = broken and may_stall(meters, chosen, watch)
-        if outlook.stalled or watch.suspended_at is not None:
-            outlook.remaining = None
-        return outlook
+            estimate.silence = max(0.0, checked_at - state.rhythm.moved_at)
+            broken = state.rhythm.is_broken(estimate.silence, self.settings)
+            estimate.stalled = broken and may_stall(meters, chosen, state)
+        if estimate.stalled or state.suspended_at is not None:
+            estimate.remaining = None
+        return estimate
 
     def _is_set_resumable(self, job: Job) -> bool:
         patterns = self.settings.resumable
@@ -176,18 +180,14 @@ class ProgressProcessor(Processor):
         """Forget the jobs whose ending no queue has told of."""
         if self._today != self._swept_on_day:
             self._swept_on_day = self._today
-            for key, watch in list(self._watches.items()):
-                if watch.seen_on_day < self._today - _KEPT_UNSEEN_DAYS:
-                    del self._watches[key]
+            for key, state in list(self._states.items()):
+                if state.seen_on_day < self._today - _KEPT_UNSEEN_DAYS:
+                    del self._states[key]
 
 
 @lru_cache(4096)
 def _origin(cluster: str, key: str) -> Origin:
     return Origin(cluster, f"of {key}")
-
-
-def _key_of(ending: JobEnded) -> Row:
-    return ending.cluster, ending.scheduler, ending.job_id
 
 
 @hookimpl

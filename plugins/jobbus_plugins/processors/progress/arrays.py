@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from jobbus.model import POLLS_UNTIL_GONE, Envelope, IndexRanges, JobMeters, Meter, Queue
-from jobbus.model.indexes import count_indexes, merge_indexes
+from jobbus.model.ranges import count_indexes, merge_indexes
 from jobbus.plugin import State
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from jobbus.model import Envelope, Job, JobMeters, Meter, Origin, Owner, Queue, Row
+from jobbus.model import Job, JobIndex, JobKey, JobMeters, Meter, Origin, Owner
 from jobbus_plugins.processors.progress.estimates import precedence
 
 
@@ -43,41 +43,31 @@ class MeterMetadata:
 
 
 class Sources:
+    """Keeps each collector's latest meters, by the job that they belong to."""
+
     def __init__(self) -> None:
-        self._queues: dict[tuple[str, str], Queue] = {}
-        self._jobs: dict[tuple[str, str], dict[str, Job]] = {}
-        self._by_owner: dict[str, dict[Owner, Row]] = {}
-        self._sources: dict[Origin, tuple[Source, set[Row]]] = {}
-        self._of_job: defaultdict[Row, dict[Origin, list[Entry]]] = defaultdict(dict)
+        self.index = JobIndex()
+        self._sources: dict[Origin, tuple[Source, set[JobKey]]] = {}
+        self._of_job: defaultdict[JobKey, dict[Origin, list[Entry]]] = defaultdict(dict)
 
-    def job(self, key: Row) -> Job | None:
-        return self._jobs.get((key[0], key[1]), {}).get(key[2])
-
-    def of(self, key: Row) -> list[Entry]:
+    def of(self, key: JobKey) -> list[Entry]:
         by_origin, entries = self._of_job.get(key, {}), []
         for origin in sorted(by_origin):
             entries += by_origin[origin]
         return entries
 
-    def see_queue(self, snapshot: Envelope[Queue], live: bool) -> set[Row]:
+    def use(self, index: JobIndex) -> set[JobKey]:
         """Return the jobs with meters whose record has changed, and those that gain or lose any."""
-        here = (snapshot.cluster, snapshot.event.scheduler)
-        self._by_owner.pop(snapshot.cluster, None)
-        records, entries = self._jobs.pop(here, {}), self._of_job
-        self._queues.pop(here, None)
-        if live:
-            self._queues[here] = snapshot.event
-            self._jobs[here] = {it.id: it for it in snapshot.event.jobs if it.state != "pending"}
-        self._of_job = defaultdict(dict)
+        before, entries = self.index, self._of_job
+        self.index, self._of_job = index, defaultdict(dict)
         self._sources = {at: (it, self._assign(it)) for at, (it, _) in self._sources.items()}
         return {
             key
             for key in {*entries, *self._of_job}
-            if entries.get(key) != self._of_job.get(key)
-            or (key[:2] == here and records.get(key[2]) != self.job(key))
+            if entries.get(key) != self._of_job.get(key) or before.get(key) != index.get(key)
         }
 
-    def put(self, source: Source) -> set[Row]:
+    def put(self, source: Source) -> set[JobKey]:
         """Return the jobs that it, or its predecessor, speaks of."""
         origin = source.origin
         _, before = self._sources.get(origin, (None, set()))
@@ -86,18 +76,18 @@ class Sources:
         self._unassign(origin, before - keys)
         return before | keys
 
-    def remove(self, origin: Origin) -> set[Row]:
+    def remove(self, origin: Origin) -> set[JobKey]:
         _, keys = self._sources.pop(origin, (None, set()))
         self._unassign(origin, keys)
         return keys
 
-    def _unassign(self, origin: Origin, keys: set[Row]) -> None:
+    def _unassign(self, origin: Origin, keys: set[JobKey]) -> None:
         for key in keys:
             del self._of_job[key][origin]
             if not self._of_job[key]:
                 del self._of_job[key]
 
-    def _assign(self, source: Source) -> set[Row]:
+    def _assign(self, source: Source) -> set[JobKey]:
         keys = set()
         for entry in source.jobs:
             if key := self._key(source, entry):
@@ -108,27 +98,14 @@ class Sources:
                     self._of_job[key][source.origin] = [(source, entry)]
         return keys
 
-    def _key(self, source: Source, entry: JobMeters) -> Row | None:
+    def _key(self, source: Source, entry: JobMeters) -> JobKey | None:
         cluster = source.origin.cluster
-        key: Row = (cluster, entry.scheduler, entry.job_id or entry.key)
-        if entry.key:
-            key = self._owners(cluster).get(Owner(entry.scheduler, entry.key), key)
-        if job := self.job(key):
+        owned = entry.key and self.index.job_of(cluster, Owner(entry.scheduler, entry.key))
+        key = owned or JobKey(cluster, entry.scheduler, entry.job_id or entry.key)
+        if job := self.index.get(key):
             return key if job.active else None
-        queue = self._queues.get((cluster, key[1]))
-        return key if not queue or queue.restricted or source.of_arrays else None
-
-    def _owners(self, cluster: str) -> dict[Owner, Row]:
-        if cluster not in self._by_owner:
-            self._by_owner[cluster] = {
-                Owner(queue.runs_in or queue.scheduler, key): (cluster, queue.scheduler, job.id)
-                for (its_cluster, _), queue in self._queues.items()
-                if its_cluster == cluster
-                for job in queue.jobs
-                for placement in (job.placements if job.active else ())
-                for key in placement.keys
-            }
-        return self._by_owner[cluster]
+        queue = self.index.queue(cluster, key.scheduler)
+        return key if not queue or queue.event.restricted or source.of_arrays else None
 
 
 def readings(entries: list[Entry], job: Job | None) -> list[tuple[Meter, float]]:

@@ -1,17 +1,13 @@
-"""A job's outlook and meters as rows."""
+"""The metric families that are made from `JobProgress`."""
 
-from collections.abc import Iterable, Sequence
-
-from jobbus.model import JOB_LABELS, Family, Meter, Row
+from jobbus.model import JOB_LABELS, Family, JobProgress
 from jobbus_plugins.processors.columns import Figures
-from jobbus_plugins.processors.progress.estimates import Estimate
-from jobbus_plugins.processors.progress.state import ProgressState
 
 
 def _family(name: str, help: str, *labels: str, summable: bool = False) -> Family:
     labels = (*JOB_LABELS, *labels)
     name = f"jobbus_job_{name}"
-    return Family(name, help, labels, summable=summable, scope="job", reveals="output")
+    return Family(name, help, labels, summable=summable, scope="job", reveals="progress")
 
 
 FAMILIES = (
@@ -38,22 +34,16 @@ LAYOUTS = FAMILIES[:6], FAMILIES[6:7], FAMILIES[7:8], FAMILIES[8:]
 """Of the job, its source, its problems and its meters."""
 
 
-def rows(
-    key: Row,
-    outlook: Estimate,
-    meters: Sequence[Meter],
-    watch: ProgressState,
-    problems: Iterable[str],
-) -> tuple[Figures, ...]:
-    late = None if outlook.late is None else int(outlook.late)
-    stalled = None if outlook.stalled is None else int(outlook.stalled)
-    of_meters = {}
-    for meter in meters:
-        rate = None if stalled else watch.tracks[meter.name].rate
-        of_meters[*key, meter.name] = meter.done, meter.total, rate
+def rows(progress: JobProgress) -> tuple[Figures, ...]:
+    """Give a job's rows in each of `LAYOUTS`."""
+    key = progress.job
+    late, stalled = (
+        None if it is None else int(it) for it in (progress.will_miss_limit, progress.stalled)
+    )
+    times = progress.remaining_seconds, progress.slack_seconds
     return (
-        {key: (outlook.ratio, outlook.remaining, outlook.slack, late, stalled, outlook.silence)},
-        {(*key, outlook.source): (1,)} if outlook.source else {},
-        {(*key, problem): (1,) for problem in sorted(problems)} if problems else {},
-        of_meters,
+        {key: (progress.ratio, *times, late, stalled, progress.silent_seconds)},
+        {(*key, progress.source): (1,)} if progress.source else {},
+        {(*key, problem): (1,) for problem in progress.problems},
+        {(*key, it.name): (it.done, it.total, it.rate) for it in progress.meters},
     )

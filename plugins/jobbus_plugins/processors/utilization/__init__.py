@@ -2,7 +2,17 @@
 
 from collections.abc import Iterator
 
-from jobbus.model import Capacity, Fact, GpuFault, GpuUsage, JobEnded, NodeUsage, Queue, Table
+from jobbus.model import (
+    Capacity,
+    Fact,
+    GpuFault,
+    GpuUsage,
+    JobEnded,
+    JobUsage,
+    NodeUsage,
+    Queue,
+    Table,
+)
 from jobbus.plugin import Processor, Register, Tick, hookimpl
 from jobbus_plugins.processors.utilization import accounts, capacity, tables
 from jobbus_plugins.processors.utilization.join import Join
@@ -21,7 +31,7 @@ class Utilization(Processor):
     def open(self) -> None:
         self._join: Join | None = None
 
-    def process(self, tick: Tick) -> Iterator[Table | Fact]:
+    def process(self, tick: Tick) -> Iterator[Table | Fact | JobUsage]:
         yield from map(capacity.tabulate, tick.changed(Capacity))
         if not self._join:
             self._accounts = accounts.Accounts(tick.state, by_user="user" in self.settings.by)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from jobbus.model import SCHEDULER_LABELS, Envelope, Family, Job, Queue, Row, Table
+from jobbus.model import SCHEDULER_LABELS, Envelope, Family, Job, JobKey, Queue, Row, Table
 from jobbus.plugin import State
 
 FAMILIES = tuple(
@@ -34,11 +34,11 @@ class Accounts:
         self._by_user = by_user
         self._unconfirmed: defaultdict[Row, dict[str, tuple[float, float]]] = defaultdict(dict)
 
-    def note_use(self, job_key: Row, observed: float, busy: float) -> None:
+    def note_use(self, job: JobKey, observed: float, busy: float) -> None:
         """It counts once the next queue shows that the job was still running."""
-        jobs = self._unconfirmed[job_key[:2]]
-        earlier = jobs.get(job_key[2], (0.0, 0.0))
-        jobs[job_key[2]] = earlier[0] + observed, earlier[1] + busy
+        jobs = self._unconfirmed[job.cluster, job.scheduler]
+        earlier = jobs.get(job.id, (0.0, 0.0))
+        jobs[job.id] = earlier[0] + observed, earlier[1] + busy
 
     def count(self, snapshot: Envelope[Queue]) -> None:
         queue, until = snapshot.event, snapshot.time

@@ -6,11 +6,9 @@ from functools import cache, partial
 
 from msgspec import Struct
 
-from jobbus.model import Envelope, Job, Owner, Placement, Queue, Row
+from jobbus.model import Envelope, Job, JobKey, Owner, Placement, Queue, Row
 from jobbus.model.names import NodeNames
 
-JobKey = Row
-"""Cluster, scheduler and job id."""
 NodeKey = tuple[str, str]
 """Cluster, and the name that the node's daemon reports under."""
 
@@ -26,7 +24,7 @@ class Grant(Struct, frozen=True):
 
 
 class NodeAllocation(Struct, frozen=True):
-    """One job on one node."""
+    """What one job has been given on one node."""
 
     key: JobKey
     row: Row
@@ -69,7 +67,7 @@ class QueueAllocations:
 
     def _of_job(self, snapshot: Envelope[Queue], job: Job) -> Iterator[tuple[str, NodeAllocation]]:
         queue = snapshot.event
-        key, layout = (snapshot.cluster, queue.scheduler, job.id), queue.runs_in or queue.scheduler
+        key = JobKey(snapshot.cluster, queue.scheduler, job.id)
         by_node = defaultdict(list)
         for placement in job.placements:
             by_node[self._match(placement.node)].append(placement)
@@ -81,7 +79,7 @@ class QueueAllocations:
                 allocation = NodeAllocation(
                     key,
                     (*key, node),
-                    tuple(Owner(layout, it) for it in sorted(keys)),
+                    tuple(Owner(queue.cgroup_scheduler, it) for it in sorted(keys)),
                     job,
                     _amount((each.cpus for each in placements), job.cpus, part),
                     _amount((each.memory_bytes for each in placements), job.memory_bytes, part),

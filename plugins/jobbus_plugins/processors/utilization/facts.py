@@ -9,11 +9,12 @@ from jobbus.model import (
     JobEnded,
     JobFact,
     JobGpuFault,
+    JobKey,
     JobOomKill,
     JobSummary,
     job_fact_fields,
 )
-from jobbus_plugins.processors.utilization.allocations import JobKey, NodeAllocation
+from jobbus_plugins.processors.utilization.allocations import NodeAllocation
 from jobbus_plugins.processors.utilization.totals import (
     CPU_SECONDS,
     OOM_KILLS,
@@ -27,8 +28,7 @@ from jobbus_plugins.processors.utilization.totals import (
 def oom_kill(
     allocation: NodeAllocation, node: str, before: UsageTotals | None, now: UsageTotals
 ) -> JobOomKill | None:
-    if not (kills := _oom_kills(now)):
-        return None
+    kills = _oom_kills(now)
     earlier = _oom_kills(before) if before and before.attempt == now.attempt else 0
     # At the first sight of a job that no queue lists, its kills may be of any age.
     if kills <= earlier or not (before or allocation.job):
@@ -39,7 +39,14 @@ def oom_kill(
 
 def gpu_fault(allocation: NodeAllocation, totals: UsageTotals, fault: GpuFault) -> JobGpuFault:
     common = _about(allocation.key, allocation.job, totals, JobGpuFault.kind, fault.id)
-    return JobGpuFault(**common, time=fault.time, node=fault.node, uuid=fault.uuid, code=fault.code)
+    return JobGpuFault(
+        **common,
+        time=fault.time,
+        node=fault.node,
+        uuid=fault.uuid,
+        code=fault.code,
+        description=fault.description,
+    )
 
 
 def summary_of_listed(

@@ -3,27 +3,13 @@
 from collections.abc import Container, Iterable, Sequence
 from math import inf
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from jobbus.model import Gpu, GpuProcess
+from jobbus.model import Gpu, GpuProcess, HeldGpu
 from jobbus_plugins.processors.utilization.allocations import NodeAllocation
 from jobbus_plugins.processors.utilization.totals import GpuTotals, higher, increase, total
 
 _UNUSED = Gpu(uuid="", processes=())
-
-
-class HeldGpu(Struct, gc=False):
-    gpu: Gpu
-    part: float | None
-    """How much of the GPU's work is this job's: 1 unless another job has processes on it."""
-    memory_bytes: int | None
-    utilization: float | None
-    count: int = 1
-    """More than one only for those that were granted as a count, and never used."""
-    is_idle: bool = False
-    idle_seconds: float | None = None
-    """None if its utilization is unknown."""
 
 
 def held_gpus(

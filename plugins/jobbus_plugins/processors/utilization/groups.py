@@ -1,7 +1,6 @@
 """A job's CPU and memory on one node, from its cgroups."""
 
-from itertools import compress
-from operator import attrgetter, ne
+from operator import attrgetter
 from typing import Any
 
 from jobbus.model import Envelope, GroupUsage, NodeUsage
@@ -24,7 +23,6 @@ MEMORY = (
 _REMEMBERED_ABSENT_GROUPS = 8
 
 _counts_of = attrgetter(*COUNTERS)
-_COLUMNS = range(len(COUNTERS))
 _UNKNOWN: Counts = (None,) * len(COUNTERS)
 
 
@@ -52,19 +50,17 @@ def advance(
     # A group that one sample misses must not be counted from zero when it is back.
     remembers = len(previous.last) <= len(groups) + _REMEMBERED_ABSENT_GROUPS
     last = previous.last.copy() if remembers else {}
-    totals, cpu = list(previous.totals), None
+    totals, cpu = previous.totals, None
     for group in groups:
         instance, earlier = previous.last.get(group.path, (None, _UNKNOWN))
-        earlier = earlier if instance == group.instance else _UNKNOWN
-        counts, news = list(earlier), _counts_of(group)
-        for column in compress(_COLUMNS, map(ne, news, earlier)):  # most stand still
-            if (new := news[column]) is not None:
-                gain = increase(earlier[column] or 0, new)
-                counts[column], totals[column] = new, (totals[column] or 0) + gain
-        if group.cpu_seconds is not None:
-            cpu = (cpu or 0.0) + increase(earlier[CPU_SECONDS] or 0, group.cpu_seconds)
-        last[group.path] = group.instance, tuple(counts)
-
+        earlier, counts = earlier if instance == group.instance else _UNKNOWN, _counts_of(group)
+        gains = [
+            None if new is None else increase(old or 0, new)
+            for old, new in zip(earlier, counts, strict=True)
+        ]
+        totals, cpu = tuple(map(_add, totals, gains)), _add(cpu, gains[CPU_SECONDS])
+        known = (old if new is None else new for old, new in zip(earlier, counts, strict=True))
+        last[group.path] = group.instance, tuple(known)
     elapsed = clock - previous.clock
     cpu_elapsed = 0.0 if previous.cpu_clock is None else clock - previous.cpu_clock
     rate = cpu / cpu_elapsed if cpu_elapsed > 0 and cpu is not None else None
@@ -76,7 +72,7 @@ def advance(
     return GroupTotals(
         clock,
         last,
-        tuple(totals),
+        totals,
         rate,
         previous.sampled_seconds + (elapsed if 0 < elapsed <= snapshot.ttl else 0.0),
         previous.sampled_cpu_seconds + (rate or 0.0) * efficiency_seconds,
@@ -86,3 +82,7 @@ def advance(
         allocation.memory_bytes or whole.memory_limit_bytes or previous.held_memory_bytes,
         previous.cpu_clock if cpu is None else clock,
     )
+
+
+def _add(so_far: float | None, gain: float | None) -> float | None:
+    return so_far if gain is None else (so_far or 0) + gain

@@ -11,6 +11,8 @@ from jobbus.model import (
     GpuFault,
     GpuUsage,
     JobEnded,
+    JobKey,
+    JobUsage,
     NodeUsage,
     Queue,
     Table,
@@ -20,7 +22,8 @@ from jobbus.plugin import State, Tick
 from jobbus_plugins.processors.job_tables import JobTables
 from jobbus_plugins.processors.utilization import facts, tables
 from jobbus_plugins.processors.utilization.accounts import Accounts
-from jobbus_plugins.processors.utilization.allocations import JobKey, NodeKey, QueueAllocations
+from jobbus_plugins.processors.utilization.allocations import NodeKey, QueueAllocations
+from jobbus_plugins.processors.utilization.results import job_usage
 from jobbus_plugins.processors.utilization.samples import ReportingNode, UsageSample
 from jobbus_plugins.processors.utilization.settings import UtilizationSettings
 from jobbus_plugins.processors.utilization.store import UsageStore
@@ -28,6 +31,8 @@ from jobbus_plugins.processors.utilization.whole_queues import WholeQueues
 
 
 class Join:
+    """Matches each node's measurements with the jobs on it, and yields all that follows."""
+
     def __init__(self, settings: UtilizationSettings, state: State, accounts: Accounts) -> None:
         self._settings = settings
         self._accounts = accounts
@@ -39,11 +44,11 @@ class Join:
         self._samples: defaultdict[JobKey, dict[str, UsageSample]] = defaultdict(dict)
         self._whole_jobs = JobTables(tables.JOB_FAMILIES)
 
-    def advance(self, tick: Tick) -> list[Table | Fact]:
+    def advance(self, tick: Tick) -> list[Table | Fact | JobUsage]:
         due, clusters_with_new_nodes = self._take_measurements(tick)
         due |= self._take_queues(tick, clusters_with_new_nodes)
         whole_queues = {it: self._whole_queues.of(it, tick.now) for it in {key[0] for key in due}}
-        results: list[Table | Fact] = []
+        results: list[Table | Fact | JobUsage] = []
         jobs: set[JobKey] = set()
         for key in sorted(due):
             node = self._nodes[key]
@@ -52,7 +57,7 @@ class Join:
             jobs.update(node.samples)
             if not (node.usage or node.gpu_usage):
                 del self._nodes[key], self._node_tables[key]
-        results += self._job_tables(jobs)
+        results += self._results(jobs)
         for fault in tick.facts(GpuFault):
             results += self._blame(fault)
         for ending in tick.facts(JobEnded):
@@ -85,7 +90,7 @@ class Join:
         return due, grown
 
     def _take_queues(self, tick: Tick, clusters_with_new_nodes: set[str]) -> set[NodeKey]:
-        """Hand each node its holdings, and return those for which they have changed."""
+        """Hand each node its allocations, and return those for which they have changed."""
         renamed = clusters_with_new_nodes | {it.cluster for it in tick.changed(Capacity)}
         stale = {it.key: it for it in tick.changed(Queue)}
         if renamed:
@@ -134,7 +139,7 @@ class Join:
                 if not (goes_on and previous and previous.allocation is allocation):
                     self._store.enter(allocation)
                 self._store.put(allocation, totals)
-                if sample.gpus and allocation.job:
+                if sample.usage.gpus and allocation.job:
                     self._accounts.note_use(key, *sample.gpu_seconds)
             if kill := facts.oom_kill(allocation, name, before, totals):
                 results.append(kill)
@@ -146,25 +151,26 @@ class Join:
         results += self._summarise_unlisted(node, whole_queues, now)
         return results
 
-    def _job_tables(self, jobs: Iterable[JobKey]) -> list[Table]:
+    def _results(self, jobs: Iterable[JobKey]) -> Iterator[Table | JobUsage]:
         for key in sorted(jobs):
-            if samples := self._samples[key]:
-                origin = self._node_tables[key[0], min(samples)].origin_of_jobs
-                self._whole_jobs.put(key, origin, {key: tables.job_figures(samples.values())})
+            yield (usage := job_usage(key, self._samples[key].values()))
+            if nodes := self._samples[key]:
+                origin = self._node_tables[key.cluster, min(nodes)].origin_of_jobs
+                self._whole_jobs.put(key, origin, {key: tables.job_values(usage)})
             else:
                 del self._samples[key]
                 self._whole_jobs.remove(key)
-        return self._whole_jobs.take_changed()
+        yield from self._whole_jobs.take_changed()
 
     def _blame(self, fault: GpuFault) -> Iterator[Fact]:
         node = self._nodes.get((fault.cluster, fault.node))
         for sample in node.samples.values() if node else ():
-            holds_it = any(fault.uuid in (it.gpu.uuid, it.gpu.parent) for it in sample.gpus)
+            holds_it = any(fault.uuid in (it.gpu.uuid, it.gpu.parent) for it in sample.usage.gpus)
             if holds_it or set(sample.allocation.owners) & set(fault.owners):
                 yield facts.gpu_fault(sample.allocation, sample.totals, fault)
 
     def _summarise(self, ending: JobEnded) -> Iterator[Fact]:
-        key = (ending.cluster, ending.scheduler, ending.job_id)
+        key = ending.job
         granted = self._store.granted(key)
         if all_totals := self._store.close(key):
             last_sampled = max(totals.attempt for totals in all_totals)
@@ -180,7 +186,7 @@ class Join:
             if self._samples.get(key):
                 continue
             nodes = [self._nodes.get((node.cluster, name)) for name in self._store.nodes_of(key)]
-            if key[1] in whole_queues or node.has_listed(key):
+            if key.scheduler in whole_queues or node.has_listed(key):
                 self._store.close(key)  # the queue has another name for it
             elif all(it and it.has_lost(key, now - self._store.last_seen(key)) for it in nodes):
                 all_totals = self._store.close(key)

@@ -3,37 +3,47 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from jobbus.model import Envelope, Gpu, GpuUsage, GroupUsage, NodeUsage, Owner
+from jobbus.model import (
+    Envelope,
+    Gpu,
+    GpuUsage,
+    GroupUsage,
+    JobKey,
+    NodeUsage,
+    Owner,
+    RunKey,
+    UsageOnNode,
+)
 from jobbus_plugins.processors.utilization import gpus, groups
-from jobbus_plugins.processors.utilization.allocations import JobKey, NodeAllocation
-from jobbus_plugins.processors.utilization.gpus import HeldGpu
+from jobbus_plugins.processors.utilization.allocations import NodeAllocation
 from jobbus_plugins.processors.utilization.settings import UtilizationSettings
 from jobbus_plugins.processors.utilization.totals import UsageTotals
 
 _EMPTY_SECONDS = 300
 """A job's cgroup can be empty for a while between its steps."""
+_memory_of = attrgetter(*groups.MEMORY)
 
 
 class UsageSample(Struct, frozen=True, gc=False):
-    """One job on one node, now."""
+    """The latest measurement of one job on one node."""
 
     allocation: NodeAllocation
     totals: UsageTotals
-    usage: GroupUsage | None
-    """Its cgroups together."""
-    gpus: list[HeldGpu]
-    strays: dict[str, int]
-    """Its processes on GPUs that it does not hold, by UUID."""
+    cgroups: GroupUsage | None
+    """All of the job's on the node, added up."""
+    usage: UsageOnNode
     gpu_seconds: tuple[float, float]
-    """Observed, and busy, since the reading before."""
+    """Observed, and busy, since the sample before."""
 
 
 @dataclass(slots=True)
 class ReportingNode:
-    """The latest from one node."""
+    """One node's latest snapshots, and the jobs that the queues put on it."""
 
     cluster: str
     name: str
@@ -80,7 +90,7 @@ class ReportingNode:
         revealed: defaultdict[JobKey, set[Owner]] = defaultdict(set)
         for owner, name in names.items():
             if owner.scheduler not in whole_queues:
-                revealed[self.cluster, owner.scheduler, name].add(owner)
+                revealed[JobKey(self.cluster, owner.scheduler, name)].add(owner)
         unlisted = revealed.keys() - {allocation.key for allocation in listed}
         for key in sorted(unlisted):
             listed.append(NodeAllocation(key, (*key, self.name), tuple(sorted(revealed[key]))))
@@ -88,7 +98,7 @@ class ReportingNode:
 
     def has_listed(self, key: JobKey) -> bool:
         """Whether a job that was known by its cgroup is now part of one in a queue."""
-        owner = Owner(*key[1:])
+        owner = Owner(key.scheduler, key.id)
         return any(owner in sample.allocation.owners for sample in self.samples.values())
 
     def has_lost(self, key: JobKey, unseen_seconds: float) -> bool:
@@ -110,7 +120,8 @@ class ReportingNode:
         now: float,
     ) -> UsageSample:
         job, idle_below = allocation.job, settings.idle_below
-        if not before or (job and job.attempt != before.attempt):
+        run = RunKey.of(allocation.key, job) if job else None
+        if not before or (run and not run.is_same_run(RunKey(run.job, before.attempt))):
             before = UsageTotals(job.attempt if job else 0, now, now)
         its_groups: list[GroupUsage] = []
         in_use: dict[str, Gpu] = {}
@@ -132,7 +143,7 @@ class ReportingNode:
         started = job.start_time if job and job.start_time else before.first_seen
         clock = self.gpu_usage.event.clock if self.gpu_usage else before.gpu_clock
         observed = busy = 0.0
-        for each in held:
+        for position, each in enumerate(held):
             in_use.pop(uuid := each.gpu.uuid, None)
             earlier = gpu_totals.get(uuid)
             if earlier and earlier.clock != before.gpu_clock:
@@ -142,21 +153,24 @@ class ReportingNode:
                 observed += later.observed_seconds - earlier.observed_seconds
                 busy += later.busy_seconds - earlier.busy_seconds
             if each.utilization is not None:
-                each.is_idle = each.utilization < idle_below and now >= started + settings.grace
-                each.idle_seconds = later.idle_seconds if each.is_idle else 0.0
+                is_idle = each.utilization < idle_below and now >= started + settings.grace
+                idle_seconds = later.idle_seconds if is_idle else 0.0
+                held[position] = replace(each, is_idle=is_idle, idle_seconds=idle_seconds)
         strays = {}
         for uuid, gpu in in_use.items():
             strays[uuid] = len(gpus.own_processes(allocation, gpu))
         totals = UsageTotals(
             before.attempt, before.first_seen, now, group_totals, gpu_totals, clock
         )
-        return UsageSample(allocation, totals, usage, held, strays, (observed, busy))
+        figures = group_totals.totals + _memory_of(usage) if usage and group_totals else ()
+        on_node = UsageOnNode(self.name, tuple(held), strays, *figures)
+        return UsageSample(allocation, totals, usage, on_node, (observed, busy))
 
     def stray_processes(self, whole_queues: Mapping[str, float], now: float) -> dict[str, int]:
         """Count by UUID. `whole_queues` says how long each may take to list a new job."""
         counts: dict[str, int] = {}
         for sample in self.samples.values():
-            for uuid, count in sample.strays.items():
+            for uuid, count in sample.usage.stray_processes.items():
                 counts[uuid] = counts.get(uuid, 0) + count
         for owner, since in self.unlisted_since.items():
             if now > since + whole_queues[owner.scheduler]:

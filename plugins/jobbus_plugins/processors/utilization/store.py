@@ -1,10 +1,11 @@
-"""The saved tallies of all jobs, from a job's first sample to its summary."""
+"""The saved totals of all jobs, from a job's first sample to its summary."""
 
 from collections import defaultdict
 from itertools import filterfalse
 
+from jobbus.model import JobKey
 from jobbus.plugin import State
-from jobbus_plugins.processors.utilization.allocations import JobKey, NodeAllocation, NodeKey
+from jobbus_plugins.processors.utilization.allocations import NodeAllocation, NodeKey
 from jobbus_plugins.processors.utilization.totals import Granted, UsageTotals
 
 _KEPT_UNSEEN_SECONDS = 7 * 86400
@@ -18,14 +19,14 @@ class UsageStore:
         self._nodes_of: defaultdict[JobKey, set[str]] = defaultdict(set)
         self._jobs_on: defaultdict[NodeKey, set[JobKey]] = defaultdict(set)
         for row in self._totals:
-            self._index(row[:3], row[3])
+            self._index(JobKey(*row[:3]), row[3])
         self._swept = 0.0
 
     def get(self, allocation: NodeAllocation) -> UsageTotals | None:
         return self._totals.get(allocation.row)
 
     def enter(self, allocation: NodeAllocation) -> None:
-        """Call this before an attempt's first `put` on a node, and when its holding changes."""
+        """Call this before an attempt's first `put` on a node, and when its allocation changes."""
         self._index(allocation.key, allocation.row[3])
         if job := allocation.job:
             granted = Granted(
@@ -50,13 +51,13 @@ class UsageStore:
         return max(self._totals[*key, node].last_seen for node in self._nodes_of[key])
 
     def close(self, key: JobKey) -> list[UsageTotals]:
-        """Forget a job, and return its tallies."""
+        """Forget a job, and return its totals on each node."""
         self._granted.pop(key, None)
         nodes = sorted(self._nodes_of.pop(key, ()))
         for node in nodes:
-            self._jobs_on[key[0], node].discard(key)
-            if not self._jobs_on[key[0], node]:
-                del self._jobs_on[key[0], node]
+            self._jobs_on[key.cluster, node].discard(key)
+            if not self._jobs_on[key.cluster, node]:
+                del self._jobs_on[key.cluster, node]
         return [self._totals.pop((*key, node)) for node in nodes]
 
     def sweep(self, now: float) -> None:
@@ -69,4 +70,4 @@ class UsageStore:
 
     def _index(self, key: JobKey, node: str) -> None:
         self._nodes_of[key].add(node)
-        self._jobs_on[key[0], node].add(key)
+        self._jobs_on[key.cluster, node].add(key)

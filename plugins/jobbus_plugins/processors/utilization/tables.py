@@ -1,4 +1,4 @@
-"""Readings as tables: of a job on one node, and of a job over all of its nodes."""
+"""The metric families that are made from `JobUsage`."""
 
 from collections.abc import Iterable, Mapping
 from operator import attrgetter
@@ -64,25 +64,41 @@ STRAYS = Family(
     summable=True,
     scope="node",
 )
-JOB_FAMILIES = (
-    _family("cpu_utilization_ratio", "Cores used over cores held, on the nodes that report."),
-    _family("memory_utilization_ratio", "Working set over memory held, on the nodes that report."),
-    _family("gpu_utilization_ratio", "The mean utilization of those of its GPUs that are seen."),
-    _family("idle_gpus", "Its GPUs that are seen idle, after the start-up grace.", summable=True),
-    _family("gpu_power_ratio", "Its GPUs' power over their limit. A hung job is busy, but cool."),
-    _family("observed_nodes_ratio", "The share of its nodes that these figures come from."),
-)
-
+_OF_A_JOB = {
+    "cpu_ratio": _family(
+        "cpu_utilization_ratio", "Cores used over cores held, on the nodes that report."
+    ),
+    "memory_ratio": _family(
+        "memory_utilization_ratio", "Working set over memory held, on the nodes that report."
+    ),
+    "gpu_ratio": _family(
+        "gpu_utilization_ratio", "The mean utilization of those of its GPUs that are seen."
+    ),
+    "idle_gpus": _family(
+        "idle_gpus", "Its GPUs that are seen idle, after the start-up grace.", summable=True
+    ),
+    "gpu_power_ratio": _family(
+        "gpu_power_ratio", "Its GPUs' power over their limit. A hung job is busy, but cool."
+    ),
+    "observed_nodes_ratio": _family(
+        "observed_nodes_ratio", "The share of its nodes that these figures come from."
+    ),
+}
+JOB_FAMILIES = tuple(_OF_A_JOB.values())
+job_values = attrgetter(*_OF_A_JOB)
+"""Takes a `JobUsage`, and gives a value for each of `JOB_FAMILIES`."""
 _OF_GROUPS = (*_COUNTERS, *_MEMORY)
 _OF_GPUS = (GPU_INFO, GPU_IDLE, GPU_MEMORY)
 FAMILIES = (*_OF_GROUPS, *JOB_FAMILIES, *_OF_GPUS, JOB_STRAYS, STRAYS)
 
-_memory_of = attrgetter(*MEMORY)
+_group_values = attrgetter(*COUNTERS, *MEMORY)
 
 _Figures = tuple[float | None, ...]
 
 
 class NodeTables:
+    """The rows of every job on one node, which all change together."""
+
     __slots__ = (
         "_here",
         "_of_gpus",
@@ -110,13 +126,13 @@ class NodeTables:
         of_gpus: dict[Row, _Figures] = {}
         strays_by_job: dict[Row, _Figures] = {}
         for sample in samples:
-            row = sample.allocation.row
-            if sample.usage and sample.totals.groups:
-                of_groups[row] = sample.totals.groups.totals + _memory_of(sample.usage)
-            for held in sample.gpus:
+            row, usage = sample.allocation.row, sample.usage
+            if sample.cgroups:
+                of_groups[row] = _group_values(usage)
+            for held in usage.gpus:
                 uuid = held.gpu.uuid
                 of_gpus[*row, uuid] = 1 if uuid else None, held.idle_seconds, held.memory_bytes
-            for uuid, count in sample.strays.items():
+            for uuid, count in usage.stray_processes.items():
                 strays_by_job[*row, uuid] = (count,)
         tables = self._of_groups.update(of_groups) + self._of_gpus.update(of_gpus)
         uuids = [it.uuid for it in gpus if it.processes is not None]
@@ -125,36 +141,3 @@ class NodeTables:
             listing: Figures = {(*self._here, it): (strays.get(it, 0),) for it in uuids}
             tables += self._strays_by_job.update(strays_by_job) + self._strays.update(listing)
         return tables
-
-
-def job_figures(samples: Iterable[UsageSample]) -> _Figures:
-    """Give those of `JOB_FAMILIES`. Each ratio is of the parts where both its sides are known."""
-    cores = held_cores = memory = held_memory = busy = watts = watt_limit = 0.0
-    seen_gpus = idle_gpus = seen_nodes = nodes = 0
-    for sample in samples:
-        allocation, usage, totals = sample.allocation, sample.usage, sample.totals.groups
-        if usage and totals:
-            if totals.cpu_rate is not None and (limit := allocation.cpus or usage.cpu_limit):
-                cores, held_cores = cores + totals.cpu_rate, held_cores + limit
-            used = usage.memory_working_set_bytes
-            if used is not None and (limit := allocation.memory_bytes or usage.memory_limit_bytes):
-                memory, held_memory = memory + used, held_memory + limit
-        seen_before = seen_gpus
-        for held in sample.gpus:
-            if held.utilization is not None:
-                busy, seen_gpus = busy + held.utilization, seen_gpus + held.count
-                idle_gpus += held.count if held.is_idle else 0
-            gpu = held.gpu
-            if held.part == 1 and gpu.power_watts is not None and gpu.power_limit_watts:
-                watts, watt_limit = watts + gpu.power_watts, watt_limit + gpu.power_limit_watts
-        seen_nodes += usage is not None or seen_gpus > seen_before
-        if allocation.job:  # once the queue has expired, some nodes may know only its cgroup
-            nodes = allocation.nodes
-    return (
-        cores / held_cores if held_cores else None,
-        memory / held_memory if held_memory else None,
-        busy / seen_gpus if seen_gpus else None,
-        idle_gpus if seen_gpus else None,
-        watts / watt_limit if watt_limit else None,
-        seen_nodes / nodes if nodes and seen_nodes else None,
-    )

@@ -11,20 +11,20 @@ _PATIENCE_SECONDS = 600
 
 class WholeQueues:
     def __init__(self, state: State) -> None:
-        self._standing = state.rows("whole_queues", tuple[float, float])
+        self._last_seen = state.rows("whole_queues", tuple[float, float])
         """By cluster and scheduler: the queue's ttl, and when it last came."""
 
     def see(self, queue: Envelope[Queue], now: float) -> None:
         key = (queue.cluster, queue.event.scheduler)
         if queue.event.restricted:
-            self._standing.pop(key, None)
+            self._last_seen.pop(key, None)
         else:
-            self._standing[key] = queue.ttl, now
+            self._last_seen[key] = queue.ttl, now
 
     def of(self, cluster: str, now: float) -> dict[str, float]:
         """Say for each scheduler how long it may take to list a new job."""
         return {
             scheduler: ttl if now <= seen + ttl else inf
-            for (its_cluster, scheduler), (ttl, seen) in self._standing.items()
+            for (its_cluster, scheduler), (ttl, seen) in self._last_seen.items()
             if its_cluster == cluster and now <= seen + ttl + _PATIENCE_SECONDS
         }

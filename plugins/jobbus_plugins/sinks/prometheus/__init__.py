@@ -10,10 +10,10 @@ from typing import Annotated
 from msgspec import Meta
 
 from jobbus.exposition import DEFAULT_MAX_LABEL_LENGTH, Page
-from jobbus.model import NODE_LABELS, Family, Table, TableKey
+from jobbus.model import NODE_LABELS, Family, JobProgress, Row, Table, TableKey
 from jobbus.model.metrics import Subject
 from jobbus.model.privacy import Privacy, Viewer
-from jobbus.plugin import Address, Batch, Register, Sink, doc, hookimpl
+from jobbus.plugin import Address, Batch, Register, Sink, SinkSettings, doc, hookimpl
 from jobbus_plugins.common.http_server import ListenerSettings, Request, Response
 from jobbus_plugins.sinks.prometheus.body import Body
 from jobbus_plugins.sinks.prometheus.withholding import narrow
@@ -25,7 +25,8 @@ _RENDERING_SHARE = 0.05
 _LONGEST_LAG_SECONDS = 5.0
 _SUBJECTS: dict[Subject, str] = {
     "jobs": "other users' jobs, in a queue that is private or not yet heard from",
-    "output": "the progress of other users' jobs",
+    "output": "figures from the output of other users' jobs",
+    "progress": "the progress of other users' jobs",
     "fair_share": "other users' fair share",
     "nodes": "the scheduler's nodes",
 }
@@ -59,6 +60,10 @@ class PrometheusSink(Sink):
     def detect(cls) -> str:
         return "on loopback"
 
+    @classmethod
+    def inputs(cls, settings: SinkSettings) -> tuple[type[Table | JobProgress], ...]:
+        return Table, JobProgress
+
     def open(self) -> None:
         # Imported here, since it costs 8 MB on agents that have no use for it.
         from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
@@ -69,7 +74,9 @@ class PrometheusSink(Sink):
         taken = [name for name in own_names if self.settings.takes(name, self.context.cluster)]
         self._process_metrics = partial(generate_latest, registry.restricted_registry(taken))
         self._page = Page(self.settings.max_label_length, reserved=own_names)
-        self._rendered: tuple[Body, dict[str, list[Table]]] = Body({}), {}
+        self._rendered: tuple[Body, dict[str, list[Table]], set[Row]] = Body({}), {}, set()
+        self._public_progress: set[Row] = set()
+        """Jobs whose progress comes from their queue alone."""
         self._privacy = Privacy()
         self._waiting: dict[TableKey, Table] = {}
         self._next_render = 0.0
@@ -90,6 +97,11 @@ class PrometheusSink(Sink):
         self._last_write = time.monotonic()
         self._privacy = batch.privacy
         self._waiting |= {table.key: table for table in batch.tables}
+        for result in batch.results:
+            if isinstance(result, JobProgress) and not (result.private or result.empty):
+                self._public_progress.add(result.job)
+            elif isinstance(result, JobProgress):
+                self._public_progress.discard(result.job)
         if self._last_write >= self._next_render:
             self._render()
             self._ready = batch.ready
@@ -102,7 +114,8 @@ class PrometheusSink(Sink):
             for family, count in self._page.update(tables.values()).items():
                 self.context.log.warning("two plugins give the same series of %s", family)
                 self.context.dropped("duplicate_series", count)
-            self._rendered = Body(self._page.blocks(), self._rendered[0]), self._page.tables()
+            body = Body(self._page.blocks(), self._rendered[0])
+            self._rendered = body, self._page.tables(), self._public_progress.copy()
         pause = min(_LONGEST_LAG_SECONDS, (time.thread_time() - began) / _RENDERING_SHARE)
         self._next_render = self._last_write + pause if pause >= 1 else 0.0
 
@@ -115,8 +128,10 @@ class PrometheusSink(Sink):
         return reply(body.plain(ending), headers={"Vary": "Accept-Encoding"})
 
     def _body_for(self, viewer: Viewer) -> Body:
-        body, tables = self._rendered
-        narrowed, withheld = ({}, {}) if viewer.sees_all else narrow(tables, viewer, self._privacy)
+        body, tables, public_progress = self._rendered
+        if viewer.sees_all:
+            return body
+        narrowed, withheld = narrow(tables, viewer, self._privacy, public_progress)
         if not withheld:
             return body
         here = self.context.cluster, self.context.node

@@ -13,17 +13,22 @@ _NAMING_LABELS = frozenset([*_USER_LABELS, "account", "job_name"])
 
 
 def narrow(
-    tables: Mapping[str, Iterable[Table]], viewer: Viewer, privacy: Privacy
+    tables: Mapping[str, Iterable[Table]],
+    viewer: Viewer,
+    privacy: Privacy,
+    public_progress: Iterable[Row],
 ) -> tuple[dict[str, list[Table]], dict[Subject, int]]:
     """Return what is left of each family that loses rows, and how many went, by subject."""
     own = privacy.jobs_of(viewer)
+    with_progress = own | {it for it in public_progress if privacy.shows_jobs(it[0], it[1], False)}
     narrowed: dict[str, list[Table]] = {}
     withheld: dict[Subject, int] = {}
     for name, its_tables in tables.items():
         left: list[Table] = []
         for table in its_tables:
             if subject := table.family.subject:
-                keep = _visible(table, subject, viewer, privacy, own)
+                shown = with_progress if subject == "progress" else own
+                keep = _visible(table, subject, viewer, privacy, shown)
                 if lost := len(keep) - sum(keep):
                     withheld[subject] = withheld.get(subject, 0) + lost
                     narrowed[name] = left

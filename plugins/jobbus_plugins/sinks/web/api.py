@@ -11,13 +11,13 @@ from msgspec.structs import replace
 from jobbus.jobs import (
     AmbiguousJobError,
     EventPage,
-    Flag,
     HealthView,
     JobDetail,
     JobList,
     JobQuery,
     LiveJobs,
     Sort,
+    UnknownFlagError,
 )
 from jobbus.model import JobState
 from jobbus.model.privacy import Viewer
@@ -40,7 +40,7 @@ class Api:
             users=given.several("user"),
             queues=given.several("queue"),
             states=given.several("state", get_args(JobState)),
-            flags=given.several("flag", get_args(Flag)),
+            flags=given.several("flag"),
             cluster=given.text("cluster"),
             text=given.text("q"),
             sort=given.choice("sort", get_args(Sort)),
@@ -48,7 +48,10 @@ class Api:
             limit=given.number("limit", _DEFAULT_LIMIT),
             offset=given.number("offset", 0),
         )
-        return self._json(self._live.jobs(query, viewer), viewer)
+        try:
+            return self._json(self._live.jobs(query, viewer), viewer)
+        except UnknownFlagError as error:
+            _refuse(str(error))
 
     def job(self, request: Request, viewer: Viewer) -> Response:
         given, job_id = _Parameters(request, "cluster scheduler"), request.params["id"]

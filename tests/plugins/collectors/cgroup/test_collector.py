@@ -10,6 +10,7 @@ from jobbus.model import GroupUsage, NodeUsage, Owner
 from jobbus.plugin import PluginError
 from jobbus_plugins.collectors.cgroup import CgroupCollector, CgroupSettings, subtree, walk
 from jobbus_plugins.collectors.cgroup.reader import OwnerReader
+from jobbus_plugins.common.cgroup_layouts import SCHEDULER_LAYOUTS
 from tests.plugins.collectors.cgroup.test_layouts import JOB_FOLDERS
 from tests.support.daemon import run_jobbus
 from tests.support.samples import Samples
@@ -299,7 +300,9 @@ def test_a_missing_root_fails_the_poll(node):
 def test_one_owner_is_read_alone(root, tmp_path, above):
     write(root, {above + path: files for path, files in V2.items()} | {f"{SCOPE}/job_8": {}})
     write(tmp_path, {f"proc/{os.getpid()}": {"cgroup": f"0::/{above}{V2_JOB}/step_0/user\n"}})
-    (group,) = OwnerReader(Owner("slurm", "7"), root, tmp_path / "proc").read().groups
+    (group,) = (
+        OwnerReader(Owner("slurm", "7"), SCHEDULER_LAYOUTS, root, tmp_path / "proc").read().groups
+    )
     assert (group.owner, known(group)) == (Owner("slurm", "7"), FIGURES)
 
 

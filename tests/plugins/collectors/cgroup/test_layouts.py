@@ -1,7 +1,8 @@
 import pytest
 
 from jobbus.model import Owner
-from jobbus_plugins.common.cgroup_layouts import cgroup_paths, owner_of_path, owner_of_process
+from jobbus.plugin.cgroups import cgroup_paths, owner_of_path, owner_of_process
+from jobbus_plugins.common.cgroup_layouts import SCHEDULER_LAYOUTS as LAYOUTS
 
 UID = "8712f785-1a3e-41ec-a00b-e2dcc77431cb"
 SLICED = UID.replace("-", "_")
@@ -28,10 +29,10 @@ JOB_FOLDERS = {
 
 @pytest.mark.parametrize(("path", "owner"), JOB_FOLDERS.items())
 def test_a_jobs_folder_and_all_below_it_are_the_jobs(path, owner):
-    assert owner_of_path(path) == owner
-    assert owner_of_path(f"{path}/slurm/uid_1/job_99") == owner
-    assert owner_of_path(f"docker/abc/{path}/step_0") == owner
-    assert owner_of_path(path.rpartition("/")[0]) is None
+    assert owner_of_path(LAYOUTS, path) == owner
+    assert owner_of_path(LAYOUTS, f"{path}/slurm/uid_1/job_99") == owner
+    assert owner_of_path(LAYOUTS, f"docker/abc/{path}/step_0") == owner
+    assert owner_of_path(LAYOUTS, path.rpartition("/")[0]) is None
 
 
 @pytest.mark.parametrize(
@@ -47,14 +48,14 @@ def test_a_jobs_folder_and_all_below_it_are_the_jobs(path, owner):
     ],
 )
 def test_lookalikes_are_nobodys(path):
-    assert owner_of_path(path) is None
+    assert owner_of_path(LAYOUTS, path) is None
 
 
 @pytest.mark.parametrize(
     "path", [f"../../pod{UID}/abc", f"../../kubepods-burstable-pod{SLICED}.slice/crio-abc.scope"]
 )
 def test_a_pod_is_recognised_from_inside_another(path):
-    assert owner_of_path(path) == POD
+    assert owner_of_path(LAYOUTS, path) == POD
 
 
 def test_a_process_is_found_in_any_hierarchy(tmp_path):
@@ -63,13 +64,13 @@ def test_a_process_is_found_in_any_hierarchy(tmp_path):
         "4:cpu:/\n3:pids:/a:b\n2:blkio:/a:b\n1:memory:/slurm/uid_1/job_7 (deleted)\n0::/\n"
     )
     assert cgroup_paths(5, tmp_path) == ["a:b", "slurm/uid_1/job_7"]
-    assert owner_of_process(5, tmp_path) == SLURM
-    assert (cgroup_paths(6, tmp_path), owner_of_process(6, tmp_path)) == ([], None)
+    assert owner_of_process(LAYOUTS, 5, tmp_path) == SLURM
+    assert (cgroup_paths(6, tmp_path), owner_of_process(LAYOUTS, 6, tmp_path)) == ([], None)
 
 
 def test_public_processes(shared_data):
     proc = shared_data / "public/cgroup/coroot-proc/proc"
-    owners = {int(it.name): owner_of_process(int(it.name), proc) for it in proc.iterdir()}
+    owners = {int(it.name): owner_of_process(LAYOUTS, int(it.name), proc) for it in proc.iterdir()}
     assert {pid: owner.key for pid, owner in owners.items() if owner} == {
         300: "6a4ce4a0-ba47-11ea-b2a7-0cc47ac5979e",
         400: UID,

@@ -13,7 +13,9 @@ def test_an_unsupported_figure_is_absent(nvml, collector):
     keys = "utilization memory_total temperature power power_limit energy throttle mig events"
     nvml.set(0, **dict.fromkeys([*keys.split(), "ecc_corrected", "ecc_uncorrected", "processes"]))
     gpus = collector().gpus()
-    assert gpus["GPU-0"] == Gpu(uuid="GPU-0", name=gpus["GPU-1"].name, index=0, scheduler_index=0)
+    assert gpus["GPU-0"] == Gpu(
+        uuid="GPU-0", vendor="nvidia", name=gpus["GPU-1"].name, index=0, scheduler_index=0
+    )
     assert (gpus["GPU-1"].utilization, gpus["GPU-1"].processes) == (0, ())
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 from jobbus.model import GroupUsage, NodeUsage, Owner
+from jobbus.plugin import ProcessOwners
 from jobbus.transport.codec import EnvelopeFactory
-from jobbus_plugins.collectors.nvml.owners import Owners
 from tests.support.nvml import GIB
 from tests.support.waiting import eventually
 
@@ -39,7 +39,7 @@ def test_descent_comes_first_then_the_layouts_then_a_groups_path(collector, add_
         usage("n1", "unit", path="system.slice/train.service"),
         usage("n2", "elsewhere", root_pid=50, path="user.slice"),
     ]
-    owners = Owners(collector(snapshots=snapshots).context, tmp_path / "proc")
+    owners = ProcessOwners(collector(snapshots=snapshots).context, tmp_path / "proc")
     keys = {pid: (it := owners.of(pid)) and it.key for pid in (20, 22, 30, 40, 50, 60, 4_000_000)}
     assert keys == {
         20: "tree",

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jobbus.model import GpuGrant
-from jobbus.model.indexes import count_indexes
+from jobbus.model.ranges import count_indexes
 from jobbus_plugins.common.slurm_notation import (
     expand_hosts,
     parse_array_tasks,

@@ -6,7 +6,7 @@ from itertools import zip_longest
 import pytest
 from tqdm import tqdm
 
-from jobbus_plugins.common.scanner import Scanner, tqdm_frames
+from jobbus_plugins.common.scanner import Scanner
 
 
 def frame(done, total, title="", pace=0.5, **options):
@@ -119,13 +119,6 @@ def test_one_keras_ranks_last_step_is_not_put_in_anothers_next_epoch():
         scanner.feed("out", text, 0)
         seen.append(only_meter(scanner).done)
     assert seen == [9, 9, 18]
-
-
-def test_moot_frames_are_not_parsed(monkeypatch):
-    parsed, parse = [], tqdm_frames._parse
-    monkeypatch.setattr(tqdm_frames, "_parse", lambda *it: parsed.append(it) or parse(*it))
-    assert after(bar(1000)).done == 1000
-    assert len(parsed) <= 4
 
 
 @pytest.mark.parametrize("heading", [b"Starting epoch 1 of 10\n", b"Epoch 1/3\nlr: 0.001\n"])

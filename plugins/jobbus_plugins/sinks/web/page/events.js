@@ -10,7 +10,7 @@ const outlook = (it) => [
   labelled("at", format.progress(it.progress)),
   labelled("finishes in", format.duration(it.remaining_seconds)),
 ];
-const fault = (it) => [`XID ${it.code}`, it.node, it.uuid];
+const fault = (it) => [it.description ?? `code ${it.code}`, it.node, it.uuid];
 
 /** By type: a label, a tone, and what to say of its fields. */
 const KINDS = {

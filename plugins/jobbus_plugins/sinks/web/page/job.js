@@ -27,7 +27,7 @@ export function render(detail) {
   const { job, now, meters, nodes, gpus } = detail;
   return [
     h("div.heading", h("h1", h("bdi", job.name || job.id)), parts.state(job), h("span.chips", parts.flags(job))),
-    about(job, detail.tasks, now),
+    about(detail),
     closing(detail),
     parts.isActive(job) && outlook(job, now),
     detail.log_problem !== "" && parts.card(null,
@@ -39,7 +39,7 @@ export function render(detail) {
   ];
 }
 
-function about(job, tasks, now) {
+function about({ job, tasks, attributes, now }) {
   const counts = Object.entries(tasks).map(([name, count]) => `${format.number(count)} ${format.words(name)}`);
   const held = format.joined(format.count(job.nodes, "node"), format.count(job.cpus, "CPU"),
     format.size(job.memory_bytes), format.count(job.gpus || null, "GPU"));
@@ -60,7 +60,7 @@ function about(job, tasks, now) {
     Requeued: format.count(job.attempt, "time"),
     "Exit code": job.exit_code?.toString(),
   };
-  return h("dl.about", definitions(Object.entries(facts)));
+  return h("dl.about", definitions([...Object.entries(facts), ...Object.entries(attributes), ...parts.figures(job)]));
 }
 
 function definitions(pairs) {

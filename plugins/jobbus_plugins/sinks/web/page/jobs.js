@@ -34,8 +34,8 @@ export function render(list, query) {
     h("div.tiles",
       Object.entries(STATES).map(([state, tone]) =>
         (state !== "suspended" || state in list.states) && tile("state", state, state, tone, list.states)),
-      Object.entries(parts.FLAGS).map(([flag, [label, tone]]) =>
-        (flag !== "log_unreadable" || flag in list.flags) && tile("flag", flag, label, tone, list.flags)),
+      Object.keys({ ...parts.FLAGS, ...list.flags }).map((flag) =>
+        (flag !== "log_unreadable" || flag in list.flags) && tile("flag", flag, ...parts.flagStyle(flag), list.flags)),
     ),
     parts.card(null,
       h("div.filters",
@@ -126,7 +126,7 @@ function row(job, now, manyClusters) {
     use(job.cpu_ratio, format.count(job.cpus, "CPU")),
     use(job.memory_ratio, format.size(job.memory_bytes), "near_memory_limit"),
     use(job.gpu_ratio, format.count(job.gpus || null, "GPU"), "idle_gpus"),
-    h("td", h("span.chips", parts.flags(job))),
+    h("td", h("span.chips", parts.flags(job)), parts.figures(job).map((pair) => h("div.faint", pair.join(" ")))),
   );
 }
 

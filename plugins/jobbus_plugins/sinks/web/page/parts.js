@@ -28,9 +28,20 @@ export function state(job) {
   return h(`span.state.${outcomeTone(word)}`, word === "oom" ? "out of memory" : format.words(word));
 }
 
+/** Its label and its tone. Plugins can add flags. */
+export function flagStyle(flag) {
+  return Object.hasOwn(FLAGS, flag) ? FLAGS[flag] : [format.words(flag), "warn"];
+}
+
+/** Those of plugins, as pairs of a name and a text. */
+export function figures(job) {
+  const text = (it) => (typeof it === "string" ? it : it.toLocaleString("en", { maximumFractionDigits: 3 }));
+  return Object.entries(job.figures ?? {}).map(([name, figure]) => [name, text(figure)]);
+}
+
 export function flags(job) {
   return (job.flags ?? []).map((flag) => {
-    const [label, tone] = FLAGS[flag];
+    const [label, tone] = flagStyle(flag);
     return chip(flag === "idle_gpus" ? format.count(job.idle_gpus, "idle GPU") : label, tone);
   });
 }

@@ -1,13 +1,13 @@
-"""Real engines in the test's own thread, ticked by hand, with real sockets between them."""
+"""Real main loops in the test's own thread, ticked by hand, with real sockets between them."""
 
 import logging
 import re
 
 from jobbus.config import load_config
 from jobbus.exposition import Page
-from jobbus.runtime.main_loop import Engine
+from jobbus.runtime.main_loop import MainLoop, pseudonymizer_for
 from jobbus.runtime.monitor import Monitor
-from jobbus.runtime.pseudonyms import Pseudonymizer
+from jobbus.runtime.services import Services
 from jobbus.storage.journal import Journal
 from jobbus.transport.codec import Codec, EnvelopeFactory
 from tests.support.rig import registry_with
@@ -27,11 +27,11 @@ class Host:
         self.codec, self.envelopes = Codec(registry.events), EnvelopeFactory(node or name)
         self.monitor = Monitor("lab", node or name)
         self.journal = Journal(str(folder / f"{name}.sqlite"), 10_000, print, durable=False)
-        parts = (self.journal, self.codec, self.envelopes, self.monitor)
-        pseudonymizer = Pseudonymizer(loaded.daemon, keep_key=False) if loaded.daemon.hide else None
+        services = Services(self.journal, self.codec, self.envelopes, self.monitor)
+        pseudonymizer = pseudonymizer_for(loaded.daemon, keep_key=False)
         try:
-            self.engine = Engine(
-                loaded, loaded.of_role("sink"), *parts, linked=True, pseudonymizer=pseudonymizer
+            self.loop = MainLoop(
+                loaded, services, loaded.of_role("sink"), pseudonymizer, linked=True
             )
         except BaseException:
             self.journal.close()
@@ -39,15 +39,15 @@ class Host:
         self.closed = False
 
     def publish(self, event, ttl=60.0, source="lifecycle"):
-        self.engine.accept(self.envelopes.stamp(event, "lab", source, ttl))
+        self.loop.accept(self.envelopes.stamp(event, "lab", source, ttl))
 
     def turn(self):
-        self.engine.receive(0.005)
-        self.engine.tick()
+        self.loop.receive(0.005)
+        self.loop.tick()
 
     def page(self):
         page = Page()
-        page.update(self.engine.pipeline.tables())
+        page.update(self.loop.pipeline.tables())
         return Samples(b"".join(page.blocks().values()))
 
     def facts(self):
@@ -64,7 +64,7 @@ class Host:
     def close(self):
         if not self.closed:
             self.closed = True
-            self.engine.close()
+            self.loop.close()
             self.journal.close()
 
 

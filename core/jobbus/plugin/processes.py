@@ -4,16 +4,17 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from jobbus.model import NodeUsage, Owner
-from jobbus.plugin import CollectorContext
-from jobbus_plugins.common.cgroup_layouts import cgroup_paths, owner_of_process
+from jobbus.plugin.cgroups import PROC, cgroup_paths, owner_of_process
+from jobbus.plugin.context import CollectorContext
 
 _MAX_ANCESTORS = 256
 
 
-class Owners:
-    """Make one for each use: it holds the groups that this node reports at that moment."""
+class ProcessOwners:
+    """Finds the job of a process, as a GPU's collector must. Make a new one for each poll."""
 
-    def __init__(self, context: CollectorContext, proc: Path) -> None:
+    def __init__(self, context: CollectorContext, proc: Path = PROC) -> None:
+        self._layouts = context.cgroup_layouts
         self._proc = proc
         groups = [
             group
@@ -25,8 +26,12 @@ class Owners:
         self._by_path = {group.path.strip("/"): group.owner for group in groups if group.path}
 
     def of(self, pid: int) -> Owner | None:
-        """None for a process that has ended, is in another PID namespace, or is no job's."""
-        return self._by_descent(pid) or owner_of_process(pid, self._proc) or self._by_cgroup(pid)
+        """Return None for one that has ended, is in another PID namespace, or is no job's."""
+        return (
+            self._by_descent(pid)
+            or owner_of_process(self._layouts, pid, self._proc)
+            or self._by_cgroup(pid)
+        )
 
     def _by_descent(self, pid: int) -> Owner | None:
         line = self._lineage(pid) if self._by_root else ()

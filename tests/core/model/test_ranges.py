@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobbus.model.indexes import count_indexes, holds_index, merge_indexes, subtract_indexes
+from jobbus.model.ranges import count_indexes, holds_index, merge_indexes, subtract_indexes
 
 indexes = st.sets(st.integers(0, 30))
 
