@@ -36,10 +36,10 @@ lint: $(VENV)/.installed-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	PYTHONPATH=plugins/jobbus-gflow/src $(BIN)/lint-imports
-	$(BIN)/python scripts/reference.py --check
+	$(BIN)/python -m scripts.reference --check
 
 docs: $(VENV)/.installed
-	$(BIN)/python scripts/reference.py
+	$(BIN)/python -m scripts.reference
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -3,7 +3,7 @@
 import ast
 import importlib
 import inspect
-import textwrap
+import re
 from collections.abc import Iterator
 from functools import cache
 from itertools import pairwise
@@ -16,7 +16,8 @@ NOT_PUBLIC = "no part of the API"
 def api_page() -> Iterator[str]:
     yield (
         "Every public name, with its fields and methods. [Plugins](plugins.md) says how they fit "
-        "together. A class also has the fields of its base class. Give fields by keyword."
+        "together. A class also has the fields of its base class. Give fields by keyword. "
+        "[Settings](settings.md) explains the settings classes' fields."
     )
     for module_name in MODULES:
         module = importlib.import_module(module_name)
@@ -25,7 +26,7 @@ def api_page() -> Iterator[str]:
         for name in sorted(definitions, key=lambda it: _place(*definitions[it])):
             _, node, text = definitions[name]
             if not text:
-                print(f"{module_name}.{name} is public, so it needs a docstring")
+                raise SystemExit(f"{module_name}.{name} is public, so it needs a docstring")
             yield f"\n### `{name}`\n"
             if isinstance(node, ast.ClassDef):
                 yield from _class(node, text, getattr(module, name))
@@ -78,9 +79,11 @@ def _class(node: ast.ClassDef, text: str, cls: type) -> Iterator[str]:
 
 def _declaration(node: ast.stmt) -> str:
     if not isinstance(node, ast.FunctionDef):
-        return textwrap.shorten(ast.unparse(node), 400)
+        return re.sub(r"Annotated\[(.*?), (?:doc|Meta)\(.*\)\]", r"\1", ast.unparse(node))
     returns = ast.unparse(node.returns) if node.returns else "None"
     if any(ast.unparse(it).endswith("property") for it in node.decorator_list):
         return f"{node.name}: {returns}"
-    arguments = ast.unparse(node.args).removeprefix("self").removeprefix(", ")
-    return f"{node.name}({arguments})" + ("" if returns == "None" else f" -> {returns}")
+    arguments = ast.unparse(node.args)
+    arguments = re.sub(r"^(self|cls)(, )?", "", arguments)
+    prefix = "classmethod " * any(ast.unparse(it) == "classmethod" for it in node.decorator_list)
+    return f"{prefix}{node.name}({arguments})" + ("" if returns == "None" else f" -> {returns}")

@@ -12,7 +12,6 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import msgspec
-from api_reference import api_page
 
 from jobbus.config import SECTIONS, DaemonSettings
 from jobbus.config.schema import config_schema
@@ -20,6 +19,7 @@ from jobbus.model import Family
 from jobbus.plugin import CollectorSettings, ProcessorSettings, Settings, SinkSettings
 from jobbus.plugin.discovery import Installed, discover
 from jobbus.runtime.self_metrics import SelfMetrics
+from scripts.api_reference import api_page
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 NOTICE = "<!-- Generated from the source by `make docs`. -->"

@@ -42,11 +42,12 @@ _LATEST_TIME = 1e11
 
 @dataclass(frozen=True)
 class Checked:
-    """What stood at the end, with the standard processors running too."""
+    """The state at the end of a check, in which the standard processors ran too."""
 
     snapshots: list[Snapshot]
     facts: list[Fact]
     results: list[Result]
+    """Such as a processor's `JobFigures`."""
     page: str
     """Prometheus text."""
 

@@ -9,8 +9,8 @@ from tests.support.rig import Rig
 class LiveJobsRig(Rig):
     """Each tick's output goes to `live`, as it would through a sink."""
 
-    def __init__(self, folder, config="", live=None):
-        super().__init__(folder, config)
+    def __init__(self, folder, config="", live=None, plugins=None):
+        super().__init__(folder, config, plugins)
         self.live = live or LiveJobs()
         self._cursor = 0
 

@@ -79,12 +79,12 @@ def open_web_sink(registry: Registry, listen: Address) -> Any:
 
 @contextmanager
 def playing(registry: Registry, live: LiveJobs, speed: float) -> Iterator[threading.Thread]:
-    reels, _ = find_files(RECORDING)
-    config = config_from_section(reels[0].opening.processors, str(RECORDING), registry)
+    files, _ = find_files(RECORDING)
+    config = config_from_section(files[0].opening.processors, str(RECORDING), registry)
     replay = Replay(config, registry, [feeding(live)])
 
     def play() -> None:
-        replay.run(reels, None, None, speed, lambda size: None)
+        replay.run(files, None, None, speed, lambda size: None)
         live.note = f"{_WHAT}, which has ended. {_CAVEAT}"
 
     pace = "full" if speed == math.inf else f"{speed:g}x"

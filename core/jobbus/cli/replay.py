@@ -43,7 +43,7 @@ def replay(
 ) -> None:
     """Feed a recording, a file or a folder, through the processors.
 
-    Prints the Prometheus text that stands at the end. It never touches `state_dir`.
+    Prints the final Prometheus text. It never touches `state_dir`.
     """
     if send and not path:
         raise click.UsageError("--send needs -c FILE, for its sinks")

@@ -12,6 +12,8 @@ MAX_EVENTS = 10_000
 
 
 class Events:
+    """Keeps the latest facts, and pages through them."""
+
     def __init__(self) -> None:
         self._kept: deque[tuple[int, str, Fact]] = deque(maxlen=MAX_EVENTS)
 

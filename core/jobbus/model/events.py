@@ -32,6 +32,7 @@ class SchedulerSnapshot(Snapshot, frozen=True, kw_only=True):
     """A scheduler's view. It keeps its identity when another host takes over the polling."""
 
     scheduler: str
+    """A short name in lower case, which becomes the label `scheduler`."""
     private: bool = False
     """The scheduler would not show this to every user, so neither does jobbus."""
 
@@ -48,13 +49,13 @@ class Fact(Event, frozen=True, kw_only=True):
 
 
 class ForeignSnapshot(Snapshot, frozen=True):
-    """One of a type that no plugin here knows. The envelope has its kind."""
+    """A snapshot of a type that no installed plugin knows. The envelope has its `kind`."""
 
     fields: dict[str, Any]
 
 
 class ForeignFact(Fact, frozen=True, kw_only=True):
-    """Likewise."""
+    """A fact of a type that no installed plugin knows."""
 
     fields: dict[str, Any]
 
@@ -81,7 +82,7 @@ class Envelope(Struct, Generic[EventT_co], frozen=True, kw_only=True):
     sequence: int
     time: float
     ttl: float
-    """Seconds for which a snapshot stands, counted from its receipt."""
+    """Seconds until a snapshot expires, counted from its receipt."""
     event: EventT_co
     relayed: bool = False
     """It came from another host, and goes no further."""

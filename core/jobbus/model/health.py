@@ -24,12 +24,16 @@ class PluginStatus(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Drops(Struct, frozen=True):
+    """How many things one component has left out, for one reason."""
+
     component: str
     reason: str
     count: int
 
 
 class Health(Snapshot, frozen=True, kw_only=True):
+    """A daemon's report on its own plugins."""
+
     kind: ClassVar[str] = "health"
 
     version: str

@@ -13,6 +13,7 @@ JobState = Literal["pending", "running", "suspended", "ended", "unknown"]
 Outcome = Literal[
     "completed", "failed", "cancelled", "timeout", "oom", "preempted", "node_failed", "unknown"
 ]
+"""How a job ended."""
 
 POLLS_UNTIL_GONE = 3
 """A job is gone once this many queues in a row have left it out. One reply can be incomplete."""
@@ -40,8 +41,9 @@ class Placement(Struct, frozen=True, omit_defaults=True, gc=False):
     """A job's share of one node."""
 
     node: str
+    """As in `Node.name`. It must match the `node` of the daemon there, in full or up to a dot."""
     keys: tuple[str, ...] = ()
-    """The ids that its cgroup may be named by: raw job id, SLUID, allocation id, pod uid."""
+    """What its cgroups are named by on that node: the `{id}` of the scheduler's `CgroupLayout`."""
     cpus: float | None = None
     memory_bytes: int | None = None
     gpus: tuple[GpuGrant, ...] = ()
@@ -70,6 +72,7 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     user: str = ""
     account: str = ""
     queue: str = ""
+    """Its partition or namespace."""
     reason: str = ""
     """Why it is pending: one of a small set of words, fit for a label."""
     attempt: int = 0
@@ -82,15 +85,18 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """Whatever else describes it, as pairs of a name and a value: its QOS, or its labels."""
 
     submit_time: float | None = None
+    """Like every time: in Unix seconds, and None if unknown."""
     submit_time_guessed: bool = False
     """The scheduler has overwritten the true one, so a later time is no sign of a reused id."""
     start_time: float | None = None
     """When this attempt began to run; never a forecast."""
     end_time: float | None = None
     time_limit: float | None = None
+    """In seconds."""
     expected_seconds: float | None = None
     """The scheduler's own estimate of the whole run."""
     outcome: Outcome | None = None
+    """Give it once `state` is `ended`."""
     exit_code: int | None = None
     signal: int | None = None
 
@@ -188,10 +194,14 @@ def job_fact_fields(cluster: str, scheduler: str, job: Job, *occasion: object) -
 
 
 class JobSubmitted(JobFact, frozen=True, kw_only=True):
+    """A job has joined the queue. It comes from `lifecycle`, as the next two do."""
+
     kind: ClassVar[str] = "job_submitted"
 
 
 class JobStarted(JobFact, frozen=True, kw_only=True):
+    """An attempt has begun to run."""
+
     kind: ClassVar[str] = "job_started"
 
     wait_seconds: float | None = None
@@ -199,6 +209,8 @@ class JobStarted(JobFact, frozen=True, kw_only=True):
 
 
 class JobEnded(JobFact, frozen=True, kw_only=True):
+    """A job has ended. A requeue is no ending."""
+
     kind: ClassVar[str] = "job_ended"
 
     outcome: Outcome

@@ -12,8 +12,11 @@ from msgspec import Struct
 from jobbus.model.events import Origin, Snapshot
 
 SCHEDULER_LABELS = ("cluster", "scheduler")
+"""The first labels of a family about a queue."""
 JOB_LABELS = (*SCHEDULER_LABELS, "job_id")
+"""The first labels of a family with `scope="job"`."""
 NODE_LABELS = ("cluster", "node")
+"""The first labels of a family with `scope="node"`."""
 
 _NAME = re.compile(r"(?!__)[a-zA-Z_][a-zA-Z0-9_]*")
 NUMBERS = frozenset([int, float])
@@ -43,6 +46,7 @@ Row = tuple[str, ...]
 """Label values, in the order of the family's labels. An empty value is an absent label."""
 
 Value = int | float | Distribution
+"""What a row holds. A histogram's is a `Distribution`."""
 
 RowT = TypeVar("RowT", bound=Row)
 
@@ -128,6 +132,7 @@ class Family(Struct, frozen=True, omit_defaults=True, cache_hash=True):
 
 
 TableKey = tuple[str, Origin]
+"""A family's name and an origin. A table replaces the last with its key."""
 
 
 class Table(Struct, frozen=True, gc=False):
@@ -188,6 +193,7 @@ class Metrics(Snapshot, frozen=True):
 
 
 LATENCY_BUCKETS = (0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1.0, 2.0, 5.0, 10.0, 30.0)
+"""The upper bounds of `SchedulerLatency`'s buckets, in seconds."""
 
 
 class SchedulerLatency(Snapshot, frozen=True, kw_only=True):

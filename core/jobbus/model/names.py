@@ -1,4 +1,4 @@
-"""Names that the engine and the built-in plugins must read alike."""
+"""Names that the core and the built-in plugins must read alike."""
 
 from collections.abc import Container, Iterable
 

@@ -13,6 +13,7 @@ MeterSource = Literal["report", "bar", "steps"]
 MAX_METERS = 32
 """Of one job, from one collector."""
 MAX_MESSAGE_LENGTH = 200
+"""Of a meter's message, in characters."""
 
 
 class Meter(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
@@ -32,6 +33,8 @@ class Meter(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
 
 
 class JobMeters(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """All that one collector has read of one job's progress."""
+
     scheduler: str
     job_id: str = ""
     """As the queue spells it. A collector that knows only the cgroup gives `key` instead."""
@@ -53,7 +56,7 @@ class Progress(Snapshot, frozen=True):
 
 
 class ProgressFact(JobFact, frozen=True, kw_only=True):
-    """A change in a job's outlook, with its figures at the time."""
+    """An alarm about a job's progress was raised or cleared. It has the figures at that time."""
 
     episode: int
     """From 1. A recovery has the number of the trouble that it ends."""
@@ -68,16 +71,24 @@ class ProgressFact(JobFact, frozen=True, kw_only=True):
 
 
 class JobStalled(ProgressFact, frozen=True, kw_only=True):
+    """A job's meters have not moved for unusually long."""
+
     kind: ClassVar[str] = "job_stalled"
 
 
 class JobMovingAgain(ProgressFact, frozen=True, kw_only=True):
+    """A stalled job's meters have moved."""
+
     kind: ClassVar[str] = "job_moving_again"
 
 
 class JobWillMissLimit(ProgressFact, frozen=True, kw_only=True):
+    """At its pace, a job will be cut off by its time limit."""
+
     kind: ClassVar[str] = "job_will_miss_limit"
 
 
 class JobBackOnTime(ProgressFact, frozen=True, kw_only=True):
+    """A job is no longer expected to miss its limit."""
+
     kind: ClassVar[str] = "job_back_on_time"

@@ -39,6 +39,8 @@ class Capacity(SchedulerSnapshot, frozen=True, kw_only=True):
 
 
 class Disk(Struct, frozen=True):
+    """One local file system."""
+
     mount: str
     used_bytes: int
     size_bytes: int

@@ -7,9 +7,12 @@ from msgspec import Struct
 from jobbus.model.events import SchedulerSnapshot, Snapshot
 
 ALLOCATION_STATES = ("queued", "starting", "running", "complete", "failed", "lost", "unknown")
+"""The order of `TaskGroup.allocations`."""
 
 
 class TaskGroup(Struct, frozen=True, array_like=True, gc=False):
+    """One group of a job's tasks, for a scheduler that counts allocations by group."""
+
     queue: str
     job: str
     """The job's id within its queue."""
@@ -48,7 +51,7 @@ class SchedulerStats(SchedulerSnapshot, frozen=True, kw_only=True):
 
 
 class Share(Struct, frozen=True, omit_defaults=True, gc=False):
-    """The standing of an account, or of one user in it."""
+    """The fair share of an account, or of one user in it."""
 
     account: str
     user: str = ""
@@ -60,6 +63,8 @@ class Share(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class FairShare(SchedulerSnapshot, frozen=True, kw_only=True):
+    """How much each account and user is entitled to, and has used."""
+
     kind: ClassVar[str] = "fair_share"
 
     shares: tuple[Share, ...] = ()

@@ -51,6 +51,8 @@ class GroupUsage(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False
 
 
 class NodeUsage(Snapshot, frozen=True, kw_only=True):
+    """The CPU, memory and I/O of every job on one node."""
+
     kind: ClassVar[str] = "node_usage"
 
     clock: float
@@ -61,6 +63,8 @@ class NodeUsage(Snapshot, frozen=True, kw_only=True):
 
 
 class GpuProcess(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A process that has a GPU open."""
+
     pid: int
     owner: Owner | None = None
     memory_bytes: int | None = None
@@ -106,6 +110,8 @@ class Gpu(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
 
 
 class GpuUsage(Snapshot, frozen=True, kw_only=True):
+    """Every GPU of one node."""
+
     kind: ClassVar[str] = "gpu_usage"
 
     clock: float
@@ -140,6 +146,8 @@ class JobGpuFault(JobFact, frozen=True, kw_only=True):
 
 
 class JobOomKill(JobFact, frozen=True, kw_only=True):
+    """The kernel has killed some of a job's processes for lack of memory."""
+
     kind: ClassVar[str] = "job_oom_kill"
 
     node: str

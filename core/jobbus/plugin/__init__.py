@@ -1,6 +1,6 @@
 """What a plugin is written against."""
 
-from jobbus.plugin.base import Batch, Collector, Processor, Sink
+from jobbus.plugin.base import Batch, Collector, Plugin, Processor, Sink
 from jobbus.plugin.cgroups import CgroupLayout
 from jobbus.plugin.checks import check_listening, check_writable
 from jobbus.plugin.commands import CommandError, run_command, stream_command
@@ -49,6 +49,7 @@ __all__ = [
     "LogStream",
     "LogUnreadableError",
     "NameKind",
+    "Plugin",
     "PluginError",
     "ProcessOwners",
     "Processor",

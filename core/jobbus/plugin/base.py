@@ -14,7 +14,7 @@ from jobbus.plugin.tick import Tick
 
 
 class Plugin:
-    """The runtime calls `open`, the role's method and `close` from one thread, with deadlines."""
+    """What the three roles share. jobbus calls a plugin from one thread, with deadlines."""
 
     role: ClassVar[Role]
     families: ClassVar[tuple[Family, ...]] = ()
@@ -46,6 +46,8 @@ class Plugin:
 
 
 class Collector(Plugin, ABC):
+    """Reads a source at each `interval`, and yields snapshots and facts."""
+
     role: ClassVar[Role] = "collector"
     reports_rates: ClassVar[bool] = False
     """Whether some figures need two polls, so that `jobbus once` makes two."""
@@ -66,17 +68,20 @@ class Collector(Plugin, ABC):
         """Poll once.
 
         A poll that succeeds replaces the previous one: snapshots that it omits are withdrawn.
-        If it raises, what it had yielded is published and the rest stands until it expires,
-        unless it had yielded `Standby`: then the rest is withdrawn all the same.
+        If it raises, what it had yielded is published and the rest is served until its TTL
+        expires, unless it had yielded `Standby`: then the rest is withdrawn all the same.
         """
 
 
 class Processor(Plugin, ABC):
+    """Derives tables, facts and results from events, whenever one of its `inputs` changes."""
+
     role: ClassVar[Role] = "processor"
     inputs: ClassVar[tuple[type[Event | Table | Result], ...]] = ()
     """It runs at the first tick, and then whenever one of these has changed."""
     order: ClassVar[int] = 500
-    """Lower runs first, and what it yields is input to the rest."""
+    """Lower runs first, and what it yields is input to the rest. The built-in ones are `lifecycle`
+    100, `utilization` 300, `progress` 350, `metrics` 400 and `cardinality` 900."""
     always_on: ClassVar[bool] = False
     """Whether it runs with no entry in the configuration."""
     beside_collectors: ClassVar[bool] = False
@@ -102,8 +107,9 @@ class Batch:
     """What has changed since a sink's last successful write. It is shared, so change none of it."""
 
     tables: Sequence[Table] = ()
+    """The newest of each key. An empty one withdraws the last."""
     results: Sequence[Result] = ()
-    """Like `tables`: the newest of each key. An empty one withdraws the last."""
+    """Likewise."""
     facts: Sequence[Envelope[Fact]] = ()
     fact_numbers: Sequence[int] = ()
     """Each fact's place in the journal. They rise, across restarts too."""
@@ -125,6 +131,8 @@ class Batch:
 
 
 class Sink(Plugin, ABC):
+    """Sends or serves tables, facts, snapshots or results."""
+
     role: ClassVar[Role] = "sink"
     listens: ClassVar[bool] = False
     """Whether it waits to be asked, and so is of no use to `jobbus once --send`."""

@@ -28,7 +28,7 @@ def check_writable(path: Path, makes_folders: bool = False) -> None:
 
 
 def check_listening(address: Address | Path, context: Context) -> None:
-    """An address in use is only a warning, since the daemon itself may have it."""
+    """Raise PluginError unless it could be listened on. One that is in use is only a warning."""
     try:
         in_use = _socket_in_use(address) if isinstance(address, Path) else _port_in_use(address)
     except OSError as error:

@@ -37,6 +37,8 @@ class ReadLatest(Protocol):
 
 @dataclass(kw_only=True)
 class Context:
+    """A plugin's `self.context`: where it runs, and how it reports."""
+
     name: str
     """The plugin's key in the configuration."""
     cluster: str
@@ -53,6 +55,8 @@ class Context:
 
 @dataclass(kw_only=True)
 class CollectorContext(Context):
+    """A collector's `self.context`."""
+
     publish: Callable[[Event], None]
     """Publish outside a poll, from any thread."""
     latest: ReadLatest

@@ -14,10 +14,14 @@ API_VERSION = 2
 
 hookspec = pluggy.HookspecMarker(PROJECT)
 hookimpl = pluggy.HookimplMarker(PROJECT)
+"""Marks a hook: `register_plugins`, `register_events` or `register_cgroup_layouts`."""
 
 Register = Callable[[str, type[Plugin]], None]
+"""What `register_plugins` is given. Call it with a name and a plugin's class."""
 RegisterEvent = Callable[[type[Event]], None]
+"""What `register_events` is given. Call it with a subclass of `Snapshot` or `Fact`."""
 RegisterLayout = Callable[[CgroupLayout], None]
+"""What `register_cgroup_layouts` is given."""
 
 
 @hookspec

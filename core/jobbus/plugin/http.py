@@ -60,6 +60,8 @@ class HttpError(PluginError):
 
 @dataclass(frozen=True)
 class Reply:
+    """A server's answer, with a status of 2xx."""
+
     request: str
     """Method and URL, for messages."""
     status: int
@@ -85,7 +87,10 @@ class Reply:
 
 
 class HttpClient:
-    """One server, for any thread. No proxy and no redirect, which could take a token elsewhere."""
+    """Calls one HTTP server, from any thread.
+
+    It uses no proxy and follows no redirect, since either could take a token elsewhere.
+    """
 
     def __init__(self, url: Url, tls: ClientTls | None = None) -> None:
         import urllib3

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 LogProblem = Literal[
     "permission_denied", "not_found", "not_regular", "wrong_owner", "timeout", "failed"
 ]
+"""Why a job's output cannot be read."""
 
 
 class LogStream(Struct, frozen=True, gc=False):
@@ -31,6 +32,8 @@ class LogStream(Struct, frozen=True, gc=False):
 
 
 class LogChunk(Struct, frozen=True):
+    """What one read of a stream has given."""
+
     data: bytes
     """What is new, which may be nothing. Of more than was asked for, the end."""
     cursor: Any

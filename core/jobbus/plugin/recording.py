@@ -26,7 +26,7 @@ class RecordingChunk(NamedTuple):
 
 
 class ChunkQueue:
-    """Those that wait for a sink. After an overflow, none is of use until the next opening."""
+    """The chunks that wait for a sink. After an overflow it drops all until the next file opens."""
 
     def __init__(self, context: Context) -> None:
         self.wants_opening = True
@@ -70,7 +70,7 @@ class RecordingSink(Sink, ABC):
 
 
 class RecordingEncoder:
-    """Turns the passages of one file into its bytes. The file is readable after each call."""
+    """Turns the chunks of one file into its bytes. The file is readable after each call."""
 
     def __init__(self) -> None:
         self._stream = zlib.compressobj(3, wbits=zlib.MAX_WBITS | 16)

@@ -96,12 +96,14 @@ class Settings(Struct, frozen=True, kw_only=True):
 
 
 class CollectorSettings(Settings, frozen=True, kw_only=True):
+    """The settings of every collector. Subclass it with `frozen=True, kw_only=True`."""
+
     interval: Annotated[Duration, doc("Time from the start of one poll to the next.")] = Duration(
         10
     )
     timeout: Annotated[Duration, doc("A poll that takes longer fails.")] = Duration(8)
     ttl: Annotated[
-        Duration | None, doc("How long its last snapshots stand. Default: three intervals.")
+        Duration | None, doc("How long its last good data is served. Default: three intervals.")
     ] = None
     cluster: Annotated[str | None, doc("Default: the top-level `cluster`.")] = None
     private: Annotated[
@@ -122,6 +124,8 @@ class CollectorSettings(Settings, frozen=True, kw_only=True):
 
 
 class ProcessorSettings(Settings, frozen=True, kw_only=True):
+    """The settings of every processor."""
+
     timeout: Annotated[Duration, doc("A tick goes on without it after this long.")] = Duration(30)
 
 
@@ -137,6 +141,8 @@ class Selection(Settings, frozen=True, kw_only=True):
 
 
 class SinkSettings(Settings, frozen=True, kw_only=True):
+    """The settings of every sink."""
+
     include: Annotated[
         tuple[str, ...] | Selection,
         doc("Take only these: patterns of families or event types, or `{names, clusters}`."),

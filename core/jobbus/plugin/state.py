@@ -9,7 +9,9 @@ ValueT = TypeVar("ValueT")
 
 
 class State(Protocol):
-    """Survives restarts. Keys keep the order in which they were first set.
+    """A plugin's saved state.
+
+    It survives restarts. Keys keep the order in which they were first set.
 
     Only setting and deleting are noticed, so replace values, and never mutate them.
     """

@@ -9,6 +9,8 @@ from jobbus.plugin.settings import Settings, doc
 
 
 class ClientTls(Settings, frozen=True, kw_only=True):
+    """The `tls` section of a collector that calls a server."""
+
     ca_file: Annotated[
         Path | None, doc("Trusted certificates: a file or a hashed folder. Default: the system's.")
     ] = None

@@ -1,4 +1,4 @@
-"""Events in, tables out. It has no sockets, and the time is handed to it."""
+"""Running the processors. It has no sockets and reads no clock, so a replay can drive it."""
 
 from collections.abc import Sequence
 from typing import Any, TypeVar, cast

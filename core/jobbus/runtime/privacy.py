@@ -22,7 +22,7 @@ _SUBJECTS: dict[type[SchedulerSnapshot], Subject] = {
 
 
 class PrivacyTracker:
-    """Ended jobs, counters and nodes' figures all outlast the queue that said whose they are."""
+    """Saves what each collector says is private, since counters and ended jobs outlast a queue."""
 
     def __init__(self, journal: Journal, context: Context, latest: ReadLatest) -> None:
         self.state = SavedState(partial(journal.load, STATE_OWNER), context)

@@ -63,7 +63,7 @@ class Recorder:
         try:
             state = self._journal.all_state()
         except JournalError:
-            return  # the pipeline reports it, and the request stands
+            return  # the pipeline reports it, and the next tick tries again
         opening = Opening(
             time=now,
             cluster=self._monitor.cluster,

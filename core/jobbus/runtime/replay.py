@@ -104,7 +104,7 @@ class Replay:
         speed: float,
         on_read: Callable[[int], None],
     ) -> list[Table]:
-        """Return the tables that stand at the end."""
+        """Return the final tables."""
         self._monitor = Monitor(files[0].opening.cluster, files[0].opening.node)
         with ExitStack() as self._stack:
             # SQLite's nameless file is private, and keeps the facts out of memory.

@@ -58,6 +58,8 @@ _outcome_of = attrgetter("role", "name", "cluster", "error")
 
 
 class SelfMetrics(Processor):
+    """Tabulates each daemon's `Health`."""
+
     inputs = (Health,)
     families = (*UP.values(), JOURNAL_UP, CONFIG_UP, DURATION, LAST_SUCCESS, DROPPED, BUILD)
 
@@ -101,5 +103,5 @@ class SelfMetrics(Processor):
 
 
 def _lasting(report: Envelope[Health]) -> Origin:
-    """For tables that stand until they are replaced, and not only until the next report."""
+    """For tables that last until they are replaced, and not only until the next report."""
     return Origin(report.cluster, f"of {report.key}")

@@ -14,7 +14,7 @@ class SnapshotChanges(NamedTuple):
 
 
 class SnapshotStore:
-    """Written by the pipeline's thread; `latest` may be called from any."""
+    """Keeps the latest snapshot of each key until its TTL expires. Any thread may call `latest`."""
 
     def __init__(self) -> None:
         self._live: dict[str, Envelope[Snapshot]] = {}

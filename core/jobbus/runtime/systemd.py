@@ -7,7 +7,7 @@ import time
 
 
 class Notifier:
-    """It does nothing outside a unit of `Type=notify`."""
+    """Sends systemd its notifications. It does nothing outside a unit of `Type=notify`."""
 
     def __init__(self) -> None:
         # Taken out of the environment, so that commands such as squeue do not speak for us.

@@ -28,7 +28,9 @@ _LONGEST_BACKLOG = 5_000_000
 
 
 class Journal:
-    """Safe to share between threads. What could not be committed is kept for the next try.
+    """Commits each tick's state and facts together, and keeps the facts for their readers.
+
+    Safe to share between threads. What could not be committed is kept for the next try.
 
     It keeps the newest `max_facts` facts, and older ones that a healthy reader has yet to take.
     A file that turns out to be damaged is set aside, and a new one takes its place.

@@ -57,7 +57,10 @@ class _SavedMapping(MutableMapping[Any, Any]):
 
 
 class SavedState:
-    """A value that does not decode moves to `undecodable NAME`, and costs no other."""
+    """Loads one plugin's `State`, and gathers its changes for the journal.
+
+    A value that does not decode moves to `undecodable NAME`, and costs no other.
+    """
 
     def __init__(self, load: Callable[[str], Mapping[str, bytes]], context: Context) -> None:
         self._load = load

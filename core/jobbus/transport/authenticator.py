@@ -16,7 +16,7 @@ _MESSAGES_PER_SECOND = 20
 
 @dataclass(slots=True)
 class RateLimiter:
-    """Of one connection: the time until which what it has sent is paid for."""
+    """A rate limit for one connection. Each message adds its cost to `paid_until`."""
 
     paid_until: float = 0.0
 

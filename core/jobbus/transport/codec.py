@@ -64,6 +64,8 @@ class EnvelopeFactory:
 
 
 class Codec:
+    """Encodes and decodes envelopes, of the event types that are registered."""
+
     def __init__(self, events: Mapping[str, type[Event]]) -> None:
         self._events: dict[str, type[Event]] = {**events, Withdrawal.kind: Withdrawal}
         self._envelopes = msgspec.msgpack.Decoder(Envelope[msgspec.Raw])

@@ -38,6 +38,8 @@ _WATCHED_EVENTS = (
 
 
 class Hub:
+    """Receives agents' events, checks them, and acknowledges facts once they are saved."""
+
     def __init__(
         self,
         settings: BusSettings,

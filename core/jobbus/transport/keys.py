@@ -34,6 +34,8 @@ class PublicKey:
 
 @dataclass(frozen=True)
 class KeyPair:
+    """A daemon's CURVE keys."""
+
     secret: bytes = field(repr=False)
 
     @classmethod

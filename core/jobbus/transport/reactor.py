@@ -13,6 +13,8 @@ _MESSAGES_IN_A_ROW = 512
 
 
 class Reactor:
+    """Calls each socket's handler when it has something to read."""
+
     def __init__(self) -> None:
         self._context = zmq.Context()  # its I/O thread starts only with the first socket
         self._context.setsockopt(zmq.LINGER, 0)

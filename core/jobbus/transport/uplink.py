@@ -58,6 +58,8 @@ class _Underway:
 
 
 class Uplink:
+    """Sends snapshots and facts to one hub, and sends again what is not acknowledged."""
+
     def __init__(
         self,
         hub: HubAddress,

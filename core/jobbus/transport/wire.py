@@ -21,7 +21,7 @@ class Refusal(Exception):  # noqa: N818 - the hub's answer, not its error
 
 
 class RetryableRefusal(Refusal):
-    """Of an event that the hub could take once it is set up otherwise. The agent keeps it."""
+    """The hub could take the event with other settings, so the agent keeps it."""
 
 
 class _Numbered(Struct):

@@ -22,7 +22,10 @@ _MOST_IN_A_PTY = 1 << 17
 
 
 class Relay:
-    """For standard output or error, or both. Its steps are in the order of their methods."""
+    """Copies the command's standard output or error.
+
+    For standard output or error, or both. Its steps are in the order of their methods.
+    """
 
     def __init__(self, descriptors: tuple[int, ...]) -> None:
         self._descriptors = descriptors

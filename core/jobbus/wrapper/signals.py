@@ -60,6 +60,8 @@ def bear_witness(link: socket.socket) -> None:
 
 
 class Forwarder:
+    """Passes signals on to the command, unless it has had them already."""
+
     def __init__(self, command: int, witness: Witness) -> None:
         self._command = command
         self._witness = witness

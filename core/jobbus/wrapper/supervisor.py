@@ -34,7 +34,10 @@ class RefusedError(Exception):
 
 
 class Supervisor:
-    """It sends the observer two lines of JSON: one when the command starts, and one at its end."""
+    """Starts the command and its observer, and ends as the command did.
+
+    It sends the observer two lines of JSON: one when the command starts, and one at its end.
+    """
 
     def __init__(self, identity: Identity, config_path: Path | None, reads_output: bool) -> None:
         """Start the observer. With a file, wait to hear that it is valid."""

@@ -13,7 +13,7 @@ class _Part(NamedTuple):
 
 
 class JobTables:
-    """Each of the `layouts` is a group of families that share their rows."""
+    """Groups jobs' rows into tables. Each of the `layouts` is families that share their rows."""
 
     def __init__(self, *layouts: Sequence[Family]) -> None:
         self._layouts = layouts

@@ -1,0 +1,1 @@
+"""The built-in sinks: each sends or serves what the processors have made."""

@@ -16,7 +16,7 @@ from jobbus.jobs import (
     listed,
     trends,
 )
-from jobbus.model import Health, JobMeters, PluginStatus, Progress
+from jobbus.model import Health, JobMeters, Meter, PluginStatus, Progress
 from jobbus.model.privacy import Viewer
 from jobbus.plugin import Batch
 from jobbus.testing import check_sink
@@ -241,3 +241,28 @@ def test_a_job_that_vanishes_keeps_its_record(make_rig):
         rig.tick(queue())
     view = rig.live.job("1").job
     assert (view.outcome, view.start_time, view.cpus) == ("unknown", START - 40, 4)
+
+
+@pytest.mark.parametrize("attempt", [0, 1])
+def test_a_summary_is_not_shown_for_a_later_job_with_its_id(make_rig, attempt):
+    rig = make_rig()
+    node = FakeNode(rig)
+    node.cores["1"] = 1
+    run(rig, [node], queue(placed(1, "n1", attempt=attempt)), rounds=2)
+    ended = placed(1, "n1", state="completed", attempt=attempt)
+    rig.tick(queue(ended))
+    assert rig.live.job("1").summary
+    later = replace(ended, submit_time=START, start_time=START + 1, end_time=START + 2)
+    rig.live.update(Batch(snapshots=[rig.publish(queue(later))]))
+    assert rig.live.job("1").summary is None
+
+
+def test_a_workflow_shows_its_labels_and_the_meters_that_its_pods_report(make_rig):
+    rig = make_rig()
+    workflow = placed("ml/train", "n1", key="pod-1", attributes=(("team", "vision"),))
+    meter = Meter(name="epochs", source="report", done=3, time=rig.now, message="loss 0.3")
+    progress = Progress((JobMeters(scheduler="kubernetes", key="pod-1", meters=(meter,)),))
+    rig.tick(queue(workflow, scheduler="argo", runs_in="kubernetes"), progress)
+    detail = rig.live.job("ml/train")
+    assert [(it.name, it.done, it.message) for it in detail.meters] == [("epochs", 3, "loss 0.3")]
+    assert (detail.attributes, rig.ids()) == ({"team": "vision"}, ["ml/train"])

@@ -24,7 +24,7 @@ from jobbus.plugin import Address, Batch, Secret, accounts
 from jobbus_plugins.common.http_server import Auth, access, server
 from jobbus_plugins.sinks.prometheus import PrometheusSink
 from tests.support.daemon import fetch
-from tests.support.jobs import job, queue
+from tests.support.jobs import job, queue, task
 from tests.support.rig import PluginBench
 from tests.support.samples import Samples
 from tests.support.web import WebRig
@@ -212,3 +212,12 @@ def test_a_private_queue_that_has_gone_hides_nothing_of_another_cluster(make_sit
     site.restart()
     site.tick(queue(job(9, user="dave")), cluster="renamed")
     assert "9" in Samples(site.ask("bob", "metrics")).by("job_id", "slurm_jobs")
+
+
+@pytest.mark.parametrize("private", [False, True])
+def test_an_arrays_progress_is_as_public_as_its_queue(make_site, private):
+    site = make_site(private=private)
+    site.tick(queue(task(6, 0), task(6, 1, "completed"), private=private))
+    page = Samples(site.ask("bob", "metrics"))
+    assert page.value("jobbus_job_progress_ratio", job_id="6") == (None if private else 0.5)
+    assert bool(page.select("jobbus_series_withheld")) == private

@@ -22,6 +22,8 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGTSTP)
 
 
 class LiveTable:
+    """Draws the table of jobs again and again, until the user quits."""
+
     def __init__(
         self,
         console: Console,

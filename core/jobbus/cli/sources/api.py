@@ -39,7 +39,7 @@ class ClientSettings(Settings, frozen=True, kw_only=True):
 
 
 class Api:
-    """It answers as a `LiveJobs` does, and raises PluginError when it cannot."""
+    """Asks a daemon what `LiveJobs` would answer. It raises PluginError when it cannot."""
 
     def __init__(self, settings: ClientSettings) -> None:
         self._settings = settings

@@ -32,6 +32,8 @@ _READY_CHECK_SECONDS = 0.05
 
 
 class Direct:
+    """Answers for the user's own jobs, from a pipeline in this process."""
+
     def __init__(self, live: LiveJobs) -> None:
         self._live = live
         self._own = (account_name(os.geteuid()), str(os.geteuid()), _NO_OWNER)

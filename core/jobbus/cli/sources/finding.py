@@ -23,6 +23,8 @@ LOOPBACK = Url("http://127.0.0.1:9782")
 
 
 class Source(Protocol):
+    """What a command asks for jobs: a daemon's API, or the scheduler directly."""
+
     def jobs(self, query: JobQuery) -> JobList: ...
     def job(self, job_id: str, cluster: str, scheduler: str) -> JobDetail | None: ...
     def health(self) -> HealthView: ...
@@ -75,7 +77,7 @@ def open_source(url: Url | None, token_file: Path | None) -> Iterator[Source]:
     try:
         api, _ = find_daemon(url, token_file)
     except NoDaemonError as error:
-        from jobbus.cli.sources.direct import read_directly  # the whole engine, so only if need be
+        from jobbus.cli.sources.direct import read_directly  # the whole runtime, so only if need be
 
         with read_directly(str(error)) as direct:
             yield direct

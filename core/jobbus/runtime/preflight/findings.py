@@ -1,4 +1,4 @@
-"""Gathering what each part says and does during a checkup."""
+"""Gathering what each part says and does during a preflight check."""
 
 import logging
 import re

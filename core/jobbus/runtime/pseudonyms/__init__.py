@@ -12,6 +12,8 @@ from jobbus.runtime.snapshots import SnapshotStore
 
 
 class Pseudonymizer:
+    """Replaces the names in each event before the pipeline sees it."""
+
     def __init__(self, settings: DaemonSettings, keep_key: bool) -> None:
         """Without `keep_key`, a key that has to be made lasts only for this run."""
         names = Pseudonyms(load_key(settings, keep_key), settings.hide)

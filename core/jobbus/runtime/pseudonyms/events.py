@@ -29,6 +29,8 @@ from jobbus.runtime.pseudonyms.names import Pseudonyms
 
 
 class EventMask:
+    """Replaces the names in one event, by its type."""
+
     def __init__(self, names: Pseudonyms) -> None:
         self._names = names
         self._by_field: dict[str, Callable[[str], str]] = {

@@ -45,7 +45,10 @@ def _make_key(path: Path) -> None:
 
 
 class Pseudonyms:
-    """Each method returns its argument if that kind is not hidden, or is a pseudonym already."""
+    """Makes the pseudonym of each kind of name.
+
+    Each method returns its argument if that kind is not hidden, or is a pseudonym already.
+    """
 
     def __init__(self, key: str, hidden: Collection[NameKind]) -> None:
         self._key = key.encode()

@@ -8,6 +8,8 @@ from jobbus.model import Fact, JobEnded, JobFigures, Origin, Result
 
 
 class CurrentResults:
+    """Keeps one processor's results, and works out which to withdraw."""
+
     def __init__(self, processor: str) -> None:
         self._processor = processor
         self.by_key: dict[Hashable, Result] = {}

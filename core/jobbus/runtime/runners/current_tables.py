@@ -1,4 +1,4 @@
-"""The tables that one processor has given and that still stand."""
+"""The tables that one processor has given, and has not withdrawn."""
 
 from collections.abc import Iterable
 
@@ -10,7 +10,7 @@ _Group = dict[str, Table]
 
 
 class CurrentTables:
-    """Origins are marked as the owner's, so that it replaces no other processor's tables."""
+    """Keeps one processor's tables, under origins of its own, and works out which have changed."""
 
     def __init__(self, owner: str, default_cluster: str) -> None:
         self._owner = owner
@@ -85,13 +85,13 @@ class CurrentTables:
 
 
 class Rewrites:
-    """The tables that stand in place of earlier processors', or beside them. The others pass."""
+    """Keeps the tables with which one processor replaces earlier processors'."""
 
     def __init__(self) -> None:
         self._own: dict[TableKey, Table] = {}
 
     def over(self, earlier: list[Table]) -> list[Table]:
-        """Return all that stands, given all that did before."""
+        """Return every current table, given every one of the earlier processors."""
         passing = [table for table in earlier if table.key not in self._own]
         return passing + [table for table in self._own.values() if table.rows]
 

@@ -45,6 +45,8 @@ class ApiError(PluginError):
 
 
 class Api:
+    """Makes requests of the Kubernetes API or of Argo Server."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._lock = threading.Lock()

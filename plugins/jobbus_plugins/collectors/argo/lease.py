@@ -1,4 +1,4 @@
-"""Taking turns with other daemons, by a Kubernetes Lease."""
+"""Leader election, by a Kubernetes Lease."""
 
 import contextlib
 import math
@@ -31,7 +31,9 @@ class _Lease(Record, frozen=True):
 
 
 class Lease:
-    """Another's lease has lapsed once we have seen it unchanged for its duration.
+    """Leader election among daemons.
+
+    Another's lease has lapsed once we have seen it unchanged for its duration.
 
     So hosts' clocks need not agree.
     """

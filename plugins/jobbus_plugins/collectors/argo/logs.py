@@ -38,7 +38,10 @@ class _Message(Record, frozen=True):
 
 
 class PodLogs(LogReader):
-    """A stream is named `pod/container`."""
+    """Reads pods' output through the API.
+
+    A stream is named `pod/container`.
+    """
 
     def __init__(self, endpoint: Endpoint, through_server: bool) -> None:
         self._api = Api(endpoint)

@@ -38,6 +38,8 @@ class RunningPod:
 
 
 class Pods:
+    """Keeps the pods of running workflows."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._lock = threading.Lock()

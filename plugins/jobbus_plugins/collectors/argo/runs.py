@@ -44,7 +44,7 @@ class Run:
 
 
 class Runs:
-    """Watches write to it, and polls read it."""
+    """Keeps each workflow's latest record. Watches write to it, and polls read it."""
 
     def __init__(self, context: Context, weight_parameter: str | None) -> None:
         self._context = context

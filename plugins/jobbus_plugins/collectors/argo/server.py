@@ -57,6 +57,8 @@ def _is_earlier_run(raw: Raw, job: Job) -> bool:
 
 
 class ArgoServer:
+    """Lists workflows through Argo Server."""
+
     def __init__(self, settings: ArgoSettings, runs: Runs, timer: CallTimer) -> None:
         self._settings = settings
         self._runs = runs

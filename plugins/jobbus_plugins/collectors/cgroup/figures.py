@@ -32,7 +32,10 @@ class Memory(NamedTuple):
 
 
 class GroupFigures:
-    """For one poll: it reads each ancestor's limits once. The path of the top cgroup is empty."""
+    """Reads cgroups' figures.
+
+    For one poll: it reads each ancestor's limits once. The path of the top cgroup is empty.
+    """
 
     def __init__(
         self, hierarchies: Hierarchies, read_file: Callable[[str], bytes | None] = read

@@ -34,6 +34,8 @@ class _Group:
 
 
 class UsageReader:
+    """Finds the jobs' cgroups on this node, and samples them."""
+
     def __init__(
         self,
         layouts: Sequence[CgroupLayout],

@@ -15,6 +15,8 @@ _TIMEOUT = 1.0
 
 
 class JobIdFinder:
+    """Finds the job id behind a SLUID."""
+
     def __init__(self, proc: Path) -> None:
         self._proc = proc
         self._worker: DeadlineThread | None = None

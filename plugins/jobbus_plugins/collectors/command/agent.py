@@ -17,7 +17,10 @@ _LAST_WORD_SECONDS = 1.0
 
 
 class Agent:
-    """It sends from a thread of its own, so that an agent that hangs holds no sample up."""
+    """Sends the command's meters to the node's agent.
+
+    It sends from a thread of its own, so that an agent that hangs holds no sample up.
+    """
 
     def __init__(self, context: Context) -> None:
         self._context = context

@@ -16,6 +16,8 @@ _REST_PER_WORK = 50
 
 
 class Meter:
+    """Samples the command's CPU time and memory."""
+
     def __init__(self, command: WrappedCommand, owner: Owner, cgroup: OwnerReader | None) -> None:
         self._cgroup = cgroup
         self._nothing = GroupUsage(owner=owner, root_pid=command.root_pid)

@@ -16,6 +16,8 @@ _HEAD_START_BYTES = 1 << 18
 
 
 class Output:
+    """Scans the command's output for meters."""
+
     def __init__(self, rings: Iterable[int], patterns: Iterable[Pattern], context: Context) -> None:
         self.scanner = Scanner(patterns)
         self._context = context

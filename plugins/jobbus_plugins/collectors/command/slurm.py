@@ -22,6 +22,8 @@ _CPUS = re.compile(r"(\d{1,6})(?:\(x(\d{1,6})\))?")
 
 
 class Allocation:
+    """The CPUs, memory, GPUs and time that Slurm has given this job."""
+
     def __init__(
         self, command: WrappedCommand, environment: Mapping[str, str], node: str, log: Logger
     ) -> None:

@@ -26,7 +26,10 @@ def local_disks(mounts: Iterable[Mount]) -> list[str]:
 
 
 class DiskReader:
-    """A failing disk can block for ever, so each has a thread of its own."""
+    """Reads the usage of local disks.
+
+    A failing disk can block for ever, so each has a thread of its own.
+    """
 
     def __init__(self, log: logging.Logger) -> None:
         self._log = log

@@ -84,7 +84,7 @@ class LogsCollector(Collector):
             due = [each for each, pool in zip(due, pools, strict=True) if each.pool != pool]
 
     def _read(self, followed: Followed) -> None:
-        """Runs in a lane's thread, and may never return."""
+        """Runs in a pool's thread, and may never return."""
         if not self.context.deadline.remaining():
             return
         run, source, seconds = followed.run, followed.source, self.settings.timeout * _READ_SHARE
@@ -108,7 +108,7 @@ class LogsCollector(Collector):
             followed.busy, followed.cost = False, time.monotonic() - began
 
     def _change_pool(self, followed: Followed) -> bool:
-        """A link may lead to another file server, whose lane this one must not wait for."""
+        """A link may lead to another file server, whose pool this one must not wait for."""
         pool = followed.pool
         path = followed.route or followed.source.stream.path
         followed.route = self._servers.follow_links(path, pool)

@@ -26,7 +26,7 @@ class Followed:
     route: str = ""
     """Its path, with the links resolved that have been met so far."""
     located: bool = False
-    """Whether that is all of them, so that `lane` is final."""
+    """Whether that is all of them, so that `pool` is final."""
     turn: float = 0.0
     """Of one user's, the lowest is read first."""
     cost: float = 0.001
@@ -39,6 +39,8 @@ class Followed:
 
 
 class Run:
+    """The streams and meters of one attempt of one job."""
+
     def __init__(self, scheduler: str, job: Job, patterns: tuple[Pattern, ...]) -> None:
         self.job = job
         self.followed: dict[LogStream, Followed] = {}

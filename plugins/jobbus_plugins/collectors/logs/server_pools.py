@@ -19,7 +19,7 @@ _SHUTDOWN_CHECK_SECONDS = 0.1
 
 
 class FileServers:
-    """Which lane a path belongs in: that of its file server, or `LOCAL`."""
+    """Finds which pool should read a path: that of its file server, or `LOCAL`."""
 
     def __init__(self, mounts: Iterable[Mount]) -> None:
         self._pools = {mount.path: _pool_of_mount(mount) for mount in mounts}
@@ -31,7 +31,7 @@ class FileServers:
         return self._pools.get(path or "/", LOCAL)
 
     def follow_links(self, path: str, pool: str) -> str:
-        """Resolve links among a path's folders, but stop before touching another lane's."""
+        """Resolve links among a path's folders, but stop before touching another pool's."""
         for _ in range(_MAX_LINKS):
             if self.by_name(path) != pool:
                 break
@@ -50,14 +50,14 @@ def _pool_of_mount(mount: Mount) -> str:
 
 
 class PerServerPools(Generic[TaskT]):
-    """A few threads for each lane. One that is stuck is neither replaced nor waited for again."""
+    """A few threads for each file server. A stuck one is not replaced, nor waited for again."""
 
     def __init__(self, perform: Callable[[TaskT], None]) -> None:
         self._perform = perform
         self._overdue: dict[str, list[threading.Thread]] = {}
 
     def run(self, work: dict[str, deque[TaskT]], deadline: Deadline) -> None:
-        """Perform each lane's tasks in order, for as long as there is time."""
+        """Perform each pool's tasks in order, for as long as there is time."""
         started, name = [], threading.current_thread().name  # their calls count as this one's
         for pool, tasks in work.items():
             threads = [thread for thread in self._overdue.get(pool, ()) if thread.is_alive()]

@@ -31,7 +31,10 @@ class SchedulerLog(Source):
 
 
 class LogFile(Source):
-    """`earlier` is how far another run, of this job or any, was read in the same file."""
+    """A job's output file.
+
+    `earlier` is how far another run, of this job or any, was read in the same file.
+    """
 
     def __init__(self, stream: LogStream, earlier: Position | None) -> None:
         super().__init__(stream)

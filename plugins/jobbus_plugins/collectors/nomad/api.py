@@ -37,6 +37,8 @@ _RIGHTS = {
 
 
 class Api:
+    """Makes requests of Nomad, and joins the pages of a list."""
+
     def __init__(self, settings: NomadSettings, context: CollectorContext, timer: CallTimer):
         assert settings.address
         self._settings = settings

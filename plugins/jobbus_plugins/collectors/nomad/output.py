@@ -68,6 +68,8 @@ class _Tail:
 
 
 class TaskLogs(LogReader):
+    """Reads tasks' output for the `logs` collector."""
+
     def __init__(self, settings: NomadSettings) -> None:
         assert settings.address
         self._settings = settings

@@ -53,6 +53,8 @@ _decode = msgspec.json.Decoder(Reading | Unavailable | Xid).decode
 
 
 class Child:
+    """The sampler's process, which can be asked for a sample, or killed."""
+
     def __init__(self, period: float, on_xid: Callable[[Xid], None]) -> None:
         self._process = subprocess.Popen(
             [sys.executable, "-P", _SAMPLER, str(float(period))],

@@ -12,6 +12,8 @@ from jobbus_plugins.collectors.nvml.child import Xid
 
 
 class Faults:
+    """Counts XID errors, and publishes a fact for each."""
+
     def __init__(self, context: CollectorContext, proc: Path) -> None:
         self._context = context
         self._proc = proc

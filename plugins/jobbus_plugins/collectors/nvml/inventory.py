@@ -9,6 +9,8 @@ from jobbus_plugins.collectors.nvml.child import Device
 
 
 class Inventory:
+    """Remembers the node's GPUs, so that a lost one is still reported."""
+
     def __init__(self, log: logging.Logger) -> None:
         self._log = log
         self._known: dict[str, Device] = {}

@@ -22,6 +22,8 @@ _ADVICE = "so jobs' idle GPUs are unknown; set `slurm_order`"
 
 
 class Numbering:
+    """Works out each GPU's `scheduler_index`."""
+
     def __init__(self, settings: NvmlSettings, context: Context) -> None:
         self._settings = settings
         self._context = context

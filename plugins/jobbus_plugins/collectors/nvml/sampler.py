@@ -158,6 +158,8 @@ class Device:
 
 
 class Card(Device):
+    """Samples one physical GPU."""
+
     def __init__(self, index: int, handle: Any, uuid: str, period: float) -> None:
         super().__init__(handle, uuid)
         pci = ask("PciInfo", handle)

@@ -42,6 +42,8 @@ Presence = JobFolder | JobStep
 
 
 class Callers:
+    """Identifies the job of a process that has connected."""
+
     def __init__(self, settings: ReportsSettings, context: CollectorContext) -> None:
         self.processes = Processes(settings.proc_root)
         self._cgroups = settings.cgroup_root

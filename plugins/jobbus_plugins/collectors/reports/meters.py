@@ -21,6 +21,8 @@ _DECIMALS = 9
 
 
 class Meters:
+    """One job's meters."""
+
     def __init__(self) -> None:
         self.by_name: dict[str, Meter] = {}
         self.resumable = False

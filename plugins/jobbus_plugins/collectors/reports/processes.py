@@ -22,6 +22,8 @@ class Process:
 
 
 class Processes:
+    """Reads processes from /proc."""
+
     def __init__(self, root: Path) -> None:
         self._root = root
 

@@ -19,7 +19,10 @@ class SavedCount(Struct, frozen=True, array_like=True, gc=False):
 
 
 class SavedCounts:
-    """Keys are hashes of a job and a meter, so that `hide` leaves no name in the state."""
+    """Saves counts across a restart.
+
+    Keys are hashes of a job and a meter, so that `hide` leaves no name in the state.
+    """
 
     def __init__(self, state: State, forget_after: float) -> None:
         self._saved = state.mapping("counts", SavedCount)

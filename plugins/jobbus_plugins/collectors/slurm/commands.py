@@ -30,6 +30,8 @@ _SEES_ALL_JOBS = re.compile(r"AdminLevel=(Operator|Administrator)")
 
 
 class Commands:
+    """Reads Slurm by running its commands."""
+
     def __init__(
         self, context: CollectorContext, bin_dir: Path | None, env: dict[str, str]
     ) -> None:

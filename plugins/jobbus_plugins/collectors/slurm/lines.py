@@ -99,7 +99,10 @@ def _count(text: str) -> int | None:
 
 
 class LineFormat:
-    """Each field ends in a random mark, which no job's name can hold as no user can learn it."""
+    """Tells squeue how to print a job, and splits its lines.
+
+    Each field ends in a random mark, which no job's name can hold as no user can learn it.
+    """
 
     def __init__(self) -> None:
         self._mark = f"|{secrets.token_urlsafe(9)}"

@@ -13,7 +13,9 @@ _MAX_IDS = 500
 
 
 class TextReader:
-    """A line tells all about a job that simply waits. Others' JSON is read when their lines change.
+    """Reads the queue as text, and as JSON only for the jobs that need it.
+
+    A line tells all about a job that simply waits. Others' JSON is read when their lines change.
 
     The JSON comes a moment after the text, so a job may have moved on, or gone, in between.
     """

@@ -33,6 +33,8 @@ def _escaped(path: str, record: JobRecord) -> str:
 
 
 class OutputFiles(LogReader):
+    """Names a job's output files for the `logs` collector."""
+
     def __init__(self) -> None:
         self.hosts: dict[str, str] = {}
         """Host names by node name."""

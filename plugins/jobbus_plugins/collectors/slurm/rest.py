@@ -45,6 +45,8 @@ class _Specification(Struct):
 
 
 class Rest:
+    """Reads Slurm through slurmrestd."""
+
     def __init__(self, context: CollectorContext, url: Url, settings: SlurmSettings) -> None:
         self._context = context
         self._settings = settings

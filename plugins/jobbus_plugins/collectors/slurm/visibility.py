@@ -14,7 +14,10 @@ _ROLE_CHECK_SECONDS = 600
 
 
 class Visibility:
-    """Everything is private until Slurm says otherwise, which slurmrestd has no way to do."""
+    """Keeps track of what Slurm keeps private.
+
+    Everything is private until Slurm says otherwise, which slurmrestd has no way to do.
+    """
 
     def __init__(self, commands: Commands | None, log: logging.Logger) -> None:
         self.restricted = False

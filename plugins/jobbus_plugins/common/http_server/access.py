@@ -35,6 +35,8 @@ HostsSetting = Annotated[
 
 
 class Access:
+    """Decides who made a request, and whether to answer it."""
+
     def __init__(
         self, hosts: tuple[str, ...], admins: tuple[str, ...], log: logging.Logger
     ) -> None:

@@ -37,7 +37,10 @@ class Auth(Settings, frozen=True, kw_only=True):
 
 
 class Credentials:
-    """Reads its files at each request, so that a new secret needs no restart."""
+    """Checks a request's token or password.
+
+    Reads its files at each request, so that a new secret needs no restart.
+    """
 
     def __init__(self, auth: Auth, log: logging.Logger) -> None:
         self._auth = auth

@@ -44,6 +44,8 @@ class _Incoming(io.RawIOBase):
 
 
 class Handler(BaseHTTPRequestHandler):
+    """Reads one request under a deadline, and writes its answer."""
+
     server: "HttpServer"
     client_address: Any
     wbufsize = 1 << 16

@@ -29,7 +29,10 @@ TlsSetting = Annotated[ServerTls | None, doc("[Serve HTTPS](security.md).")]
 
 
 class TlsAcceptor:
-    """Looks at its files for each connection, so that a renewed certificate needs no restart."""
+    """Wraps connections in TLS.
+
+    Looks at its files for each connection, so that a renewed certificate needs no restart.
+    """
 
     def __init__(self, tls: ServerTls, context: Context) -> None:
         self._tls = tls

@@ -25,7 +25,7 @@ class _Stream:
 
 
 class Scanner:
-    """For one job. Give it only the patterns that apply: see `Pattern.applies_to`."""
+    """Finds the meters in one job's output. Give it only the patterns that apply to the job."""
 
     def __init__(self, patterns: Iterable[Pattern] = ()) -> None:
         self.resumable = False

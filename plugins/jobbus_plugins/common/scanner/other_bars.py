@@ -18,7 +18,7 @@ _SNAKEMAKE = re.compile(rb"(?<![\d/])(\d{1,12}) of (\d{1,12}) steps \(([\d.]{1,8
 
 
 class Keras:
-    """Of one stream. It counts the steps of all the epochs."""
+    """Follows Keras's output in one stream. It counts the steps of all the epochs."""
 
     def __init__(self) -> None:
         self._heading = self._epoch = (0, 0)

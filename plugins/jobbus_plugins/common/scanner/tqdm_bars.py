@@ -16,7 +16,7 @@ _Found = dict[int, Frame]
 
 
 class TqdmBars:
-    """Of one stream."""
+    """Follows the tqdm bars of one stream."""
 
     def __init__(self) -> None:
         self._last: dict[str, Frame] = {}

@@ -14,7 +14,10 @@ JobKey = tuple[str, ...]
 
 
 class JobAdmission:
-    """A job holds a slot for as long as some table has a row for it."""
+    """Chooses the jobs that have series of their own.
+
+    A job holds a slot for as long as some table has a row for it.
+    """
 
     def __init__(self, settings: CardinalitySettings) -> None:
         self._max_jobs, self._max_meters = settings.max_jobs, settings.max_meters
@@ -67,7 +70,7 @@ class JobAdmission:
         return len(self.admitted) == len(self._mentions)
 
     def settle(self) -> set[JobKey]:
-        """Hand out the slots, and return the jobs whose standing has changed."""
+        """Hand out the slots, and return the jobs that have gained or lost one."""
         if not self._unsettled:
             return set()
         self._unsettled = False

@@ -18,7 +18,10 @@ from jobbus_plugins.processors.cardinality.settings import CardinalitySettings
 
 
 class FamilyLimiter:
-    """Call `receive` on every limiter, then settle the jobs, then call `limit`."""
+    """Holds one family to its limits.
+
+    Call `receive` on every limiter, then settle the jobs, then call `limit`.
+    """
 
     def __init__(
         self, family: Family, settings: CardinalitySettings, jobs: JobAdmission, state: State

@@ -79,7 +79,10 @@ class _Counts(Struct, frozen=True):
 
 
 class Counters:
-    """Keys hold a user and an account, empty unless in `by`, so that `by` can be changed."""
+    """Counts submissions, starts and endings, in saved state.
+
+    Keys hold a user and an account, empty unless in `by`, so that `by` can be changed.
+    """
 
     def __init__(self, state: State, by: tuple[str, ...]) -> None:
         self._totals = state.rows("counts", _Counts)

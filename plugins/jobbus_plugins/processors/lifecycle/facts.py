@@ -45,6 +45,8 @@ class Known(Struct, frozen=True, array_like=True, gc=False):
 
 @dataclass(frozen=True)
 class FactMaker:
+    """Makes the facts of one poll."""
+
     cluster: str
     scheduler: str
     seen_at: float

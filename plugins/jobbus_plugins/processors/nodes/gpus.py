@@ -71,7 +71,7 @@ FAMILIES = (UP, INFO, *_FIGURES.values(), PROCESSES, *_BREAKDOWNS.values())
 
 
 class GpuTables:
-    """Of one collector. Most of what it says is as it was, and is not tabulated again."""
+    """Tabulates one collector's GPUs, and skips what has not changed."""
 
     __slots__ = ("_breakdowns", "_here", "_identities", "_origin", "_sheet")
 

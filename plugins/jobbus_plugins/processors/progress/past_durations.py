@@ -14,6 +14,8 @@ _MAX_SPREAD = 2.0
 
 
 class PastDurations:
+    """Remembers how long each kind of job has taken."""
+
     def __init__(self, state: State, generic_names: tuple[str, ...]) -> None:
         self._runs = state.rows("history", tuple[float, tuple[float, ...]])
         self._generic_names = generic_names

@@ -49,7 +49,10 @@ class Rhythm(Struct, frozen=True, array_like=True, gc=False):
 
 
 class ProgressState(Struct, frozen=True, array_like=True, gc=False):
-    """Saved state: add fields only at the end, with defaults."""
+    """What is known of one run's progress.
+
+    Saved state: add fields only at the end, with defaults.
+    """
 
     run: tuple[int, float | None] = (0, None)
     """The job's attempt and start time."""

@@ -17,7 +17,10 @@ _AS_GOOD_AS_FINISHED = 0.9
 
 
 class Track(Struct, frozen=True, array_like=True, gc=False):
-    """Saved state: add fields only at the end, with defaults."""
+    """One meter's recent readings, and its rate.
+
+    Saved state: add fields only at the end, with defaults.
+    """
 
     total: float | None
     packed: Annotated[bytes, Meta(min_length=_POINT.size)]

@@ -28,6 +28,8 @@ _NONE: _Seconds = (0.0, 0.0, 0.0)
 
 
 class Accounts:
+    """Adds up allocated, observed and busy GPU-seconds for each account."""
+
     def __init__(self, state: State, by_user: bool) -> None:
         self._seconds = state.rows("gpu_seconds", tuple[float, float, float])
         self._counted_until = state.mapping("counted_until", tuple[str, float])

@@ -42,7 +42,7 @@ class NodeAllocation(Struct, frozen=True):
 
 
 class QueueAllocations:
-    """Of one queue, on the nodes that report. A job that is as it was keeps its objects."""
+    """Splits one queue's jobs by the nodes that report, with a cache of unchanged jobs."""
 
     def __init__(self, names: NodeNames, reporting: frozenset[str]) -> None:
         self._names, self._reporting = names, reporting

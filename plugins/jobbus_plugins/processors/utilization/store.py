@@ -13,6 +13,8 @@ _SWEEP_SECONDS = 3600
 
 
 class UsageStore:
+    """Saves each job's totals, by node, until it ends."""
+
     def __init__(self, state: State) -> None:
         self._totals = state.rows("tallies", UsageTotals)
         self._granted = state.rows("granted", Granted)

@@ -56,7 +56,7 @@ class GpuTotals(Struct, frozen=True, array_like=True, gc=False):
 
 
 class UsageTotals(Struct, frozen=True, array_like=True, gc=False):
-    """One job on one node."""
+    """What one job has used on one node so far."""
 
     attempt: int
     first_seen: float
@@ -65,7 +65,7 @@ class UsageTotals(Struct, frozen=True, array_like=True, gc=False):
     gpus: dict[str, GpuTotals] = {}
     """By UUID. The empty one stands for those that were granted as a count, and never used."""
     gpu_clock: float = 0.0
-    """Of the last sample of the node's GPUs. A tally that is older was not the job's then."""
+    """Of the last sample of the node's GPUs. A GPU with an older `clock` was not the job's then."""
 
 
 class Granted(Struct, frozen=True, array_like=True, gc=False):

@@ -10,6 +10,8 @@ _PATIENCE_SECONDS = 600
 
 
 class WholeQueues:
+    """Remembers which schedulers list every job to us."""
+
     def __init__(self, state: State) -> None:
         self._last_seen = state.rows("whole_queues", tuple[float, float])
         """By cluster and scheduler: the queue's ttl, and when it last came."""

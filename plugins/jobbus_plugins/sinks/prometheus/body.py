@@ -15,7 +15,9 @@ class _Block(NamedTuple):
 
 
 class Body:
-    """Immutable, so a scrape sees one whole tick or the next.
+    """The text of /metrics, plain and compressed.
+
+    Immutable, so a scrape sees one whole tick or the next.
 
     Deflate blocks that end on a byte boundary can be joined, which makes one gzip member: some
     clients stop reading after the first of several.

@@ -16,7 +16,10 @@ _DEAD_PEER_MILLISECONDS = 60_000
 
 
 class Link:
-    """It never blocks on a full socket: `wait` for room, then `send`."""
+    """The socket to the StatsD server.
+
+    It never blocks on a full socket: `wait` for room, then `send`.
+    """
 
     def __init__(self, endpoint: Endpoint, context: Context) -> None:
         self._endpoint = endpoint

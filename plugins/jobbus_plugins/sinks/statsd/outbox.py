@@ -34,7 +34,10 @@ class _Formatter(StreamClientBase):  # type: ignore[misc]
 
 
 class Outbox:
-    """An entry keeps its place when its number changes, so busy keys cannot starve others."""
+    """Queues what is to be sent, with one entry for each key.
+
+    An entry keeps its place when its number changes, so busy keys cannot starve others.
+    """
 
     def __init__(self, packet_bytes: int, context: Context) -> None:
         self._packet_bytes = packet_bytes

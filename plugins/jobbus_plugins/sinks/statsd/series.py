@@ -32,7 +32,10 @@ class _Part(NamedTuple):
 
 
 class FamilySeries:
-    """Follows keys rather than tables, since a row can move from one origin to another."""
+    """Works out what to send when a family's tables change.
+
+    Follows keys rather than tables, since a row can move from one origin to another.
+    """
 
     def __init__(self, settings: StatsdSettings, context: Context, outbox: Outbox) -> None:
         self._settings = settings

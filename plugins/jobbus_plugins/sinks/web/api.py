@@ -30,6 +30,8 @@ _MAX_VALUE_LENGTH = 2000
 
 
 class Api:
+    """The routes of the JSON API."""
+
     def __init__(self, live: LiveJobs, explain: Callable[[Viewer, str], str]) -> None:
         self._live = live
         self._explain = explain

@@ -26,7 +26,7 @@ def test_a_lost_gpu_is_down_under_its_uuid_and_the_others_go_on(nvml, collector,
     bench = collector()
     name = bench.gpus()["GPU-0"].name
     nvml.set(0, error=LOST)
-    lost = Gpu(uuid="GPU-0", up=False, name=name, index=0, scheduler_index=0)
+    lost = Gpu(uuid="GPU-0", vendor="nvidia", up=False, name=name, index=0, scheduler_index=0)
     assert bench.gpus()["GPU-0"] == lost
 
     bench.samplers()[0].kill()  # the next one never learns that card's UUID
