@@ -36,7 +36,7 @@ class Result(Struct, frozen=True, kw_only=True, gc=False):
     @property
     def empty(self) -> bool:
         """Whether it says nothing, and so withdraws the last."""
-        return self == self.emptied()
+        raise NotImplementedError
 
     def emptied(self) -> Self:
         """Return the result that withdraws this one."""
@@ -120,6 +120,10 @@ class JobUsage(JobResult, frozen=True, kw_only=True, gc=False):
     nodes: tuple[UsageOnNode, ...] = ()
     """Those that have measured something of it."""
 
+    @property
+    def empty(self) -> bool:
+        return not self.nodes
+
 
 class MeterProgress(Struct, frozen=True, omit_defaults=True, gc=False):
     """One of a job's meters, with its rate. The other fields are those of `Meter`."""
@@ -154,6 +158,10 @@ class JobProgress(JobResult, frozen=True, kw_only=True, gc=False):
     meters: tuple[MeterProgress, ...] = ()
     problems: tuple[str, ...] = ()
     """Why its output cannot be followed."""
+
+    @property
+    def empty(self) -> bool:
+        return not (self.source or self.meters or self.problems or self.flags)
 
     @property
     def private(self) -> bool:
@@ -212,6 +220,10 @@ class SilentNodes(Result, frozen=True, kw_only=True):
     @property
     def key(self) -> Hashable:
         return type(self), self.cluster
+
+    @property
+    def empty(self) -> bool:
+        return not self.nodes
 
     def emptied(self) -> Self:
         return type(self)(of_cluster=self.cluster)

@@ -114,7 +114,7 @@ class SlurmCollector(Collector):
                 self.context.dropped("scattered_array")
                 self.context.log.warning(
                     "the arrays of %s have too many gaps in their indexes: the waiting tasks of "
-                    "some count as pending, but as submitted only once they start",
+                    "some count as pending, but as submitted only once they start or end",
                     job.user,
                 )
             elif job.array and job.array.truncated:

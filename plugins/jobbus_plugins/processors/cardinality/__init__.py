@@ -35,10 +35,8 @@ class Cardinality(Processor):
         self._dropped: dict[str, dict[Row, int]] = {}
 
     def process(self, tick: Tick) -> Iterator[Table]:
-        for snapshot in tick.gone(Queue):
-            self._jobs.forget_queue(snapshot)
-        for snapshot in tick.changed(Queue):
-            self._jobs.see_queue(snapshot)
+        if tick.changed(Queue) or tick.gone(Queue):
+            self._jobs.use(tick.jobs)
         by_family: defaultdict[Family, list[Table]] = defaultdict(list)
         for table in tick.tables:
             by_family[table.family].append(table)

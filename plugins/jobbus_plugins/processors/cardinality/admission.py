@@ -4,13 +4,10 @@ from collections import Counter
 from heapq import nsmallest
 from math import inf
 
-from jobbus.model import Envelope, Family, Job, Origin, Queue, Row, Table, make_key
+from jobbus.model import Family, Job, JobIndex, JobKey, Origin, Row, Table, make_key
 from jobbus.model.names import WHOLE_JOB_METER
 from jobbus.plugin import State
 from jobbus_plugins.processors.cardinality.settings import CardinalitySettings
-
-JobKey = tuple[str, ...]
-"""Cluster, scheduler and job id: how each row of a per-job family starts."""
 
 
 class JobAdmission:
@@ -22,8 +19,8 @@ class JobAdmission:
     def __init__(self, settings: CardinalitySettings) -> None:
         self._max_jobs, self._max_meters = settings.max_jobs, settings.max_meters
         self._filter = settings.jobs
-        self._meters: dict[JobKey, set[str]] = {}
-        self._details: dict[tuple[str, ...], dict[str, Job]] = {}
+        self._meters: dict[Row, set[str]] = {}
+        self._index = JobIndex()
         self._mentions: Counter[JobKey] = Counter()
         self._unsettled = False
         self._last_jobs_of: dict[Origin, tuple[list[Row], set[JobKey]]] = {}
@@ -32,19 +29,14 @@ class JobAdmission:
         self.refused: set[JobKey] = set()
         """Those that qualify, but for which there is no room."""
 
-    def see_queue(self, snapshot: Envelope[Queue]) -> None:
-        active = {job.id: job for job in snapshot.event.jobs if job.active}
-        self._details[snapshot.cluster, snapshot.event.scheduler] = active
-        self._unsettled = True
-
-    def forget_queue(self, snapshot: Envelope[Queue]) -> None:
-        self._details.pop((snapshot.cluster, snapshot.event.scheduler), None)
+    def use(self, index: JobIndex) -> None:
+        self._index, self._unsettled = index, True
 
     def see_table(self, table: Table, before: set[JobKey]) -> set[JobKey]:
         """Return its jobs. `before` are those of its predecessor."""
         # An origin's tables mostly have the same jobs, and can share one set.
         last_rows, last = self._last_jobs_of.pop(table.origin, ([], set()))
-        now = last if table.rows is last_rows else {row[:3] for row in table.rows}
+        now = last if table.rows is last_rows else {JobKey(*row[:3]) for row in table.rows}
         if now is not last and now == last:
             now = last
         if now:
@@ -58,7 +50,7 @@ class JobAdmission:
                     del self._mentions[job]
         return now
 
-    def admit_meter(self, job: JobKey, meter: str) -> bool:
+    def admit_meter(self, job: Row, meter: str) -> bool:
         """A name keeps its slot until the job ends, or a meter for each file would never stop."""
         names = self._meters.setdefault(job, set())
         if len(names) < self._max_meters:
@@ -88,7 +80,8 @@ class JobAdmission:
         return changed
 
     def _job(self, key: JobKey) -> Job | None:
-        return self._details.get(key[:2], {}).get(key[2])
+        job = self._index.get(key)
+        return job if job and job.active else None
 
     def _has_gpus(self, key: JobKey) -> bool:
         return bool((job := self._job(key)) and job.gpus)

@@ -6,16 +6,7 @@ from typing import cast
 
 from msgspec.structs import replace
 
-from jobbus.model import (
-    JOB_LABELS,
-    SCHEDULER_LABELS,
-    Family,
-    Origin,
-    Row,
-    Table,
-    Value,
-    make_key,
-)
+from jobbus.model import JOB_LABELS, SCHEDULER_LABELS, Family, Origin, Row, Table, Value, make_key
 from jobbus.plugin import State
 from jobbus_plugins.processors.cardinality.totals import CounterTotals, GaugeTotals, Target
 

@@ -5,14 +5,9 @@ from collections.abc import Container, Iterable
 from itertools import compress
 from operator import not_
 
-from jobbus.model import Family, Origin, Row, Table
+from jobbus.model import Family, JobKey, Origin, Row, Table
 from jobbus.plugin import State
-from jobbus_plugins.processors.cardinality.admission import (
-    BarredRows,
-    JobAdmission,
-    JobKey,
-    RowAdmission,
-)
+from jobbus_plugins.processors.cardinality.admission import BarredRows, JobAdmission, RowAdmission
 from jobbus_plugins.processors.cardinality.folding import LabelDropper, Overflow
 from jobbus_plugins.processors.cardinality.settings import CardinalitySettings
 
