@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain, compress, filterfalse
+from operator import itemgetter
 
 import msgspec
 
@@ -106,7 +107,9 @@ class _Block:
         self.parts[table.origin] = _Part(table, series, _lines(table.family, series, table.values))
 
     def render(self) -> None:
-        parts = [self.parts[origin] for origin in sorted(self.parts)]
+        if self._series_changed:
+            self.parts = dict(sorted(self.parts.items(), key=itemgetter(0)))
+        parts = list(self.parts.values())
         family = self.family = parts[0].table.family
         if self._series_changed or self.clashes:
             alike = [part for part in parts if part.table.family.type == family.type]

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from jobbus.model import Family, HostUsage, JobMeters, Meter, Metrics, Progress
+from jobbus.model import Family, HostUsage, JobMeters, Meter, Metrics, Progress, Queue
 from jobbus.model.commands import WrappedCommand
 from jobbus.plugin import Collector, Processor, Sink
 from jobbus.testing import check_collector, check_processor, check_sink
@@ -100,14 +100,23 @@ class Forgetful(Processor):
         yield COUNT.table({(): self.count})
 
 
-def listing(*jobs):
-    class Listing(Collector):
-        """Lists some jobs."""
+def yielding(*events):
+    class Yielding(Collector):
+        """Yields the same at each poll."""
 
         def collect(self):
-            yield queue(*jobs)
+            return events
 
-    return Listing
+    return Yielding
+
+
+def listing(*jobs):
+    return yielding(queue(*jobs))
+
+
+def test_jobs_that_are_given_as_a_generator_are_not_lost():
+    lazy = Queue(scheduler="slurm", jobs=(it for it in [job(1)]))
+    assert check_collector(yielding(lazy), polls=1).snapshots[0].jobs == (job(1),)
 
 
 class Repeating(Collector):
@@ -137,6 +146,8 @@ class Picky(Sink):
         (lambda: check_collector(listing(job(1), job(1, "pending"))), "2 jobs .* the id '1'"),
         (lambda: check_collector(listing(job(1, start_time=1.8e12))), "not milliseconds"),
         (lambda: check_collector(listing(job(1, start_time=None))), "needs a `start_time`"),
+        (lambda: check_collector(listing(job(7, "pending", reason=None))), "job '7' does not fit"),
+        (lambda: check_collector(yielding(queue(job(1)), queue(job(2)))), "two of queue/lab/slurm"),
         (lambda: check_collector(Repeating), "appear twice, in count"),
         (lambda: check_collector(Undescribed), "no docstring"),
         (lambda: check_sink(Picky, a_short_day()), "a call failed"),

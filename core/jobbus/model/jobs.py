@@ -8,7 +8,7 @@ from jobbus.model.events import Fact, SchedulerSnapshot, make_key
 from jobbus.model.ranges import IndexRanges, count_indexes
 
 JobState = Literal["pending", "running", "suspended", "ended", "unknown"]
-"""`unknown` is a job that is listed but between states, such as one that is being cleaned up."""
+"""A held job is `pending`. `unknown` is one between states, as while it is being cleaned up."""
 
 Outcome = Literal[
     "completed", "failed", "cancelled", "timeout", "oom", "preempted", "node_failed", "unknown"
@@ -74,7 +74,7 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     queue: str = ""
     """Its partition or namespace."""
     reason: str = ""
-    """Why it is pending: one of a small set of words, fit for a label."""
+    """Why it is pending, such as `Held`. It becomes a label, so choose from a few fixed words."""
     attempt: int = 0
     """How many times it has been requeued."""
     array: ArrayTasks | None = None
@@ -113,7 +113,7 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     output_paths: tuple[str, ...] = ()
     """While it is active, and in the scheduler's own notation, which its `LogReader` knows."""
     native_id: str = ""
-    """Like `native_state` and `native_nodes`: in the scheduler's own words, for display."""
+    """Like `native_state` and `native_nodes`: in the scheduler's own words, for processors."""
     native_state: str = ""
     native_nodes: str = ""
 

@@ -37,6 +37,8 @@ class CgroupLayout:
         levels = pattern.strip("/").split("/")
         if pattern.count("{id}") != 1:
             raise ValueError(f"{pattern!r} must hold {{id}} exactly once")
+        if pattern.startswith("/sys/fs/cgroup/"):
+            raise ValueError(f"{pattern!r} must start below the cgroup mount")
         if "**" in pattern or {"", ".", ".."} & set(levels):
             raise ValueError(f"{pattern!r} must spell out each level, with no `**`, `.` or `..`")
         parts = re.split(r"(\*|\{id\})", "/".join(levels))

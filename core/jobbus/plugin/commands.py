@@ -29,6 +29,8 @@ def stream_command(
 
     If the deadline passes or the generator is closed early, its whole process group is killed.
     """
+    if isinstance(command, str):
+        raise TypeError(f"give a command as a list of words, not as {command.split()[0]!r}...")
     shown = shlex.join(command)
     CALL_LOG.debug("%s", command[0])  # its arguments may be secret
     try:

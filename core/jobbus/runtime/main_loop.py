@@ -240,5 +240,6 @@ class MainLoop:
                 if envelope := self.bus.handoff.take(self._codec.decode(frame)):
                     self.accept(envelope)
             except (ValueError, PluginError) as error:
-                log.error("dropped an event: %s", error)
+                sent = self._codec.peek(frame)
+                log.error("dropped the %s of %s: %s", sent.kind, sent.source, error)
                 self._monitor.dropped("pipeline", "malformed")

@@ -3,7 +3,9 @@
 Its frame crosses the socket without them. A copy of 100,000 jobs would double the daemon's memory.
 """
 
+import re
 import threading
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -43,12 +45,12 @@ class JobHandoff:
         return replace(envelope, event=replace(envelope.event, jobs=jobs))
 
 
-def validate_jobs(jobs: tuple[Job, ...], checked: tuple[Job, ...]) -> tuple[Job, ...]:
+def validate_jobs(jobs: Iterable[Job], checked: tuple[Job, ...]) -> tuple[Job, ...]:
     """Return the jobs as a hub or a replay would see them: the same objects, wherever they fit.
 
     `checked` is an earlier result. A collector that keeps its unchanged jobs is spared the work.
     """
-    known = set(map(id, checked))
+    jobs, known = tuple(jobs), set(map(id, checked))
     new = [job for job in jobs if id(job) not in known]
     mended: dict[int, Job] = {}
     for start in range(0, len(new), _JOBS_AT_ONCE):
@@ -56,7 +58,9 @@ def validate_jobs(jobs: tuple[Job, ...], checked: tuple[Job, ...]) -> tuple[Job,
         try:
             copies = _decode_jobs(encoded := msgspec.msgpack.encode(originals))
         except msgspec.ValidationError as error:
-            raise PluginError(f"a job does not fit its class: {error}") from None
+            position = re.search(r"`\$\[(\d+)\]", str(error))
+            job_id = getattr(originals[int(position[1])], "id", "") if position else ""
+            raise PluginError(f"job {job_id!r} does not fit the class `Job`: {error}") from None
         if copies != originals or msgspec.msgpack.encode(copies) != encoded:  # 1 is not 1.0
             mended.update(zip(map(id, originals), copies, strict=True))
-    return tuple(map(mended.get, map(id, jobs), jobs)) if mended else tuple(jobs)
+    return tuple(map(mended.get, map(id, jobs), jobs)) if mended else jobs

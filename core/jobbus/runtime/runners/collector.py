@@ -21,7 +21,14 @@ from jobbus.model import (
     Snapshot,
     Standby,
 )
-from jobbus.plugin import Collector, CollectorContext, CollectorSettings, Deadline, LogReader
+from jobbus.plugin import (
+    Collector,
+    CollectorContext,
+    CollectorSettings,
+    Deadline,
+    LogReader,
+    PluginError,
+)
 from jobbus.plugin.context import ReadLatest
 from jobbus.runtime.runners.handle import PluginHandle
 from jobbus.runtime.services import Services
@@ -97,6 +104,8 @@ class CollectorRunner:
             self._context.deadline = Deadline(self._settings.timeout, self._stopping)
             for event in collector.collect():
                 envelope = self._stamp(event)
+                if envelope.key in keys:
+                    raise PluginError(f"one poll gave two of {envelope.key}: join them into one")
                 frames.append(self._frame(envelope))
                 if isinstance(event, Snapshot):
                     keys.add(envelope.key)
@@ -133,7 +142,13 @@ class CollectorRunner:
         if type(envelope.event) is Queue:
             self._checked_jobs = jobs = validate_jobs(envelope.event.jobs, self._checked_jobs)
             envelope = self._handoff.leave(envelope, jobs)
-        return self._codec.encode(envelope)
+        frame = self._codec.encode(envelope)
+        if self._context.checking:
+            try:
+                self._codec.decode(frame)
+            except ValueError as error:
+                raise PluginError(f"its {envelope.kind} does not fit its class: {error}") from None
+        return frame
 
     def _stamp(self, event: Event, key: str = "") -> Envelope[Any]:
         if self._settings.private is not None and isinstance(event, SchedulerSnapshot):
