@@ -18,7 +18,7 @@ def test_others_become_what_a_replay_would_decode(loose):
 
 
 def test_a_job_of_the_wrong_shape_fails_the_poll():
-    with pytest.raises(PluginError, match=r"does not fit its class: .*\.id"):
+    with pytest.raises(PluginError, match=r"does not fit the class `Job`: .*\.id"):
         validate_jobs((Job(id=1, state="running"),), ())
 
 
