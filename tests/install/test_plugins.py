@@ -51,7 +51,7 @@ BROKEN = {
     "missing": ("import no_such_module", "No module named 'no_such_module'"),
     "exits": ("raise SystemExit(3)", "SystemExit(3)"),
     "wordy": (r"raise RuntimeError('one\ntwo')", "one two"),
-    "future": ("JOBBUS_API = 2", "written for version 2 of the plugin API"),
+    "future": ("JOBBUS_API = 99", "written for version 99 of the plugin API"),
     "idle": ("", "it registers nothing"),
     "host": (
         hook("plugins", "register('half', Quiet); register('host', Quiet)"),

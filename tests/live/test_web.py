@@ -60,7 +60,7 @@ def card(page, heading):
 
 def test_a_job_from_its_start_to_its_summary(serve, visit):
     rig = serve()
-    rig.board.note = "a recording"
+    rig.live.note = "a recording"
     node = FakeNode(rig)
     node.cores, node.work = {"1": 1}, {0: (0.8, "1")}
     running = placed(1, "n1", indexes=(0, 1), start_time=START, time_limit=900)
