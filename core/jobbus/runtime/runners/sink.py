@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import compress
 from operator import methodcaller
 from typing import Any, Generic, TypeVar, cast
 
@@ -28,25 +29,29 @@ _LONGEST_RETRY_SECONDS = 60.0
 class _Backlog(Generic[ItemT]):
     """The newest item of each key, until the sink has written it."""
 
-    def __init__(self) -> None:
-        self._waiting: dict[Hashable, tuple[ItemT, bool]] = {}
-        self._taken: dict[Hashable, tuple[ItemT, bool]] = {}
+    def __init__(self, withdraws: Callable[[ItemT], bool]) -> None:
+        self._withdraws = withdraws
+        self._waiting: dict[Hashable, ItemT] = {}
+        self._taken: dict[Hashable, ItemT] = {}
         self._shown: set[Hashable] = set()
 
-    def add(self, key: Hashable, item: ItemT, withdraws: bool) -> None:
-        if withdraws and key not in self._shown:
+    def add(self, key: Hashable, item: ItemT) -> None:
+        if self._withdraws(item) and key not in self._shown:
             self._waiting.pop(key, None)  # it came and went unseen
         else:
-            self._waiting[key] = item, withdraws
+            self._waiting[key] = item
 
     def take(self) -> list[ItemT]:
         """A write that fails may still have kept these, so it must hear when they go."""
         self._shown.update(self._waiting)
-        self._taken, self._waiting = self._taken | self._waiting, {}
-        return [item for item, _ in self._taken.values()]
+        self._taken.update(self._waiting)
+        self._waiting = {}
+        return list(self._taken.values())
 
     def confirm(self) -> None:
-        self._shown -= {key for key, (_, withdraws) in self._taken.items() if withdraws}
+        self._shown.difference_update(
+            compress(self._taken, map(self._withdraws, self._taken.values()))
+        )
         self._taken = {}
 
 
@@ -70,9 +75,9 @@ class SinkRunner:
         self._handle = PluginHandle(sink, self._settings, self._context)
 
         self._lock = threading.Condition()
-        self._tables = _Backlog[Table]()
-        self._results = _Backlog[Result]()
-        self._snapshots = _Backlog[Envelope[Snapshot] | str]()
+        self._tables = _Backlog[Table](lambda table: not table.rows)
+        self._results = _Backlog[Result](lambda result: result.empty)
+        self._snapshots = _Backlog[Envelope[Snapshot] | str](lambda it: isinstance(it, str))
         """One that has gone is given by its key."""
         self._latest = Batch()
         """The newest tick's time and status, with none of its items."""
@@ -104,16 +109,16 @@ class SinkRunner:
             self._lock.wait_for(lambda: not self._has_news, seconds)
             for table in output.tables if Table in self._inputs else ():
                 if self._selects(table.family.name, table.origin.cluster):
-                    self._tables.add(table.key, table, table.empty)
+                    self._tables.add(table.key, table)
             for result in output.results:
                 if issubclass(type(result), self._inputs) and self._selects(
                     result.kind, result.cluster
                 ):
-                    self._results.add(result.key, result, result.empty)
+                    self._results.add(result.key, result)
             for snapshot in output.gone:
-                self._snapshots.add(snapshot.key, snapshot.key, withdraws=True)
+                self._snapshots.add(snapshot.key, snapshot.key)
             for snapshot in filter(self._takes, output.snapshots):
-                self._snapshots.add(snapshot.key, snapshot, withdraws=False)
+                self._snapshots.add(snapshot.key, snapshot)
             self._latest = Batch(
                 time=output.time,
                 ready=ready,

@@ -29,7 +29,7 @@ def oom_kill(
     allocation: NodeAllocation, node: str, before: UsageTotals | None, now: UsageTotals
 ) -> JobOomKill | None:
     kills = _oom_kills(now)
-    earlier = _oom_kills(before) if before and before.attempt == now.attempt else 0
+    earlier = _oom_kills(before)
     # At the first sight of a job that no queue lists, its kills may be of any age.
     if kills <= earlier or not (before or allocation.job):
         return None

@@ -50,17 +50,17 @@ def advance(
     # A group that one sample misses must not be counted from zero when it is back.
     remembers = len(previous.last) <= len(groups) + _REMEMBERED_ABSENT_GROUPS
     last = previous.last.copy() if remembers else {}
-    totals, cpu = previous.totals, None
+    totals, cpu = list(previous.totals), None
     for group in groups:
         instance, earlier = previous.last.get(group.path, (None, _UNKNOWN))
-        earlier, counts = earlier if instance == group.instance else _UNKNOWN, _counts_of(group)
-        gains = [
-            None if new is None else increase(old or 0, new)
-            for old, new in zip(earlier, counts, strict=True)
-        ]
-        totals, cpu = tuple(map(_add, totals, gains)), _add(cpu, gains[CPU_SECONDS])
-        known = (old if new is None else new for old, new in zip(earlier, counts, strict=True))
-        last[group.path] = group.instance, tuple(known)
+        counts = list(earlier if instance == group.instance else _UNKNOWN)
+        for column, count in enumerate(_counts_of(group)):
+            if count is not None:
+                gain, counts[column] = increase(counts[column] or 0, count), count
+                totals[column] = (totals[column] or 0) + gain
+                if column == CPU_SECONDS:
+                    cpu = (cpu or 0.0) + gain
+        last[group.path] = group.instance, tuple(counts)
     elapsed = clock - previous.clock
     cpu_elapsed = 0.0 if previous.cpu_clock is None else clock - previous.cpu_clock
     rate = cpu / cpu_elapsed if cpu_elapsed > 0 and cpu is not None else None
@@ -72,7 +72,7 @@ def advance(
     return GroupTotals(
         clock,
         last,
-        totals,
+        tuple(totals),
         rate,
         previous.sampled_seconds + (elapsed if 0 < elapsed <= snapshot.ttl else 0.0),
         previous.sampled_cpu_seconds + (rate or 0.0) * efficiency_seconds,
@@ -82,7 +82,3 @@ def advance(
         allocation.memory_bytes or whole.memory_limit_bytes or previous.held_memory_bytes,
         previous.cpu_clock if cpu is None else clock,
     )
-
-
-def _add(so_far: float | None, gain: float | None) -> float | None:
-    return so_far if gain is None else (so_far or 0) + gain

@@ -130,13 +130,14 @@ class Join:
         allocations = node.allocations(whole_queues, now)
         for allocation in allocations if node.usage or node.gpu_usage else ():
             key = allocation.key
-            before = self._store.get(allocation)
+            previous = earlier.pop(key, None)
+            is_new = not (previous and previous.allocation is allocation)
+            before = self._store.get(allocation, check_run=is_new)
             sample = node.read(allocation, before, self._settings, now)
             node.samples[key] = self._samples[key][name] = sample
-            totals, previous = sample.totals, earlier.pop(key, None)
+            totals = sample.totals
             if totals.groups or totals.gpus:
-                goes_on = before and before.attempt == totals.attempt
-                if not (goes_on and previous and previous.allocation is allocation):
+                if is_new or not before:
                     self._store.enter(allocation)
                 self._store.put(allocation, totals)
                 if sample.usage.gpus and allocation.job:

@@ -16,7 +16,6 @@ from jobbus.model import (
     JobKey,
     NodeUsage,
     Owner,
-    RunKey,
     UsageOnNode,
 )
 from jobbus_plugins.processors.utilization import gpus, groups
@@ -120,9 +119,7 @@ class ReportingNode:
         now: float,
     ) -> UsageSample:
         job, idle_below = allocation.job, settings.idle_below
-        run = RunKey.of(allocation.key, job) if job else None
-        if not before or (run and not run.is_same_run(RunKey(run.job, before.attempt))):
-            before = UsageTotals(job.attempt if job else 0, now, now)
+        before = before or UsageTotals(job.attempt if job else 0, now, now)
         its_groups: list[GroupUsage] = []
         in_use: dict[str, Gpu] = {}
         source = None

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from itertools import filterfalse
 
-from jobbus.model import JobKey
+from jobbus.model import JobKey, RunKey
 from jobbus.plugin import State
 from jobbus_plugins.processors.utilization.allocations import NodeAllocation, NodeKey
 from jobbus_plugins.processors.utilization.totals import Granted, UsageTotals
@@ -24,8 +24,12 @@ class UsageStore:
             self._index(JobKey(*row[:3]), row[3])
         self._swept = 0.0
 
-    def get(self, allocation: NodeAllocation) -> UsageTotals | None:
-        return self._totals.get(allocation.row)
+    def get(self, allocation: NodeAllocation, check_run: bool) -> UsageTotals | None:
+        """With `check_run`, the totals of another attempt are not returned."""
+        totals, key, job = self._totals.get(allocation.row), allocation.key, allocation.job
+        if check_run and totals and job:
+            return totals if RunKey.of(key, job).is_same_run(RunKey(key, totals.attempt)) else None
+        return totals
 
     def enter(self, allocation: NodeAllocation) -> None:
         """Call this before an attempt's first `put` on a node, and when its allocation changes."""
