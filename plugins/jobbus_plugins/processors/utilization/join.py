@@ -131,7 +131,8 @@ class Join:
         for allocation in allocations if node.usage or node.gpu_usage else ():
             key = allocation.key
             previous = earlier.pop(key, None)
-            is_new = not (previous and previous.allocation is allocation)
+            was_saved = previous and (previous.totals.groups or previous.totals.gpus)
+            is_new = not (previous and was_saved and previous.allocation is allocation)
             before = self._store.get(allocation, check_run=is_new)
             sample = node.read(allocation, before, self._settings, now)
             node.samples[key] = self._samples[key][name] = sample
