@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from jobbus.cli.options import config_file_option
-from jobbus.wrapper.identity import Identity, identify
+from jobbus.wrapper.identity import Identity, Wrapped, identify, is_started_by_the_scheduler
 from jobbus.wrapper.supervisor import RefusedError, Supervisor
 
 
@@ -35,13 +35,16 @@ def exec(
     """
     identity = identify(os.environ)
     report_path = None if report is None else _writable(identity, report)
+    whole_script = is_started_by_the_scheduler()
+    wrapped = Wrapped(identity, command, report_path, whole_script)
+    at_limit = partial(_warn_of_limit, wrapped)
     try:
-        supervisor = Supervisor(identity, path, reads_output=not no_progress)
+        supervisor = Supervisor(identity, path, not no_progress, at_limit)
     except RefusedError as error:
         from jobbus.cli.errors import BadConfiguration  # it brings much of jobbus with it
 
         raise BadConfiguration(str(error)) from None
-    supervisor.run(command, partial(_conclude, identity, command, report_path))
+    supervisor.run(command, partial(_conclude, wrapped))
 
 
 def _writable(identity: Identity, pattern: str) -> Path:
@@ -74,13 +77,13 @@ def _is_a_stream(path: Path) -> bool:
     return False
 
 
-def _conclude(
-    identity: Identity,
-    command: tuple[str, ...],
-    report_path: Path | None,
-    ending: dict[str, Any],
-    link: socket.socket,
-) -> None:
+def _conclude(wrapped: Wrapped, ending: dict[str, Any], link: socket.socket) -> None:
     from jobbus.cli.exec_report import conclude  # not in the supervisor, which stays small
 
-    conclude(identity, command, report_path, ending, link)
+    conclude(wrapped, ending, link)
+
+
+def _warn_of_limit(wrapped: Wrapped, findings: Any) -> None:
+    from jobbus.cli.exec_report import warn_of_limit
+
+    warn_of_limit(wrapped, findings)

@@ -30,6 +30,8 @@ class JobView(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     submit_time: float | None = None
     start_time: float | None = None
     end_time: float | None = None
+    suspended_seconds: float | None = None
+    suspended_since: float | None = None
     time_limit: float | None = None
 
     nodes: int | None = None
@@ -104,6 +106,8 @@ class JobDetail(Struct, frozen=True, kw_only=True):
     tasks: dict[str, int] = {}
     """Of a whole array: how many of those that its scheduler lists are in each state or outcome."""
     attributes: dict[str, str] = {}
+    unmeasured: str = ""
+    """Why a running job's use is unknown: `no_cgroup`, or `no_agent` if its nodes send none."""
     log_problem: str = ""
     summary: JobSummary | None = None
     summary_lines: tuple[tuple[str, str], ...] = ()

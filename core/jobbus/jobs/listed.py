@@ -131,9 +131,13 @@ class ListedJobs:
                 yield key, (self._ran.get(key) or self._never_ran[key])[0]
 
 
+def _start_of(fact: JobEnded | JobSummary) -> float | None:
+    """Facts of format 1 have only the run's length."""
+    return fact.start_time or (None if fact.run_seconds is None else fact.time - fact.run_seconds)
+
+
 def _is_about(fact: JobEnded | JobSummary, job: Job) -> bool:
-    started = None if fact.run_seconds is None else fact.time - fact.run_seconds
-    run = RunKey(fact.job, fact.attempt, fact.submit_time, started)
+    run = RunKey(fact.job, fact.attempt, fact.submit_time, _start_of(fact))
     return fact.user == job.user and run.is_same_run(RunKey.of(fact.job, job))
 
 
@@ -148,13 +152,15 @@ def _ended(record: Job | None, fact: JobEnded | JobSummary) -> Job:
         attempt=fact.attempt,
         submit_time=fact.submit_time,
     )
-    started = job.start_time if fact.run_seconds is None else fact.time - fact.run_seconds
+    started = _start_of(fact) or job.start_time
     job = replace(
         job, state="ended", reason="", outcome=fact.outcome, start_time=started, end_time=fact.time
     )
     if isinstance(fact, JobEnded):
-        return replace(job, exit_code=fact.exit_code, signal=fact.signal)
-    held = {name: getattr(fact, name) for name in ("cpus", "gpus", "memory_bytes", "time_limit")}
+        job = replace(job, exit_code=fact.exit_code, signal=fact.signal)
+    held = {
+        name: getattr(fact, name, None) for name in ("cpus", "gpus", "memory_bytes", "time_limit")
+    }
     return replace(job, **{name: it for name, it in held.items() if it is not None})
 
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from jobbus.jobs import rows, summary
 from jobbus.jobs.access import ERRORS, OTHERS_PROGRESS, PRIVATE_JOBS, Rights
+from jobbus.jobs.advice import advise, advise_unmeasured
 from jobbus.jobs.api_types import DaemonHealth, EventPage, HealthView, JobDetail, JobList
 from jobbus.jobs.events import Events
 from jobbus.jobs.listed import MAX_ENDED, Entry, ListedJobs
@@ -76,7 +77,9 @@ class LiveJobs:
             for number, fact in zip(numbers, batch.facts, strict=False):
                 if number > self._events.last:
                     self._events.add(number, fact)
-                    if isinstance(fact.event, JobEnded | JobSummary):
+                    if isinstance(fact.event, JobEnded) or (
+                        isinstance(fact.event, JobSummary) and not fact.event.requeued
+                    ):
                         self._listed.see_ending(fact.event)
             for key in batch.gone:
                 self._listed.withdraw(key)
@@ -198,6 +201,9 @@ class LiveJobs:
             trend = tuple(replace(it, progress=None, rate=None) for it in trend)
         names = NodeNames(it.event for it in self._latest(Capacity) if it.cluster == key.cluster)
         closing = self._listed.summary(key, job)
+        queue = self._listed.index.queue(key.cluster, key.scheduler)
+        flags = queue.event.request_flags if queue else {}
+        done = trend[-1].progress if trend else None
         return JobDetail(
             now=self._now,
             job=rows.job_view(key, job, results),
@@ -207,12 +213,20 @@ class LiveJobs:
             trend=trend,
             tasks=self._listed.count_tasks(key),
             attributes=dict(job.attributes),
+            unmeasured=usage.problem
+            or (
+                "no_agent"
+                if job.state == "running" and job.placements and key not in results.usage
+                else ""
+            ),
             log_problem=progress.problems[-1] if progress.problems else "",
             note=self.note,
             withheld=withheld,
             summary=closing,
             summary_lines=tuple(summary.describe(closing)) if closing else (),
-            advice=tuple(summary.advise(closing) if closing else summary.advise_unmeasured(job)),
+            advice=tuple(
+                advise(closing, flags, done) if closing else advise_unmeasured(job, flags)
+            ),
         )
 
     def _latest(self, kind: type[SnapshotT]) -> Iterator[Envelope[SnapshotT]]:

@@ -11,7 +11,7 @@ from jobbus.model.names import NodeNames
 _FROM_THE_RECORD = (
     *("id", "state", "name", "user", "account", "queue", "reason", "tasks", "attempt", "outcome"),
     *("exit_code", "submit_time", "start_time", "end_time", "time_limit"),
-    *("cpus", "memory_bytes", "gpus"),
+    *("suspended_seconds", "suspended_since", "cpus", "memory_bytes", "gpus"),
 )
 _FROM_PROGRESS = ("rate", "remaining_seconds", "slack_seconds", "silent_seconds")
 _FROM_USAGE = ("cpu_ratio", "memory_ratio", "gpu_ratio", "gpu_power_ratio", "idle_gpus")

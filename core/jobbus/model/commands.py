@@ -2,10 +2,11 @@
 
 from typing import ClassVar, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from jobbus.model.events import Snapshot
 from jobbus.model.progress import Meter
+from jobbus.model.usage import JobSummary
 
 
 class CommandExit(Struct, frozen=True, kw_only=True):
@@ -18,6 +19,8 @@ class CommandExit(Struct, frozen=True, kw_only=True):
     cpu_seconds: float
     peak_resident_bytes: int
     """Of the largest single process, with the files that it had mapped."""
+    machine_oom_kills: int = 0
+    """How many processes the kernel has killed for lack of memory meanwhile, in any cgroup."""
 
 
 class WrappedCommand(Snapshot, frozen=True, kw_only=True):
@@ -42,6 +45,8 @@ class WrappedCommand(Snapshot, frozen=True, kw_only=True):
 
     Each has the count of bytes so far, as a native 64-bit number. The rest is filled in a circle.
     """
+    second_observer: bool = False
+    """The first was killed for lack of memory, and this one has started after the command ended."""
     exit: CommandExit | None = None
     """The last `running` has it too, for a closing sample."""
 
@@ -55,3 +60,7 @@ class CommandView(Snapshot, frozen=True, kw_only=True):
     """A sentence for each part of the job that the figures may leave out."""
     progress: Meter | None = None
     """The meter that stands for the whole command."""
+    request_flags: dict[str, str] = field(default_factory=dict)
+    """As in `Queue`."""
+    at_limit: JobSummary | None = None
+    """Once the job has reached its time limit: the figures so far."""

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar, Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from jobbus.model.events import Fact, SchedulerSnapshot, make_key
 from jobbus.model.ranges import IndexRanges, count_indexes
@@ -14,6 +14,8 @@ Outcome = Literal[
     "completed", "failed", "cancelled", "timeout", "oom", "preempted", "node_failed", "unknown"
 ]
 """How a job ended."""
+RequeueCause = Literal["preempted", "node_failed", "failed", "requested", "unknown"]
+"""Why an attempt was ended, and its job put back in the queue."""
 
 POLLS_UNTIL_GONE = 3
 """A job is gone once this many queues in a row have left it out. One reply can be incomplete."""
@@ -35,6 +37,15 @@ class GpuGrant(Struct, frozen=True, omit_defaults=True, gc=False):
     type: str = ""
     indexes: tuple[int, ...] = ()
     uuids: tuple[str, ...] = ()
+    shared: bool = False
+    """Other jobs may be given the same cards, so only its processes say which it is on."""
+
+
+class Requeue(Struct, frozen=True, omit_defaults=True, gc=False):
+    """How a job's last attempt ended. It counts only in the first queue to show the next one."""
+
+    cause: RequeueCause = "unknown"
+    time: float | None = None
 
 
 class Placement(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -77,6 +88,7 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """Why it is pending, such as `Held`. It becomes a label, so choose from a few fixed words."""
     attempt: int = 0
     """How many times it has been requeued."""
+    requeue: Requeue | None = None
     array: ArrayTasks | None = None
     template: str = ""
     """What it is one run of: a Nomad child's root job, a workflow's template."""
@@ -88,8 +100,15 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """Like every time: in Unix seconds, and None if unknown."""
     submit_time_guessed: bool = False
     """The scheduler has overwritten the true one, so a later time is no sign of a reused id."""
+    eligible_time: float | None = None
+    """When it could first have started. None while a hold, a dependency or the like prevents it."""
     start_time: float | None = None
     """When this attempt began to run; never a forecast."""
+    booting: bool = False
+    """It has been given nodes that are not ready, so its `start_time` may still move."""
+    suspended_seconds: float | None = None
+    """In suspensions that are over. They are no run time, and move its time limit."""
+    suspended_since: float | None = None
     end_time: float | None = None
     time_limit: float | None = None
     """In seconds."""
@@ -99,11 +118,15 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """Give it once `state` is `ended`."""
     exit_code: int | None = None
     signal: int | None = None
+    ran_out_of_memory: bool = False
+    """One of its steps was killed for lack of memory, whatever its outcome."""
 
     cpus: float | None = None
     """Like `gpus` and `memory_bytes`: for one task, requested until it starts and then held."""
     gpus: int | None = None
     memory_bytes: int | None = None
+    ranks: int | None = None
+    """How many processes it has asked to run side by side. Each needs a CPU."""
     placements: tuple[Placement, ...] = ()
 
     uid: int | None = None
@@ -127,6 +150,13 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
         """Whether it is on its nodes, and so has series of its own."""
         return self.state == "running" or self.state == "suspended"
 
+    def run_seconds(self, now: float) -> float | None:
+        """Say how long this attempt has run by `now`, or ran in all, without its suspensions."""
+        if self.start_time is None or self.booting:
+            return None
+        end = self.end_time or self.suspended_since or now
+        return max(0.0, end - self.start_time - (self.suspended_seconds or 0))
+
 
 class Queue(SchedulerSnapshot, frozen=True, kw_only=True, dict=True):
     """Every job that a scheduler lists, those that have lately ended included."""
@@ -149,6 +179,9 @@ class Queue(SchedulerSnapshot, frozen=True, kw_only=True, dict=True):
     """The leader-election term. When it changes, counting starts from a new baseline."""
     attempts_guessed: bool = False
     """The collector counts attempts itself, so they are too low once it has been restarted."""
+    request_flags: dict[str, str] = field(default_factory=dict)
+    """For advice: how its users ask for `memory` on each node, `cpus` for each rank, and `time`.
+    Each has `{}` for an amount such as `10G`, `4` or `1:15:00`."""
 
     @property
     def cgroup_scheduler(self) -> str:
@@ -194,7 +227,7 @@ def job_fact_fields(cluster: str, scheduler: str, job: Job, *occasion: object) -
 
 
 class JobSubmitted(JobFact, frozen=True, kw_only=True):
-    """A job has joined the queue. It comes from `lifecycle`, as the next two do."""
+    """A job has joined the queue. Like its start and its ending, it comes from `lifecycle`."""
 
     kind: ClassVar[str] = "job_submitted"
 
@@ -205,15 +238,38 @@ class JobStarted(JobFact, frozen=True, kw_only=True):
     kind: ClassVar[str] = "job_started"
 
     wait_seconds: float | None = None
+    """Since it was submitted, or requeued."""
+    eligible_wait_seconds: float | None = None
+    """Since it could first have started."""
     nodes: tuple[str, ...] = ()
 
 
-class JobEnded(JobFact, frozen=True, kw_only=True):
+class AttemptEnded(JobFact, frozen=True, kw_only=True):
+    """One attempt at running a job is over. It has what that attempt held, if it started."""
+
+    start_time: float | None = None
+    run_seconds: float | None = None
+    """Without suspensions."""
+    cpus: float | None = None
+    gpus: int | None = None
+    memory_bytes: int | None = None
+
+
+class JobRequeued(AttemptEnded, frozen=True, kw_only=True):
+    """A job has gone back to the queue. `attempt` is the one that has ended."""
+
+    kind: ClassVar[str] = "job_requeued"
+
+    cause: RequeueCause
+
+
+class JobEnded(AttemptEnded, frozen=True, kw_only=True):
     """A job has ended. A requeue is no ending."""
 
     kind: ClassVar[str] = "job_ended"
 
     outcome: Outcome
-    run_seconds: float | None = None
     exit_code: int | None = None
     signal: int | None = None
+    ran_out_of_memory: bool | None = None
+    """True if one of its steps did, though its outcome is another."""

@@ -58,7 +58,7 @@ it. The rest is public unless its scheduler keeps it private."""
 
 _LABELS_OF_TOTALS = frozenset(
     [
-        *(*SCHEDULER_LABELS, "queue", "partition", "state", "reason", "outcome"),
+        *(*SCHEDULER_LABELS, "queue", "partition", "state", "reason", "outcome", "cause"),
         *("operation", "resource", "gpu_type", "overflow"),
     ]
 )

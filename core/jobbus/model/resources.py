@@ -22,6 +22,8 @@ class Node(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Its host name, where that differs."""
     available: bool
     """Whether it takes new jobs."""
+    reserved: bool = False
+    """Whether what is free on it is kept for certain jobs."""
     cpus: Supply
     memory_bytes: Supply
     gpus: dict[str, Supply] = {}

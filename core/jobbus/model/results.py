@@ -119,10 +119,12 @@ class JobUsage(JobResult, frozen=True, kw_only=True, gc=False):
     """The share of its nodes that these figures come from."""
     nodes: tuple[UsageOnNode, ...] = ()
     """Those that have measured something of it."""
+    problem: str = ""
+    """Why a node that reports has no CPU or memory figures for it: `no_cgroup`."""
 
     @property
     def empty(self) -> bool:
-        return not self.nodes
+        return not (self.nodes or self.problem)
 
 
 class MeterProgress(Struct, frozen=True, omit_defaults=True, gc=False):

@@ -156,11 +156,14 @@ class JobOomKill(JobFact, frozen=True, kw_only=True):
 
 
 class JobSummary(JobFact, frozen=True, kw_only=True):
-    """What an ended job held and used. Ratios cover the time and the nodes that were sampled."""
+    """What one attempt held and used. Ratios cover the time and the nodes that were sampled."""
 
     kind: ClassVar[str] = "job_summary"
 
     outcome: Outcome
+    requeued: bool | None = None
+    """True if the job went back to the queue, and so has not ended."""
+    start_time: float | None = None
     run_seconds: float | None = None
     time_limit: float | None = None
     nodes: int
@@ -169,6 +172,7 @@ class JobSummary(JobFact, frozen=True, kw_only=True):
     """How much of the run, over all of its nodes, was sampled."""
 
     cpus: float | None = None
+    ranks: int | None = None
     cpu_seconds: float | None = None
     cpu_efficiency: float | None = None
 
@@ -178,12 +182,16 @@ class JobSummary(JobFact, frozen=True, kw_only=True):
     peak_node_memory_bytes: int | None = None
     """The highest of those."""
     peak_memory_with_cache_bytes: int | None = None
+    """The kernel's high-water marks added up. They miss no spike, but include page cache."""
+    peak_node_memory_with_cache_bytes: int | None = None
+    """The highest of those, if every node has given one."""
     memory_efficiency: float | None = None
     oom_kills: int | None = None
 
     gpus: int | None = None
     gpus_used: int | None = None
     """How many were ever busy."""
+    gpu_observed_seconds: float | None = None
     gpu_busy_seconds: float | None = None
     gpu_efficiency: float | None = None
     peak_gpu_memory_bytes: int | None = None

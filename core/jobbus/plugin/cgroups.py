@@ -25,6 +25,10 @@ class CgroupLayout:
     """An expression for each level, from the top."""
     underscores_are_dashes: bool = False
     """A dash in a systemd slice's name means nesting, so some write an id with underscores."""
+    holds_schedulers: bool = False
+    """Another scheduler's node may run in one of its containers, with jobs of its own."""
+    other_folders: str | None = None
+    """An expression for what else lies beside its jobs' folders. Anything more is reported."""
 
     @classmethod
     def of_expression(cls, name: str, expression: str) -> Self:
@@ -58,21 +62,24 @@ class CgroupLayout:
 
 @lru_cache(maxsize=1024)
 def owner_of_path(layouts: tuple[CgroupLayout, ...], path: str) -> Owner | None:
-    """Name the outermost scheduler's job that a path below the cgroup mount is in.
+    """Name the outermost job that a path is in, or that of a scheduler which runs inside it.
 
     The layout may start at any depth, as it does when the scheduler runs in a container.
     """
     folders = path.strip("/").split("/")
+    outer = None
     for depth, folder in enumerate(folders):
         if _DELEGATED_TO_A_USER.fullmatch(folder):
-            return None
+            break
         # Seen from another cgroup namespace, `..` hides the levels that both have in common.
         top_is_hidden = depth > 0 and folders[depth - 1] == ".."
         for layout in layouts:
             for skipped in range(len(layout.levels) if top_is_hidden else 1):
                 if owner := layout.owner(folders[depth:], skipped):
-                    return owner
-    return None
+                    if not layout.holds_schedulers:
+                        return owner
+                    outer = outer or owner
+    return outer
 
 
 def cgroup_paths(pid: int, proc: Path = PROC) -> list[str]:

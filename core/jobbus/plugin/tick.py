@@ -53,6 +53,8 @@ class Tick:
 
     now: float
     """Use it in place of the clock. In a replay it is the recording's time."""
+    uptime: float
+    """A clock that never steps. It means nothing after a restart."""
     state: State
     """The processor's saved state."""
     latest: ReadLatest

@@ -5,6 +5,8 @@ wait in the journal. After anything goes wrong, every live snapshot is sent agai
 """
 
 import contextlib
+import itertools
+import re
 import time
 from collections.abc import Callable, Container
 from dataclasses import dataclass
@@ -83,6 +85,7 @@ class Uplink:
         self._settings = settings
         self._timeout = settings.timeout
         self._reactor = reactor
+        self._ipv6 = itertools.cycle(_families(hub.address.address.host))
         self._journal = journal
         self._codec = codec
         self._envelopes = envelopes
@@ -136,7 +139,7 @@ class Uplink:
             socket = self._socket = self._reactor.open(zmq.DEALER, self._receive)
             socket.reconnect_ivl = _NEVER_MILLISECONDS  # or it might send to an unchecked listener
             socket.maxmsgsize = _MAX_RECEIPT_BYTES
-            socket.ipv6 = ":" in self._hub.address.address.host
+            socket.ipv6 = next(self._ipv6)
             if self._keys and self._hub.hub_key:
                 socket.curve_serverkey = self._hub.hub_key.raw
                 socket.curve_publickey, socket.curve_secretkey = (
@@ -291,3 +294,10 @@ class Uplink:
             # If this is lost, facts are sent again, and the hub knows them by their ids.
             with contextlib.suppress(PluginError):
                 self._journal.advance(self._reader, cursor)
+
+
+def _families(host: str) -> list[bool]:
+    """Say whether each try uses IPv6. ZeroMQ tries one address of a name, so they alternate."""
+    if ":" in host:
+        return [True]
+    return [False] if re.fullmatch(r"[0-9.]+|localhost", host) else [False, True]

@@ -13,6 +13,7 @@ class Findings(Struct, frozen=True, kw_only=True, omit_defaults=True):
     summary: JobSummary | None = None
     progress: Meter | None = None
     blind_spots: tuple[str, ...] = ()
+    request_flags: dict[str, str] = {}
     warnings: tuple[str, ...] = ()
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +23,17 @@ class Identity:
             raise ValueError(f"`{error.args[0]}` is none of %j, %t and %%") from None
 
 
+@dataclass(frozen=True)
+class Wrapped:
+    """What `jobbus exec` was asked to do, and where."""
+
+    identity: Identity
+    command: tuple[str, ...]
+    report_path: Path | None
+    is_whole_script: bool
+    """Whether nothing in the job's script can come after it."""
+
+
 def identify(environment: Mapping[str, str]) -> Identity:
     numbers = {
         name.removeprefix("SLURM_"): value
@@ -31,6 +43,13 @@ def identify(environment: Mapping[str, str]) -> Identity:
     if "JOB_ID" not in numbers:
         return Identity("exec", str(os.getpid()))
     return Identity("slurm", _as_the_queue_spells_it(numbers), int(numbers.get("PROCID", 0)))
+
+
+def is_started_by_the_scheduler() -> bool:
+    """If so, the job ends when we do. Otherwise it ends, and we with it, when some script does."""
+    with suppress(OSError):
+        return Path(f"/proc/{os.getppid()}/comm").read_text().strip() == "slurmstepd"
+    return False
 
 
 def _as_the_queue_spells_it(numbers: Mapping[str, str]) -> str:

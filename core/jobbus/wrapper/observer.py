@@ -7,8 +7,8 @@ import queue
 import socket
 import threading
 import time
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import cast
 
@@ -49,7 +49,9 @@ class _Warnings(logging.Handler):
             self.first.setdefault(source or text, text.encode(errors="replace").decode())
 
 
-def observe(link: socket.socket, config_path: Path | None) -> None:
+def observe(
+    link: socket.socket, config_path: Path | None, at_limit: Callable[[Findings], None]
+) -> None:
     warnings = _Warnings()
     logging.basicConfig(handlers=[warnings], force=True)
     os.dup2(2, 1)  # standard output is the command's, whatever a sink's settings say
@@ -71,10 +73,13 @@ def observe(link: socket.socket, config_path: Path | None) -> None:
         own = _for_one_command(config, registry)
         with in_memory(own, registry, own.of_role("sink")) as loop:
             loop.collectors.start(own.of_role("collector"))
-            _follow(
-                partial(_step, loop, _collector("command", config, registry)), command, messages
-            )
-            findings = _findings(loop)
+            collector, told = _collector("command", config, registry), False
+            for stage in _stages(command, messages):
+                view = _step(loop, collector, stage)
+                if view.at_limit and not (told or stage.exit):
+                    told = True
+                    at_limit(_findings(view, view.at_limit))
+            findings = _findings(view, _summary(loop))
             send_findings(link, findings)  # at once, in case a sink never finishes
     except Exception as error:
         log.error("%s", describe(error))
@@ -93,43 +98,45 @@ def _listen(link: socket.socket, messages: "queue.SimpleQueue[bytes]") -> None:
     os._exit(1)
 
 
-def _follow(
-    step: Callable[[WrappedCommand], None],
-    command: WrappedCommand,
-    messages: "queue.SimpleQueue[bytes]",
-) -> None:
-    step(command)
-    step(replace(command, stage="started"))
+def _stages(
+    command: WrappedCommand, messages: "queue.SimpleQueue[bytes]"
+) -> Iterator[WrappedCommand]:
+    """Yield the command as it is at each second, until the supervisor says that it has ended."""
+    yield command
+    yield replace(command, stage="started")
     message = None
     while message is None:
         if messages.empty():
-            step(replace(command, stage="running"))
-        try:
+            yield replace(command, stage="running")
+        with suppress(queue.Empty):
             message = messages.get(timeout=_STEP_SECONDS)
-        except queue.Empty:
-            continue
     ending = msgspec.json.decode(message, type=CommandExit) if message else None
-    step(replace(command, stage="running", exit=ending))
-    step(replace(command, stage="ended", exit=ending))
+    yield replace(command, stage="running", exit=ending)
+    yield replace(command, stage="ended", exit=ending)
 
 
-def _step(loop: MainLoop, collector: Entry, command: WrappedCommand) -> None:
+def _step(loop: MainLoop, collector: Entry, command: WrappedCommand) -> CommandView:
     """Show the command to its collector, and put the answer through the processors."""
     cluster = loop.config.daemon.cluster
     loop.accept(loop.services.envelopes.stamp(command, cluster, "daemon", _COMMAND_TTL))
     loop.accept_waiting()
     loop.collectors.runner(collector).poll()
     loop.tick()
+    return next((it.event for it in loop.latest(CommandView)), CommandView())
 
 
-def _findings(loop: MainLoop) -> Findings:
-    view = next((it.event for it in loop.latest(CommandView)), CommandView())
+def _summary(loop: MainLoop) -> JobSummary | None:
     stored = loop.services.journal.facts_after(0, loop.config.daemon.max_facts)
     facts = (loop.services.codec.decode(frame).event for _, frame in stored)
+    return next((it for it in facts if isinstance(it, JobSummary)), None)
+
+
+def _findings(view: CommandView, summary: JobSummary | None) -> Findings:
     return Findings(
-        summary=next((it for it in facts if isinstance(it, JobSummary)), None),
+        summary=summary,
         progress=view.progress,
         blind_spots=view.blind_spots,
+        request_flags=view.request_flags,
     )
 
 

@@ -114,6 +114,12 @@ def rename(name: str) -> None:
         ctypes.memmove(start, name.encode()[: room - 1].ljust(room, b"\0"), room)
 
 
+def machine_oom_kills() -> int:
+    with suppress(OSError, IndexError):
+        return int(Path("/proc/vmstat").read_text().partition("\noom_kill ")[2].split()[0])
+    return 0
+
+
 def adopt_orphans() -> None:
     _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 

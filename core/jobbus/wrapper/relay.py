@@ -8,23 +8,26 @@ import fcntl
 import os
 import select
 import socket
+import stat
 import struct
 import termios
 from collections.abc import Callable
 from contextlib import suppress
 
 from jobbus.wrapper import processes
+from jobbus.wrapper.keyboard import Keyboard
 
 _RING_BYTES = 2 << 20
 _WRITTEN = struct.Struct("Q")
 _BLOCK_BYTES = 1 << 16
 _MOST_IN_A_PTY = 1 << 17
+_GLANCE_SECONDS = 0.1
 
 
 class Relay:
     """Copies the command's standard output or error.
 
-    For standard output or error, or both. Its steps are in the order of their methods.
+    Its steps are in the order of their methods.
     """
 
     def __init__(self, descriptors: tuple[int, ...]) -> None:
@@ -79,8 +82,13 @@ class Relay:
         poller.register(source, select.POLLIN)
         poller.register(link, select.POLLIN)
         poller.register(target, 0)  # only to hear of a reader that has left
+        keyboard = None if self._terminal is None else Keyboard(source, target)
         try:
-            while target not in (ready := dict(poller.poll())):
+            while target not in (
+                ready := dict(poller.poll(keyboard.wait_ms if keyboard else None))
+            ):
+                if keyboard:
+                    keyboard.follow_the_pty()
                 if link.fileno() in ready:
                     self._catch_up(source, target)
                     poller.unregister(link)
@@ -124,13 +132,60 @@ class Relay:
         os.pwrite(self.ring, _WRITTEN.pack(self._written), 0)
 
 
-def plan_relays() -> list[Relay]:
-    """Streams that are the same file share a relay, which keeps them in order."""
+class FileFollower(Relay):
+    """Leaves a file to the command, which may need to seek in it, and reads what is added."""
+
+    def start(self, fork: Callable[[Callable[[], None]], int | None]) -> bool:
+        try:
+            source = os.open(f"/proc/self/fd/{self._descriptors[0]}", os.O_RDONLY)
+            os.lseek(source, 0, os.SEEK_END)
+            self.link, far_end = socket.socketpair()
+        except OSError:
+            return False
+        with far_end:
+            started = fork(lambda: self._follow(source, far_end))
+        os.close(source)
+        return started is not None
+
+    def redirect(self) -> None:
+        """The command keeps the file."""
+
+    def let_go(self) -> None:
+        """There is no pipe."""
+
+    def _follow(self, source: int, link: socket.socket) -> None:
+        processes.rename("output-relay")
+        processes.close_all_but([source, self.ring, link.fileno()])
+        ended = False
+        while not ended:
+            ended = bool(select.select([link], [], [], _GLANCE_SECONDS)[0])
+            end, at = os.fstat(source).st_size, os.lseek(source, 0, os.SEEK_CUR)
+            if end - at > _RING_BYTES:  # counted as written, so that the observer sees the gap
+                self._written += os.lseek(source, end - _RING_BYTES, os.SEEK_SET) - at
+            elif end < at:
+                os.lseek(source, 0, os.SEEK_SET)
+            for _ in range(_RING_BYTES // _BLOCK_BYTES):
+                if not (block := os.read(source, _BLOCK_BYTES)):
+                    break
+                self._copy_to_ring(block)
+
+
+def plan_relays(shared_logs: bool) -> list[Relay]:
+    """Streams that are the same file share a relay, which keeps them in order.
+
+    With `shared_logs`, a file that is appended to may be the whole job's, with others' bars in it.
+    """
+
+    def relay(*streams: int) -> Relay:
+        is_file = stat.S_ISREG(os.fstat(streams[0]).st_mode)
+        is_shared = shared_logs and fcntl.fcntl(streams[0], fcntl.F_GETFL) & os.O_APPEND
+        return FileFollower(streams) if is_file and not is_shared else Relay(streams)
+
     try:
         streams = [number for number in (1, 2) if _is_for_writing(number)]
         if len(streams) == 2 and os.path.sameopenfile(1, 2):
-            return [Relay((1, 2))]
-        return [Relay((number,)) for number in streams]
+            return [relay(1, 2)]
+        return [relay(number) for number in streams]
     except OSError:
         return []
 

@@ -10,12 +10,15 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from jobbus.wrapper import processes
 from jobbus.wrapper.identity import Identity
 from jobbus.wrapper.relay import plan_relays
 from jobbus.wrapper.signals import Forwarder, Witness, bear_witness
+
+if TYPE_CHECKING:
+    from jobbus.wrapper.findings import Findings
 
 _VERDICT_SECONDS = 20.0
 _OBSERVER_SECONDS = 10.0
@@ -27,6 +30,8 @@ _HURRY = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 Conclude = Callable[[dict[str, Any], socket.socket], None]
 """Takes the fields of a `CommandExit`, and the link on which the observer gives its findings."""
+AtLimit = Callable[["Findings"], None]
+"""Is called in the observer when the job reaches its time limit."""
 
 
 class RefusedError(Exception):
@@ -39,17 +44,19 @@ class Supervisor:
     It sends the observer two lines of JSON: one when the command starts, and one at its end.
     """
 
-    def __init__(self, identity: Identity, config_path: Path | None, reads_output: bool) -> None:
+    def __init__(
+        self, identity: Identity, config_path: Path | None, reads_output: bool, at_limit: AtLimit
+    ) -> None:
         """Start the observer. With a file, wait to hear that it is valid."""
         processes.reserve_standard_descriptors()
         self._identity = identity
         self._inheritance = processes.Inheritance.take()
-        self._relays = plan_relays() if reads_output else []
-        self._link, far_end = socket.socketpair()
+        self._relays = plan_relays(shared_logs=identity.scheduler != "exec") if reads_output else []
+        self._at_limit = at_limit
         self._own: set[int] = set()
         """Our own children that have not been reaped, and whose ids are therefore still theirs."""
-        with far_end:
-            self._observer = self._fork_own(partial(self._observe, far_end, config_path))
+        self._config_path = config_path
+        self._start_observer()
         if config_path:
             self._await_verdict()
 
@@ -58,7 +65,7 @@ class Supervisor:
         processes.adopt_orphans()
         witness = self._start_witness()
         self._relays = [relay for relay in self._relays if relay.start(self._fork_own)]
-        times = os.times()
+        times, earlier_kills = os.times(), processes.machine_oom_kills()
         start: dict[str, Any] = vars(self._identity) | {
             "name": os.fsencode(Path(command[0]).name[:255]).decode(errors="replace"),
             "root_pid": os.getpid(),
@@ -85,11 +92,16 @@ class Supervisor:
                 "wall_seconds": time.monotonic() - start["start_clock"],
                 "exit_code": 128 + killer if killer else os.WEXITSTATUS(status),
                 "signal": killer,
+                "machine_oom_kills": processes.machine_oom_kills() - earlier_kills,
             }
             while signal.sigtimedwait(_HURRY, 0):
                 pass  # these were meant for the command
             if not self._deliver_output():
                 status = status or 1 << 8  # written directly, it would have failed the command
+            if ending["machine_oom_kills"] and self._observer not in self._own:
+                self._link.close()
+                self._start_observer()  # the command's memory is free again
+                self._tell(start | {"own_pids": sorted(self._own), "second_observer": True})
             self._tell(ending)
             self._wind_up(partial(conclude, ending, self._link))
         finally:
@@ -122,14 +134,19 @@ class Supervisor:
                 delivered = False
         return delivered
 
-    def _observe(self, link: socket.socket, config_path: Path | None) -> None:
+    def _start_observer(self) -> None:
+        self._link, far_end = socket.socketpair()
+        with far_end:
+            self._observer = self._fork_own(partial(self._observe, far_end))
+
+    def _observe(self, link: socket.socket) -> None:
         self._link.close()
         os.setsid()
         with suppress(OSError):  # if memory runs out, the kernel takes this before the command
             Path("/proc/self/oom_score_adj").write_text("1000")
         from jobbus.wrapper.observer import observe
 
-        observe(link, config_path)
+        observe(link, self._config_path, self._at_limit)
 
     def _start_witness(self) -> Witness:
         near_end, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)

@@ -18,7 +18,11 @@ _POD = rf"pod(?P<id>{_UUID.replace('-[', '[-_][')}|[0-9a-f]{{32}})"
 _QOS = "(?:burstable|besteffort)"
 
 _KUBERNETES = tuple(
-    replace(CgroupLayout.of_expression("kubernetes", expression), underscores_are_dashes=True)
+    replace(
+        CgroupLayout.of_expression("kubernetes", expression),
+        underscores_are_dashes=True,
+        holds_schedulers=True,
+    )
     for top, prefix in (("", ""), (r"kubelet(?:\.slice)?/", "kubelet-"))
     for expression in (
         rf"{top}kubepods/{_POD}",
@@ -28,10 +32,16 @@ _KUBERNETES = tuple(
         rf"/{prefix}kubepods-{_QOS}-{_POD}\.slice",
     )
 )
+_SLURM = tuple(
+    replace(CgroupLayout.of_expression("slurm", expression), other_folders="system")
+    for expression in (
+        rf"slurm(?:_.+)?/uid_[0-9]+/{_SLURM_JOB}",
+        rf"{_SLURM_SCOPE}/{_SLURM_JOB}",
+        rf"{_SLURM_SCOPE}/{_SLUID}",
+    )
+)
 SCHEDULER_LAYOUTS = (
-    CgroupLayout.of_expression("slurm", rf"slurm(?:_.+)?/uid_[0-9]+/{_SLURM_JOB}"),
-    CgroupLayout.of_expression("slurm", rf"{_SLURM_SCOPE}/{_SLURM_JOB}"),
-    CgroupLayout.of_expression("slurm", rf"{_SLURM_SCOPE}/{_SLUID}"),
+    *_SLURM,
     CgroupLayout.of_expression("nomad", rf"nomad/{_NOMAD_TASK}"),
     CgroupLayout.of_expression("nomad", rf"nomad\.slice/{_NOMAD_TASK}\.scope"),
     CgroupLayout.of_expression(

@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 from itertools import product
 from math import prod
+from typing import NamedTuple
 
 from jobbus.model import ArrayTasks, GpuGrant
 from jobbus.model.ranges import merge_indexes
@@ -14,6 +15,7 @@ MAX_ARRAY_INDEX = 4_000_000
 MAX_ARRAY_RUNS = 250_000
 MAX_GPU_INDEX = 255
 MIB = 1 << 20
+REQUEST_FLAGS = {"memory": "--mem={}", "cpus": "--cpus-per-task={}", "time": "--time={}"}
 
 _MAX_GPUS = 1 << 20
 _CACHE_SIZE = 4096
@@ -23,6 +25,9 @@ _RANGE = re.compile(r"(\d{1,18})(?:-(\d{1,18})(?::(\d{1,18}))?)?")
 _GRES_ENTRY = re.compile(r"(?:[^,(]++|\([^()]*+\))++")
 _GPU = re.compile(r"(?:gres[:/])?gpu(?::([^=]*?))??(?:[:=](\d+)([KM]?))?")
 _GPU_INDEXES = re.compile(r"\(IDX:([\d,-]+)\)")
+_COUNTED = re.compile(r"\(CNT:(\d{1,18})\)")
+"""How GPUs with no device files are granted."""
+_SHARES = re.compile(r"(?:shard|mps)(?::([^(]*?))??(?::(\d{1,18})[KM]?)?(?:\((.*)\))?")
 _UNITS = {"K": 1 << 10, "M": MIB, "G": 1 << 30, "T": 1 << 40, "P": 1 << 50}
 
 
@@ -92,6 +97,8 @@ def parse_gpus(gres: str) -> tuple[GpuGrant, ...]:
     grants, total, listed = [], 0, 0
     for entry in _GRES_ENTRY.findall(gres):
         plain = entry.replace(":(null)", "").partition("(")[0].replace(":no_consume", "")
+        if counted := _COUNTED.search(entry):
+            plain += f":{counted[1]}"
         if match := _GPU.fullmatch(plain):
             count = int(match[2] or 1) * _UNITS.get(match[3] or "", 1)
             indexes = _gpu_indexes(entry)
@@ -102,6 +109,29 @@ def parse_gpus(gres: str) -> tuple[GpuGrant, ...]:
                 raise ValueError(f"{gres[:40]!r} lists more than {MAX_GPU_INDEX + 1} indexes")
             grants.append(GpuGrant(count, match[1] or "", indexes))
     return tuple(grants)
+
+
+class Shares(NamedTuple):
+    """Shards or MPS percentages of one type of GPU."""
+
+    type: str
+    amount: int
+    cards: int | None
+    """How many cards they are on, where Slurm says."""
+
+
+@lru_cache(_CACHE_SIZE)
+def parse_shares(gres: str) -> tuple[Shares, ...]:
+    """Pick them out of `shard:l40:5(3/4,2/4)`, `mps:50(IDX:0)` or `shard:8`."""
+    found = []
+    for entry in _GRES_ENTRY.findall(gres):
+        if match := _SHARES.fullmatch(entry.replace(":(null)", "")):
+            counted = _COUNTED.search(entry)
+            on_cards = re.findall(r"(\d+)/\d+", match[3] or "")
+            cards = sum(bool(it.strip("0")) for it in on_cards) or len(_gpu_indexes(entry))
+            amount = int(counted[1] if counted else match[2] or 1)
+            found.append(Shares(match[1] or "", amount, cards or None))
+    return tuple(it for it in found if it.amount)
 
 
 def _gpu_indexes(entry: str) -> tuple[int, ...]:

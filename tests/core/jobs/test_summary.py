@@ -1,9 +1,11 @@
 import pytest
 from msgspec.structs import replace
 
-from jobbus.jobs.summary import advise, describe
+from jobbus.jobs.advice import advise
+from jobbus.jobs.summary import describe
 from jobbus.model import Job, JobSummary, job_fact_fields
 from jobbus.wording import duration, printable, size
+from jobbus_plugins.common.slurm_notation import REQUEST_FLAGS
 
 GIB = 1 << 30
 WASTEFUL = JobSummary(
@@ -21,6 +23,8 @@ WASTEFUL = JobSummary(
     memory_bytes=64 * GIB,
     peak_memory_bytes=8 * GIB,
     peak_node_memory_bytes=8 * GIB,
+    peak_node_memory_with_cache_bytes=8 * GIB,
+    gpu_observed_seconds=6000,
     memory_efficiency=0.125,
     gpus=2,
     gpus_used=1,
@@ -42,9 +46,10 @@ def test_the_lines():
 
 
 def test_advice_is_what_was_used_with_headroom():
-    assert advise(WASTEFUL) == [
-        "ask for 4 CPUs (not 16), 10 GiB of memory (not 64 GiB), 1 GPU (not 2), "
-        "a limit of 1h 15m (not 24h)"
+    assert advise(WASTEFUL, REQUEST_FLAGS) == [
+        "ask for 4 CPUs (not 16), 10 GiB of memory (not 64 GiB), a limit of 2h (not 24h), "
+        "1 GPU (not 2)",
+        "--mem=10G --cpus-per-task=4 --time=2:00:00",
     ]
     assert advise(FITTING) == []
     unscheduled = replace(WASTEFUL, cpus=None, memory_bytes=None, gpus=None, time_limit=None)
@@ -54,7 +59,7 @@ def test_advice_is_what_was_used_with_headroom():
 @pytest.mark.parametrize(
     ("change", "advice"),
     [
-        ({"outcome": "oom"}, "ask for more memory than 10 GiB: it ran out"),
+        ({"outcome": "oom"}, "ask for more memory than 10 GiB, such as twice that: it ran out"),
         ({"outcome": "timeout"}, "ask for more time than 1h 15m: it was cut off"),
         ({"memory_bytes": 8 * GIB}, "ask for 10 GiB of memory (not 8 GiB)"),
         ({"time_limit": 3060}, "ask for a limit of 1h 15m (not 51m)"),
@@ -82,6 +87,34 @@ def test_thin_evidence_gives_no_advice(change, note):
     summary = replace(WASTEFUL, **change)
     assert advise(summary) == []
     assert dict(describe(summary)).get("Note") == note
+
+
+@pytest.mark.parametrize(
+    ("change", "flags"),
+    [
+        ({"peak_node_memory_with_cache_bytes": None}, "--mem=64G --cpus-per-task=4"),
+        ({"peak_node_memory_with_cache_bytes": 40 * GIB}, "--mem=64G --cpus-per-task=4"),
+        ({"peak_node_memory_with_cache_bytes": 20 * GIB}, "--mem=25G --cpus-per-task=4"),
+        ({"ranks": 8}, "--mem=10G --cpus-per-task=1"),
+        ({"ranks": 2, "nodes": 2, "sampled_nodes": 2}, "--mem=10G --cpus-per-task=2"),
+        ({"outcome": "oom", "nodes": 2, "sampled_nodes": 2}, "--mem=64G"),
+    ],
+)
+def test_the_flags_are_a_whole_request_that_the_job_fits_in(change, flags):
+    assert advise(replace(WASTEFUL, **change), REQUEST_FLAGS)[1].startswith(flags)
+
+
+def test_no_cpus_are_cut_below_the_ranks_and_no_gpu_that_was_not_seen():
+    summary = replace(WASTEFUL, ranks=16, gpu_observed_seconds=3000)
+    assert advise(summary) == ["ask for 10 GiB of memory (not 64 GiB), a limit of 1h 15m (not 24h)"]
+
+
+def test_a_job_that_was_cut_off_is_told_how_long_its_progress_would_take():
+    summary = replace(FITTING, outcome="timeout", run_seconds=70, time_limit=60)
+    assert advise(summary, REQUEST_FLAGS, 657 / 3000) == [
+        "ask for a limit of 10m (not 1m): it was cut off at 21%",
+        "--time=0:10:00",
+    ]
 
 
 def test_units_round_into_the_next():

@@ -20,6 +20,10 @@ _SOURCES = {
     "history": "a guess from its earlier runs",
     "scheduler": "by its scheduler's estimate",
 }
+_UNMEASURED = {
+    "no_agent": "unknown: no daemon on its nodes has measured it",
+    "no_cgroup": "unknown: none of the cgroups on its nodes is known to be this job's",
+}
 
 
 def print_detail(console: Console, detail: JobDetail) -> None:
@@ -73,7 +77,7 @@ def _plain_rows(detail: JobDetail) -> Iterator[tuple[str, str]]:
     yield from _times(job, now)
     held = {"pending": "Asks for", "ended": "Held"}.get(job.state, "Holds")
     yield held if job.start_time or job.state != "ended" else "Asked for", words.resources(job)
-    yield "Uses", _use(job)
+    yield "Uses", _use(job) or _UNMEASURED.get(detail.unmeasured, "")
     yield "Figures", words.figures(job)
     yield from (("Node", _node(node)) for node in detail.nodes)
     yield from (("GPU", _gpu(gpu)) for gpu in detail.gpus)

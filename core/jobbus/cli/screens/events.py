@@ -17,6 +17,8 @@ _STYLES = {
 }
 _WORDS: dict[str, Any] = {
     "outcome": str,
+    "cause": lambda it: it != "unknown" and it.replace("_", " "),
+    "ran_out_of_memory": lambda it: "a step ran out of memory",
     "exit_code": lambda it: it and f"exit {it}",
     "signal": lambda it: it and f"signal {it}",
     "tasks": lambda it: it > 1 and count(it, "task"),
@@ -34,7 +36,7 @@ _WORDS: dict[str, Any] = {
     "gpu_efficiency": lambda it: f"GPU {percent(it)}",
 }
 """The fields of the built-in types that are worth a place, in order."""
-_BUILT_IN = {*_STYLES, "job_submitted", "job_started", "job_ended", "job_summary"}
+_BUILT_IN = {*_STYLES, "job_submitted", "job_started", "job_requeued", "job_ended", "job_summary"}
 _IDENTITY = ("id", "cluster", "scheduler", "job_id", "job_name", "user")
 _TYPE_WIDTH = len("job_will_miss_limit")
 

@@ -124,15 +124,17 @@ def resources(job: JobView) -> str:
 
 
 def run_seconds(job: JobView, now: float) -> float | None:
-    end = job.end_time if job.state == "ended" else now
-    return end - job.start_time if end and job.start_time and job.state != "pending" else None
+    end = job.end_time if job.state == "ended" else job.suspended_since or now
+    if not (end and job.start_time) or job.state == "pending":
+        return None
+    return end - job.start_time - (job.suspended_seconds or 0)
 
 
 def seconds_to_limit(job: JobView, now: float) -> float | None:
     if job.slack_seconds is not None and job.remaining_seconds is not None:
         return job.slack_seconds + job.remaining_seconds  # this allows for suspensions
     if job.state == "running" and job.start_time and job.time_limit:
-        return job.start_time + job.time_limit - now
+        return job.start_time + (job.suspended_seconds or 0) + job.time_limit - now
     return None
 
 

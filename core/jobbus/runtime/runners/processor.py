@@ -107,6 +107,7 @@ class ProcessorRunner:
         state = self._state or SavedState(self._load_state, self._context)
         tick = Tick(
             now=changes.now,
+            uptime=changes.uptime,
             state=state,
             latest=self._store.latest,
             tables=tables,

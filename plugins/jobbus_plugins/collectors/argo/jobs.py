@@ -27,6 +27,8 @@ _REASON_BY_MESSAGE = {"too many workflows": "parallelism", "Waiting for": "lock"
 def job_of(workflow: Workflow, nodes: Nodes, running: list[Node]) -> Job:
     metadata, status = workflow.metadata, workflow.status
     state = _state(workflow, running)
+    if unstarted := state == "running" and _has_only_waited(nodes):
+        state = "pending"
     outcome, exit_code = _ending(workflow, nodes) if state == "ended" else (None, None)
     stored = status.stored_workflow_template_spec
     hosts = dict.fromkeys(step.host_node_name for step in running if step.host_node_name)
@@ -35,7 +37,7 @@ def job_of(workflow: Workflow, nodes: Nodes, running: list[Node]) -> Job:
         state=state,
         name=metadata.name,
         queue=metadata.namespace,
-        reason=_reason(workflow) if state == "pending" else "",
+        reason=_pod_reason(nodes) if unstarted else _reason(workflow) if state == "pending" else "",
         template=_template(workflow),
         attributes=_own_labels(workflow),
         submit_time=seconds(metadata.creation_timestamp),
@@ -71,10 +73,24 @@ def _state(workflow: Workflow, running: list[Node]) -> JobState:
     return state
 
 
+def _has_only_waited(nodes: Nodes) -> bool:
+    """Argo calls a workflow Running as soon as it has made a pod."""
+    steps = [it for it in steps_of(nodes) if it.phase not in ("Skipped", "Omitted")]
+    return bool(steps) and all(it.phase == "Pending" and not it.host_node_name for it in steps)
+
+
+def _pod_reason(nodes: Nodes) -> str:
+    return "unschedulable" if any("Unschedulable" in it.message for it in nodes.values()) else "new"
+
+
 def _reason(workflow: Workflow) -> str:
     message = workflow.status.message
     known = (reason for words, reason in _REASON_BY_MESSAGE.items() if words in message)
     return next(known, "other" if workflow.status.phase else "new")
+
+
+def _is_in_a_handler(step: Node) -> bool:
+    return bool(step.node_flag and step.node_flag.hooked) or ".onExit" in step.name
 
 
 def _template(workflow: Workflow) -> str:
@@ -89,8 +105,12 @@ def _ending(workflow: Workflow, nodes: Nodes) -> tuple[Outcome, int | None]:
         return "completed", None
     if workflow.spec.shutdown:
         return "cancelled", None
-    failed = (step for step in steps_of(nodes) if step.phase in ("Failed", "Error"))
+    failed = [step for step in steps_of(nodes) if step.phase in ("Failed", "Error")]
+    # A handler decides the outcome only if the work itself has succeeded.
+    failed = [step for step in failed if not _is_in_a_handler(step)] or failed
     last = max(failed, key=lambda step: seconds(step.finished_at) or 0, default=Node())
+    if "timeout" in (workflow.status.message, last.message):  # all that a template's says
+        return "timeout", None
     said = f"{workflow.status.message}\n{last.message}"
     code = last.outputs.exit_code if last.outputs else ""
     known = (outcome for words, outcome in _OUTCOME_BY_MESSAGE.items() if words in said)

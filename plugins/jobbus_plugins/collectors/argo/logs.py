@@ -82,6 +82,7 @@ class PodLogs(LogReader):
     ) -> Iterator[bytes]:
         query = {"podName": pod} | {f"logOptions.{name}": value for name, value in query.items()}
         path = f"{workflow_path(job.id)}/log"
+        entries = 0
         with self._api.request(path, deadline, query, needs=_NEEDS) as reply:
             for line in lines(reply):
                 if not line.strip() or line.startswith(b":"):  # an event stream's keep-alive
@@ -93,7 +94,11 @@ class PodLogs(LogReader):
                     raise PluginError(f"{reply.request} gave what is no log entry") from None
                 if not message.result:
                     raise PluginError(f"{reply.request} ended with {message.error!s:.200}")
+                entries += 1
                 yield f"{message.result.content}\n".encode()
+        # It gives the last lines again each time, but none for a pod that it cannot read.
+        if not entries and cursor and cursor.time > _NEVER:
+            raise LogUnreadableError("failed", f"Argo Server has stopped giving the log of {pod}")
 
 
 def _after(cursor: Cursor | None, stamped: Iterable[bytes], max_bytes: int) -> LogChunk:

@@ -20,7 +20,9 @@ _FACTORS = (
     | {letter: 1000.0**power for power, letter in enumerate("kMGTPE", 1)}
     | {f"{letter}i": 1024.0**power for power, letter in enumerate("KMGTPE", 1)}
 )
-_GPU = re.compile(r"[^/]+/gpu|nvidia\.com/(mig-.+)")
+_GPU = re.compile(r"(?:[^/]+/gpu|nvidia\.com/(mig-.+?))(\.shared)?")
+_PART_OF_A_GPU = re.compile(r"[^/]+/.*gpu.*")
+"""Such as `volcano.sh/vgpu-number` or `aliyun.com/gpu-mem`, whose amounts are not cards."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,13 +97,19 @@ def _running(pod: Pod, before: RunningPod | None) -> RunningPod:
 
 def place(pod: Pod) -> Placement:
     held = _held(pod.spec)
-    gpus = ((_GPU.fullmatch(name), count) for name, count in held.items())
+    matches = ((_GPU.fullmatch(name), count) for name, count in held.items() if count >= 1)
+    gpus = tuple(
+        GpuGrant(int(count), it[1] or "", shared=bool(it[2])) for it, count in matches if it
+    )
+    parts = (name for name in held if _PART_OF_A_GPU.fullmatch(name) and not _GPU.fullmatch(name))
+    if pod.spec.resource_claims or any(parts):
+        gpus += (GpuGrant(0, shared=True),)
     return Placement(
         pod.spec.node_name,
         (pod.metadata.uid,),
         cpus=round(held["cpu"], 6) if held.get("cpu") else None,
         memory_bytes=round(held["memory"]) if held.get("memory") else None,
-        gpus=tuple(GpuGrant(int(count), it[1] or "") for it, count in gpus if it and count >= 1),
+        gpus=gpus,
     )
 
 

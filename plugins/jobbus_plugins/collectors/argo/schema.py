@@ -74,6 +74,10 @@ class TemplateReference(Record, frozen=True):
     template: str = ""
 
 
+class NodeFlag(Record, frozen=True):
+    hooked: bool = False
+
+
 class Node(Record, frozen=True):
     """One vertex of a workflow's graph: a step, or a group of them."""
 
@@ -91,6 +95,8 @@ class Node(Record, frozen=True):
     children: list[str] | None = None
     inputs: Inputs | None = None
     outputs: Outputs | None = None
+    name: str = ""
+    node_flag: NodeFlag | None = None
 
 
 class WorkflowSpec(Record, frozen=True):
@@ -134,6 +140,7 @@ class PodSpec(Record, frozen=True):
     node_name: str = ""
     containers: list[Container] | None = None
     init_containers: list[Container] | None = None
+    resource_claims: list[Raw] | None = None
     overhead: dict[str, str] | None = None
     resources: Resources = Resources()
 

@@ -15,6 +15,7 @@ from jobbus_plugins.collectors.cgroup.reader import CGROUP_ROOT, MAX_GROUPS, PRO
 _REMEDIES = {
     "too_many_groups": "more cgroups match than `max_groups`; the newest are left out",
     "too_many_folders": "gave up a search of too many folders; narrow the `patterns`",
+    "unknown_cgroup": "a cgroup among the jobs' has processes, but a name that fits no layout",
 }
 
 
@@ -61,6 +62,7 @@ class CgroupCollector(Collector):
 
     def open(self) -> None:
         settings, layouts = self.settings, [*self.context.cgroup_layouts, *self.settings.layouts()]
+        self._warned_of: set[str] = set()
         self._reader = UsageReader(
             layouts, settings.root, settings.proc_root, settings.max_groups, self._drop
         )
@@ -69,10 +71,22 @@ class CgroupCollector(Collector):
         self._reader.close()
 
     def collect(self) -> Iterator[NodeUsage]:
-        yield self._reader.read()
+        usage = self._reader.read()
+        for figure, controller in [("cpu_seconds", "CPU"), ("memory_working_set_bytes", "memory")]:
+            lacking = {
+                it.path for it in usage.groups if it.populated and getattr(it, figure) is None
+            }
+            if lacking and controller not in self._warned_of:
+                self._warned_of.add(controller)
+                self.context.log.warning(
+                    "%s has no %s figures: is that controller enabled for jobs?",
+                    min(lacking),
+                    controller,
+                )
+        yield usage
 
-    def _drop(self, reason: str, count: int) -> None:
-        self.context.log.warning(_REMEDIES[reason])
+    def _drop(self, reason: str, count: int, where: str) -> None:
+        self.context.log.warning("%s (%s)", _REMEDIES[reason], where)
         self.context.dropped(reason, count)
 
 

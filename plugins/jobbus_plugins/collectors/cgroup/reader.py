@@ -13,6 +13,7 @@ from jobbus.model import GroupUsage, NodeUsage, Owner
 from jobbus.plugin import CgroupLayout, PluginError
 from jobbus.plugin.cgroups import cgroup_paths, owner_of_path
 from jobbus.plugin.mounts import mount_holding
+from jobbus_plugins.collectors.cgroup import docker
 from jobbus_plugins.collectors.cgroup.figures import GroupFigures
 from jobbus_plugins.collectors.cgroup.files import Hierarchies, OpenFiles, entry, inode, read
 from jobbus_plugins.collectors.cgroup.sluids import JobIdFinder
@@ -42,7 +43,7 @@ class UsageReader:
         root: Path,
         proc: Path,
         max_groups: int = MAX_GROUPS,
-        dropped: Callable[[str, int], None] = lambda reason, count: None,
+        dropped: Callable[[str, int, str], None] = lambda reason, count, where: None,
     ) -> None:
         self._layouts = layouts
         self._root = root
@@ -52,6 +53,7 @@ class UsageReader:
         self._job_ids = JobIdFinder(proc)
         self._files = OpenFiles()
         self._at = Hierarchies()
+        self._containers: dict[str, Owner | None] = {}
         self._groups: dict[str, _Group] = {}
 
     def read(self) -> NodeUsage:
@@ -60,7 +62,7 @@ class UsageReader:
         found = self._find()
         matched = dict.fromkeys((layout.name for layout in self._layouts), 0)
         for each in found.values():
-            matched[each.owner.scheduler] += 1
+            matched[each.owner.scheduler] = matched.get(each.owner.scheduler, 0) + 1
         self._groups = {path: self._follow(path, found[path]) for path in self._admit(found)}
 
         figures = GroupFigures(self._at, self._files.read if self._is_this_kernels else read)
@@ -79,15 +81,29 @@ class UsageReader:
 
     def _find(self) -> dict[str, Found]:
         self._at = Hierarchies.below(self._root)
-        return find_jobs(
-            self._at.accounting, self._layouts, lambda: self._dropped("too_many_folders", 1)
-        )
+        found = find_jobs(self._at.accounting, self._layouts, self._report)
+        # A search of its own, so that a host's many containers cannot crowd out its jobs.
+        containers = find_jobs(self._at.accounting, docker.LAYOUTS, lambda problem, path: None)
+        self._containers = {
+            path: self._containers.get(path)
+            or docker.allocation_of(f"{it.hierarchy}/{path}", self._proc)
+            for path, it in containers.items()
+        }
+        tasks = {
+            path: containers[path]._replace(owner=it) for path, it in self._containers.items() if it
+        }
+        return found | tasks
+
+    def _report(self, problem: str, path: str) -> None:
+        populated = GroupFigures(self._at, read).v2_populated(path.removeprefix(f"{self._root}/"))
+        if problem != "unknown_cgroup" or populated or Subtree().has_processes(path):
+            self._dropped(problem, 1, _as_text(path))
 
     def _admit(self, found: dict[str, Found]) -> list[str]:
         """Past the limit, those that are being followed keep their places."""
         paths = sorted(found, key=lambda path: (path not in self._groups, path))
         if excess := paths[self._max_groups :]:
-            self._dropped("too_many_groups", len(excess))
+            self._dropped("too_many_groups", len(excess), _as_text(excess[0]))
         return sorted(paths[: self._max_groups])
 
     def _follow(self, path: str, found: Found) -> _Group:

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -12,6 +13,7 @@ from jobbus.model import (
     GpuUsage,
     Job,
     JobMeters,
+    JobSummary,
     NodeUsage,
     Outcome,
     Owner,
@@ -19,6 +21,7 @@ from jobbus.model import (
     Progress,
     Queue,
     Snapshot,
+    job_fact_fields,
 )
 from jobbus.model.commands import CommandExit, CommandView, WrappedCommand
 from jobbus.plugin import (
@@ -37,6 +40,7 @@ from jobbus_plugins.collectors.command.meter import Meter
 from jobbus_plugins.collectors.command.output import Output, whole_run
 from jobbus_plugins.collectors.command.slurm import Allocation
 from jobbus_plugins.common.scanner import Pattern
+from jobbus_plugins.common.slurm_notation import REQUEST_FLAGS
 
 _LAST_WAIT_SECONDS = 2.0
 _TIME_LIMIT_SLACK_SECONDS = 2.0
@@ -113,7 +117,25 @@ class _Run:
         if said.meters or said.resumable:
             self.agent.tell(said)
             yield Progress((said,))
-        yield CommandView(blind_spots=tuple(self._blind_spots()), progress=whole_run(said.meters))
+        yield CommandView(
+            blind_spots=tuple(self._blind_spots(command)),
+            progress=whole_run(said.meters),
+            request_flags=REQUEST_FLAGS if self._slurm else {},
+            at_limit=self._so_far(job) if _is_at_its_limit(job, time.time()) else None,
+        )
+
+    def _so_far(self, job: Job) -> JobSummary:
+        return JobSummary(
+            **job_fact_fields(self._context.cluster, "slurm", job, JobSummary.kind),
+            time=time.time(),
+            outcome="timeout",
+            run_seconds=job.run_seconds(time.time()),
+            time_limit=job.time_limit,
+            nodes=len(job.placements),
+            sampled_nodes=1,
+            cpus=job.cpus,
+            memory_bytes=job.memory_bytes,
+        )
 
     def _job(self, command: WrappedCommand) -> Job:
         job = Job(
@@ -137,8 +159,7 @@ class _Run:
             return replace(job, state="ended", outcome="unknown")
         end_time = command.start_time + ending.wall_seconds
         start_time = min(job.start_time or end_time, command.start_time)
-        limit = job.time_limit
-        out_of_time = bool(limit and end_time - start_time >= limit - _TIME_LIMIT_SLACK_SECONDS)
+        out_of_time = _is_at_its_limit(replace(job, start_time=start_time), end_time)
         return replace(
             job,
             state="ended",
@@ -152,13 +173,17 @@ class _Run:
     def _outcome(self, ending: CommandExit, out_of_time: bool) -> Outcome:
         if ending.exit_code == 0:
             return "completed"
+        # With no cgroup to ask, a kill on this machine as the command died of one is evidence.
+        was_killed = ending.exit_code == 128 + signal.SIGKILL and ending.machine_oom_kills
+        if self.meter.usage.oom_kills or (was_killed and not out_of_time):
+            return "oom"
         if out_of_time:
             return "timeout"
-        if self.meter.usage.oom_kills:
-            return "oom"
         return "cancelled" if ending.signal in _CANCELLING else "failed"
 
-    def _blind_spots(self) -> Iterator[str]:
+    def _blind_spots(self, command: WrappedCommand) -> Iterator[str]:
+        if command.second_observer:
+            yield "jobbus's samples were lost when memory ran out: these are the kernel's totals."
         if self._slurm and not self._slurm.is_here:
             yield "This is none of the job's nodes: what runs on them is missed, so no advice."
         elif self._slurm and self.meter.unconfined:
@@ -167,6 +192,11 @@ class _Run:
                 "command's process tree is counted: other ranks and what srun starts are "
                 "missed, so no advice."
             )
+
+
+def _is_at_its_limit(job: Job, now: float) -> bool:
+    seconds, limit = job.run_seconds(now), job.time_limit
+    return bool(limit and seconds and seconds >= limit - _TIME_LIMIT_SLACK_SECONDS)
 
 
 @hookimpl

@@ -58,7 +58,10 @@ class Meter:
         if ending:
             memory = max(memory, ending.peak_resident_bytes - self._mapped_bytes)
         if self._earlier_kills is None:
-            self._earlier_kills = group.oom_kills
+            # For a second observer, only the first one's death is none of the command's.
+            self._earlier_kills = (
+                min(1, group.oom_kills or 0) if command.second_observer else group.oom_kills
+            )
         figures = {"CPU time": group.cpu_seconds, "memory": group.memory_unreclaimable_bytes}
         self.unconfined = [name for name in self.unconfined if figures[name] is None]
         now = command.start_clock + ending.wall_seconds if ending else time.monotonic()
@@ -70,6 +73,7 @@ class Meter:
             memory_unreclaimable_bytes=memory,
             memory_working_set_bytes=memory,
             memory_limit_bytes=group.memory_limit_bytes,
+            memory_peak_bytes=group.memory_peak_bytes,
         )
 
     def _memory(self, family: tree.ProcessTree, group: GroupUsage) -> int:

@@ -61,6 +61,7 @@ class Allocation:
             queue=self._text("JOB_PARTITION"),
             attempt=self._number("RESTART_COUNT") or 0,
             native_id=self.raw_id,
+            ranks=self._number("NTASKS"),
             start_time=start_time,
             time_limit=time_limit if 0 < (time_limit or 0) < _NO_LIMIT_SECONDS else None,
         )

@@ -61,7 +61,7 @@ def _node(record: NodeRecord, placements: list[Placement]) -> Node:
     cores = 0.0
     if speed := _mhz_per_core(record):
         kept_cores = max(len(kept.cpu.reserved_cpu_cores or ()), kept.cpu.cpu_shares / speed)
-        cores = add_cores([whole.cpu.total_cpu_cores, -kept_cores])
+        cores = add_cores([_all_cores(whole), -kept_cores])
     memory = (whole.memory.memory_mb - kept.memory.memory_mb) * _MIB
     taken = {uuid for each in placements for grant in each.gpus for uuid in grant.uuids}
     gpus: dict[str, Supply] = {}
@@ -80,8 +80,14 @@ def _node(record: NodeRecord, placements: list[Placement]) -> Node:
 
 
 def _mhz_per_core(node: NodeRecord) -> float | None:
-    cpu = (node.node_resources or Resources()).cpu
-    return cpu.cpu_shares / cpu.total_cpu_cores if cpu.total_cpu_cores else None
+    whole = node.node_resources or Resources()
+    return whole.cpu.cpu_shares / cores if (cores := _all_cores(whole)) else None
+
+
+def _all_cores(whole: Resources) -> int:
+    """From 1.7, which added the topology, `total_cpu_cores` leaves out those that are reserved."""
+    topology = whole.processors and whole.processors.topology
+    return len((topology and topology.cores) or ()) or whole.cpu.total_cpu_cores
 
 
 def _peak(held: AllocatedResources, amount: Callable[[Resources], float]) -> float:

@@ -109,8 +109,17 @@ class Devices(_Record, frozen=True):
     device_ids: list[str] | None = None
 
 
+class Topology(_Record, frozen=True):
+    cores: list[_Record] | None = None
+
+
+class Processors(_Record, frozen=True):
+    topology: Topology | None = None
+
+
 class Resources(_Record, frozen=True):
     cpu: Cpu = Cpu()
+    processors: Processors | None = None
     memory: Memory = Memory()
     devices: list[Devices] | None = None
 

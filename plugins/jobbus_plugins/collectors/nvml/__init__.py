@@ -94,7 +94,7 @@ class NvmlCollector(Collector):
         self._unavailable = None
         if refused := sorted(set(reading.refused) - self._refused):
             self._refused.update(refused)
-            self.context.log.warning("left out, for lack of permission: %s", ", ".join(refused))
+            self.context.log.warning("left out, since the driver refuses: %s", ", ".join(refused))
         if all(device.fault for device in reading.devices):
             self._back_off()  # the driver may have been reloaded, which takes a new process
         else:

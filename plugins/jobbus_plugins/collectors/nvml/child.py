@@ -26,6 +26,7 @@ class Device(Gpu, frozen=True, kw_only=True):
     minor: int | None = None
     bus: str | None = None
     partitioned: bool = False
+    instance_id: int | None = None
     gpm_utilization: float | None = None
     fault: str = ""
 

@@ -59,7 +59,7 @@ class Inventory:
         known = self._known.get(device.uuid)
         if not device.parent and (not known or known.up):
             self._log.error("GPU %s (%s) is down: %s", device.index, device.uuid, device.fault)
-        kept = ("uuid", "name", "index", "parent", "minor", "bus")
+        kept = ("uuid", "name", "index", "parent", "minor", "bus", "instance_id")
         identity = {field: getattr(device, field) for field in kept}
         return Device(**identity, up=False, partitioned=bool(known and known.partitioned))
 

@@ -3,8 +3,10 @@
 import contextlib
 import logging
 import os
+import re
 import time
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Literal
 
 from jobbus.plugin import Context, PluginError
@@ -18,6 +20,7 @@ Order = Literal["pci", "minor"] | Minors | tuple[str, ...]
 _REREAD_SECONDS = 60
 _READ_TIMEOUT = 2.0
 _NAMES = {"pci": "PCI order", "minor": "device minors"}
+_EXCLUDED = re.compile(rb"(?:GPU Excluded|Blacklisted):\s*Yes")
 _ADVICE = "so jobs' idle GPUs are unknown; set `slurm_order`"
 
 
@@ -74,23 +77,36 @@ class Numbering:
         buses = {card.bus for card in cards if card.bus}
         # NVML counts from 0 inside a device cgroup, but this folder lists all of the node's cards.
         with contextlib.suppress(OSError):
-            buses.update(
-                it.name for it in (self._settings.proc_root / "driver/nvidia/gpus").iterdir()
-            )
+            listed = (self._settings.proc_root / "driver/nvidia/gpus").iterdir()
+            buses.update(it.name for it in listed if not _is_excluded(it))
         ranks = {bus: rank for rank, bus in enumerate(sorted(buses))}
         complete = len(ranks) >= len(cards)
         places = {it.uuid: ranks.get(it.bus or "") if complete else it.index for it in cards}
         if not any(card.partitioned for card in cards):
             return places
-        if len(ranks) > len(cards) or not all(card.partitioned for card in cards):
-            self._say(logging.WARNING, f"only some cards are known to have MIG on, {_ADVICE}")
+        if len(ranks) > len(cards) or any(card.minor is None for card in cards):
+            self._say(logging.WARNING, f"some cards may have MIG on, but are hidden, {_ADVICE}")
             return {}
-        instances = sorted(
-            (it for it in devices if it.parent), key=lambda it: places[it.parent] or 0
+        # Slurm puts whole cards first, and then instances in the order of their device files.
+        whole = sorted(
+            (it for it in cards if not it.partitioned), key=lambda it: places[it.uuid] or 0
         )
-        return {instance.uuid: place for place, instance in enumerate(instances)}
+        minors = {card.uuid: card.minor for card in cards}
+        instances = sorted(
+            (it for it in devices if it.parent),
+            key=lambda it: (minors[it.parent], it.instance_id or 0),
+        )
+        return {device.uuid: place for place, device in enumerate([*whole, *instances])}
 
     def _say(self, level: int, message: str) -> None:
         if message not in self._said:
             self._said.add(message)
             self._context.log.log(level, "%s", message)
+
+
+def _is_excluded(card: Path) -> bool:
+    """NVML does not list a card that the driver has been told to leave alone."""
+    try:
+        return bool(_EXCLUDED.search((card / "information").read_bytes()))
+    except OSError:
+        return False

@@ -31,6 +31,8 @@ _GPM_METRICS = {"gpm_utilization": 1, "sm_activity": 2}
 _GPM_SHORTEST_SECONDS = 0.11
 _LONGEST_GAP_PERIODS = 2
 _EVENT_WAIT_MS = 5000
+_HOTTEST_CELSIUS, _MOST_WATTS = 200, 10_000
+_NOT_OFFERED = {3, 13}  # by the card, or by this driver
 
 _output = threading.Lock()
 _refused: set[str] = set()
@@ -58,12 +60,26 @@ def ask(call: str, *arguments: object) -> Any:
     return None
 
 
+@contextlib.contextmanager
+def _noting_refusal(what: str) -> Iterator[None]:
+    try:
+        yield
+    except nvml.NVMLError as error:
+        if error.value not in {*_NOT_OFFERED, *_DEVICE_DOWN}:
+            _refused.add(what if error.value in _REFUSED else f"{what} ({error})")
+
+
 def _either(newer: Any, older: Callable[[], Any]) -> Any:
     return older() if newer is None else newer
 
 
 def _thousandths(figure: int | None) -> float | None:
     return None if figure is None else figure / 1000
+
+
+def _up_to(most: float, figure: float | None) -> float | None:
+    """A driver can answer with garbage, and no error."""
+    return figure if figure is not None and 0 <= figure <= most else None
 
 
 class Device:
@@ -117,9 +133,10 @@ class Device:
     def basics(self, card: "Device") -> Figures:
         figures = {"uuid": self.uuid, "name": self.name}
         newer = ask("MemoryInfo", self.handle, nvml.nvmlMemory_v2)
-        if memory := _either(newer, lambda: ask("MemoryInfo", self.handle)):
+        memory = _either(newer, lambda: ask("MemoryInfo", self.handle))
+        if memory and memory.used <= memory.total:
             figures |= {"memory_used_bytes": memory.used, "memory_total_bytes": memory.total}
-        with contextlib.suppress(nvml.NVMLError):
+        with _noting_refusal("GPM"):
             if nvml.nvmlGpmQueryDeviceSupport(card.handle).isSupportedDevice:
                 figures |= self._activity(card)
         return figures
@@ -169,6 +186,7 @@ class Card(Device):
             "bus": pci and f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0",
         }
         self.instances: dict[str, Device] = {}
+        self.watched = False
         self._longest_gap = _LONGEST_GAP_PERIODS * period
         self._sampled: float | None = None
         self._observed = self._busy = 0.0
@@ -208,12 +226,15 @@ class Card(Device):
             name: ask("TotalEccErrors", handle, error_type, nvml.NVML_VOLATILE_ECC)
             for error_type, name in enumerate(["corrected", "uncorrected"])
         }
+        celsius = _either(
+            ask("TemperatureV", handle, sensor), lambda: ask("Temperature", handle, sensor)
+        )
         return {
-            "temperature_celsius": _either(
-                ask("TemperatureV", handle, sensor), lambda: ask("Temperature", handle, sensor)
+            "temperature_celsius": _up_to(_HOTTEST_CELSIUS, celsius),
+            "power_watts": _up_to(_MOST_WATTS, _thousandths(ask("PowerUsage", handle))),
+            "power_limit_watts": _up_to(
+                _MOST_WATTS, _thousandths(ask("EnforcedPowerLimit", handle))
             ),
-            "power_watts": _thousandths(ask("PowerUsage", handle)),
-            "power_limit_watts": _thousandths(ask("EnforcedPowerLimit", handle)),
             "energy_joules": _thousandths(ask("TotalEnergyConsumption", handle)),
             "throttled": {name: bool(reasons & bit) for name, bit in bits.items()},
             "ecc_errors": {name: count for name, count in ecc.items() if count is not None},
@@ -229,6 +250,7 @@ class Card(Device):
                 instance.handle, instance.instance_id = handle, ask("GpuInstanceId", handle)
                 yield instance.basics(self) | {
                     "parent": self.uuid,
+                    "instance_id": instance.instance_id,
                     "processes": instance.processes(),
                 }
         self.instances = found
@@ -237,7 +259,13 @@ class Card(Device):
 def watch_xids(card: Card) -> None:
     """Send each XID at once, from a thread: the next call to that card may never return."""
     events = nvml.nvmlEventSetCreate()
-    nvml.nvmlDeviceRegisterEvents(card.handle, nvml.nvmlEventTypeXidCriticalError, events)
+    try:
+        nvml.nvmlDeviceRegisterEvents(card.handle, nvml.nvmlEventTypeXidCriticalError, events)
+    except nvml.NVMLError:
+        with contextlib.suppress(nvml.NVMLError):
+            nvml.nvmlEventSetFree(events)
+        raise
+    card.watched = True
 
     def forward() -> None:
         while True:
@@ -263,7 +291,8 @@ def read_card(index: int, cards: dict[int, Card], period: float) -> list[Figures
             cards[index] = Card(index, handle, uuid, period)
         except nvml.NVMLError as error:
             return [{"uuid": "", "index": index, "fault": str(error)}]
-        with contextlib.suppress(nvml.NVMLError):
+    if not cards[index].watched:
+        with _noting_refusal("XID events"):
             watch_xids(cards[index])
     return cards[index].read()
 

@@ -13,10 +13,12 @@ from jobbus_plugins.collectors.slurm.jobs import JobReader
 from jobbus_plugins.collectors.slurm.listing import TextReader
 from jobbus_plugins.collectors.slurm.nodes import read_nodes
 from jobbus_plugins.collectors.slurm.output import OutputFiles
+from jobbus_plugins.collectors.slurm.requeues import Requeues
 from jobbus_plugins.collectors.slurm.rest import Rest
 from jobbus_plugins.collectors.slurm.schema import SCHEDULER
 from jobbus_plugins.collectors.slurm.settings import Part, SlurmSettings
 from jobbus_plugins.collectors.slurm.visibility import Visibility
+from jobbus_plugins.common.slurm_notation import REQUEST_FLAGS
 
 
 class SlurmCollector(Collector):
@@ -45,6 +47,7 @@ class SlurmCollector(Collector):
         self._partitions: set[str] = set()
         commands = self._source if isinstance(self._source, Commands) else None
         self._visibility = Visibility(commands, self.context.log)
+        self._requeues = commands and Requeues(commands, self.context.log)
         self._output = OutputFiles()
         self.context.offer_logs(self._output)
 
@@ -64,7 +67,7 @@ class SlurmCollector(Collector):
             # If the queue cannot be had, the controller is in trouble and is spared the rest.
             queue = self._queue() if "jobs" in self.settings.collect else None
             if "nodes" in self.settings.collect:
-                yield self._capacity()
+                yield from self._capacity_unless_private()
         finally:
             if queue:  # last, since the nodes tell of partitions that have no jobs
                 yield replace(queue, queues=tuple(sorted(self._partitions)))
@@ -126,10 +129,11 @@ class SlurmCollector(Collector):
         self._partitions.update(job.queue for job in jobs if "," not in job.queue)
         return Queue(
             scheduler=SCHEDULER,
-            jobs=tuple(jobs),
+            jobs=tuple(self._requeues.explain(jobs) if self._requeues else jobs),
             unreadable=tuple(dict.fromkeys([*unreadable, *not_found])),
             private=self._visibility.is_private("jobs"),
             restricted=self._visibility.restricted,
+            request_flags=REQUEST_FLAGS,
         )
 
     @cached_property
@@ -140,6 +144,19 @@ class SlurmCollector(Collector):
         ):
             return TextReader(source)
         return None
+
+    def _capacity_unless_private(self) -> Iterator[Capacity]:
+        try:
+            yield self._capacity()
+        except PluginError as error:
+            if "permission denied" not in str(error).lower() or self.settings.collect == ("nodes",):
+                raise
+            self.context.dropped("nodes_private")
+            self.context.log.warning(
+                "Slurm's PrivateData keeps the nodes from this user, who needs the Operator role "
+                "(or take `nodes` out of `collect`): %s",
+                error,
+            )
 
     def _capacity(self) -> Capacity:
         with self._timer.timing("nodes"):

@@ -12,6 +12,7 @@ from jobbus.model import FairShare, SchedulerStats
 from jobbus.plugin import (
     CollectorContext,
     CommandError,
+    Deadline,
     PluginError,
     Secret,
     run_command,
@@ -26,6 +27,7 @@ ResultT = TypeVar("ResultT")
 _FILTER_VARIABLES = ("SQUEUE_", "SINFO_", "SCONTROL_")
 _THIS_CLUSTER_ONLY = {"SQUEUE_LOCAL": "1", "SINFO_LOCAL": "1"}
 """Under `fed_display` they would list the whole federation, less any cluster that is down."""
+_SACCT_SECONDS = 2.0
 _SEES_ALL_JOBS = re.compile(r"AdminLevel=(Operator|Administrator)")
 
 
@@ -84,6 +86,18 @@ class Commands:
             options.append(f"--clusters={self._cluster}")
         text = re.sub(r"\ACLUSTER: .*\n", "", self._text("sshare", *options))
         return parse_sshare(text, on_malformed)
+
+    def attempts(self, job_ids: list[str]) -> list[tuple[str, str, str]]:
+        """Return the raw id, state and end of each attempt. With no accounting there are none."""
+        if not re.search(r"^AccountingStorageType\s*=.*slurmdbd", self._config, re.MULTILINE):
+            return []
+        options = ["--duplicates", "--allocations", "--noheader", "--parsable2"]
+        options += [f"--jobs={','.join(job_ids)}", "--format=JobIDRaw,State,End"]
+        # A slurmdbd that is down must not cost the poll.
+        deadline = Deadline(min(_SACCT_SECONDS, self._context.deadline.remaining() / 2))
+        env = self._env | {"SLURM_TIME_FORMAT": "%s"}
+        text = run_command([self._path("sacct"), *options], deadline, env)
+        return re.findall(r"^(\d+)\|(\w+)[^|\n]*\|(\w+)$", text, re.MULTILINE)
 
     def private_data(self) -> frozenset[str]:
         """Return the words of `PrivateData`."""

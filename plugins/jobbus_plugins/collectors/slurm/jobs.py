@@ -8,7 +8,16 @@ from sys import intern
 
 import msgspec
 
-from jobbus.model import ArrayTasks, Job, JobState, Outcome, Placement
+from jobbus.model import (
+    ArrayTasks,
+    GpuGrant,
+    Job,
+    JobState,
+    Outcome,
+    Placement,
+    Requeue,
+    RequeueCause,
+)
 from jobbus.plugin import PluginError
 from jobbus_plugins.collectors.slurm.output import output_patterns
 from jobbus_plugins.collectors.slurm.reply import ReplyReader
@@ -32,6 +41,7 @@ from jobbus_plugins.common.slurm_notation import (
     expand_hosts,
     parse_array_tasks,
     parse_gpus,
+    parse_shares,
     parse_tres,
 )
 
@@ -57,6 +67,13 @@ _STATES: dict[str, JobState] = {
         ["REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"], "pending"
     ),
 }
+_NOT_ELIGIBLE = frozenset(
+    [
+        *("JobHeldUser", "JobHeldAdmin", "JobHoldMaxRequeue", "JobArrayTaskLimit"),
+        *("Dependency", "DependencyNeverSatisfied", "BeginTime"),
+    ]
+)
+_OUT_OF_MEMORY_STATUS = 253
 _UNLIMITED_MINUTES = 365 * 24 * 60
 """What the scheduler can leave in the time limit of a job that has none."""
 _HIGHEST_SIGNAL = 64
@@ -137,9 +154,11 @@ def _job(record: JobRecord, quota: ArrayQuota) -> Job:
         (record.tres_alloc_str if has_run else None) or record.tres_req_str or ""
     )
     if has_run and record.gres_detail:
-        gpus = sum(map(count_gpus, record.gres_detail))
+        gpus = sum(count_gpus(it or "") for it in record.gres_detail)
     exit_code, signal = _exit(record) if has_run and state == "ended" else (None, None)
     minutes = None if record.time_limit == "Infinity" else number(record.time_limit)
+    suspended_seconds, suspended_since = _suspensions(record, state) if has_run else (None, None)
+    reason = _reason(record.state_reason) if state == "pending" else ""
     return Job(
         id=job_id,
         state=state,
@@ -147,20 +166,27 @@ def _job(record: JobRecord, quota: ArrayQuota) -> Job:
         user=_user(record),
         account=intern(record.account or ""),
         queue=intern(record.partition or ""),
-        reason=_reason(record.state_reason) if state == "pending" else "",
+        reason=reason,
         attempt=number(record.restart_cnt) or 0,
+        requeue=_requeue(record, flags) if state in ("pending", "unknown") else None,
         array=array,
         attributes=_attributes(record.qos),
         submit_time=_real(record.submit_time),
         start_time=_real(record.start_time) if has_run else None,
+        eligible_time=None if reason in _NOT_ELIGIBLE else _real(record.eligible_time),
+        booting=active and "CONFIGURING" in flags,
+        suspended_seconds=suspended_seconds,
+        suspended_since=suspended_since,
         end_time=_real(record.end_time) if state == "ended" else None,
         time_limit=minutes * 60.0 if minutes and minutes != _UNLIMITED_MINUTES else None,
         outcome=_OUTCOMES[flags[0]] if state == "ended" else None,
         exit_code=exit_code,
         signal=signal,
+        ran_out_of_memory=has_run and _is_out_of_memory(record.derived_exit_code),
         cpus=_real(cpus or record.cpus),
         gpus=gpus or _requested_gpus(record),
         memory_bytes=memory_bytes or _summed_memory(placements),
+        ranks=number(record.tasks) or None if has_run else None,
         placements=placements,
         uid=number(record.user_id),
         gid=number(record.group_id),
@@ -196,6 +222,30 @@ def _state(flags: list[str]) -> JobState:
     return "unknown" if state == "ended" and "COMPLETING" in flags else state
 
 
+def _suspensions(record: JobRecord, state: JobState) -> tuple[float | None, float | None]:
+    """`suspend_time` is of the last suspension or resumption, and `pre_sus_time` the run before."""
+    changed, start = _real(record.suspend_time), _real(record.start_time)
+    if not (changed and start and changed >= start):
+        return None, None
+    over = max(0.0, changed - start - (number(record.pre_sus_time) or 0))
+    return over, changed if state == "suspended" else None
+
+
+def _requeue(record: JobRecord, flags: list[str]) -> Requeue | None:
+    """An exit code is the only trace of the cause that the queue keeps."""
+    if not number(record.restart_cnt):
+        return None
+    cause: RequeueCause = "failed" if _exit(record)[0] else "unknown"
+    # The submit time is reset to that of the requeue, once the nodes have cleaned up.
+    return Requeue(cause, _real(record.end_time if "COMPLETING" in flags else record.submit_time))
+
+
+def _is_out_of_memory(code: int | ExitCode | None) -> bool:
+    if isinstance(code, ExitCode):
+        return "OUT_OF_MEMORY" in words(code.status) or code.number == _OUT_OF_MEMORY_STATUS
+    return code == _OUT_OF_MEMORY_STATUS
+
+
 def _reason(reason: str | None) -> str:
     """Keep the first word: some versions append a list of nodes, which would be unbounded."""
     return intern((reason or "None").partition(",")[0])
@@ -208,7 +258,7 @@ def _identity(record: JobRecord, quota: ArrayQuota) -> tuple[str, ArrayTasks | N
             max_runs = quota.left_for(_user(record))
             tasks = parse_array_tasks(str(array_id), record.array_task_string, max_runs)
             return f"{array_id}_[{record.array_task_string}]", tasks
-        if index is None:  # what is left when the waiting tasks are cancelled by index
+        if index is None:  # what is left once all the waiting tasks are cancelled
             return f"{array_id}_[]", ArrayTasks(str(array_id), (), grouped=True)
         return f"{array_id}_{index}", ArrayTasks(str(array_id), ((index, index),))
     if leader := number(record.het_job_id):
@@ -230,10 +280,15 @@ def _placements(record: JobRecord) -> tuple[Placement, ...]:
             keys=keys,
             cpus=_real(share.cpus.count if isinstance(share.cpus, NodeCpus) else share.cpus),
             memory_bytes=_share_memory(share),
-            gpus=tuple(grant for grant in parse_gpus(its_gres) if grant.count),
+            gpus=_grants(its_gres or ""),
         )
         for host, share, its_gres in zip(hosts, shares, gres, strict=True)
     )
+
+
+def _grants(gres: str) -> tuple[GpuGrant, ...]:
+    whole = (grant for grant in parse_gpus(gres) if grant.count)
+    return *whole, *(GpuGrant(0, it.type, shared=True) for it in parse_shares(gres))
 
 
 def _summed_memory(placements: tuple[Placement, ...]) -> int | None:

@@ -35,6 +35,7 @@ class Line(NamedTuple):
     reason: str
     restartcnt: str
     submittime: str
+    eligibletime: str
     timelimit: str
     nodelist: str
     numcpus: str
@@ -59,6 +60,8 @@ class Line(NamedTuple):
         reason, limit = _REASON.fullmatch(self.reason), _TIME_LIMIT.fullmatch(self.timelimit)
         if self.state != "PENDING" or self.may_be_group or not (reason and limit):
             return None
+        if self.restartcnt != "0":  # only the JSON says why it was requeued
+            return None
         days, hours, minutes = (int(each or 0) for each in limit.groups())
         task = _count(self.arraytaskid)
         return JobRecord(
@@ -79,6 +82,7 @@ class Line(NamedTuple):
             het_job_id=_count(self.hetjobid),
             het_job_offset=_count(self.hetjoboffset),
             submit_time=_count(self.submittime),
+            eligible_time=_count(self.eligibletime),
             time_limit=(days * 24 + hours) * 60 + minutes,
             nodes=self.nodelist,
             cpus=_count(self.numcpus),

@@ -2,16 +2,20 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from math import ceil
 
 from jobbus.model import Node, Supply
 from jobbus_plugins.collectors.slurm.reply import ReplyReader
 from jobbus_plugins.collectors.slurm.schema import NodeRecord, number, words
-from jobbus_plugins.common.slurm_notation import MIB, parse_gpus
+from jobbus_plugins.common.slurm_notation import MIB, parse_gpus, parse_shares
 
 _TAKES_NO_JOBS = frozenset(
     {"DOWN", "DRAIN", "ERROR", "FAIL", "FUTURE", "INVALID_REG", "MAINTENANCE", "NOT_RESPONDING"}
     | {"POWER_DOWN", "POWERING_DOWN"}  # but one that is off is woken for a job
+    | {"REBOOT_ISSUED"}
 )
+_KEPT_FOR_SOME = frozenset({"RESERVED", "BLOCKED"})
+"""A node is blocked while an exclusive job has its topology block."""
 
 
 def read_nodes(blocks: Iterable[bytes], on_malformed: Callable[[Exception], None]) -> list[Node]:
@@ -34,6 +38,7 @@ def _node(record: NodeRecord) -> Node:
         name=record.name,
         host="" if record.hostname == record.name else record.hostname or "",
         available=_TAKES_NO_JOBS.isdisjoint(flags),
+        reserved=not _KEPT_FOR_SOME.isdisjoint(flags),
         cpus=Supply(cpus, number(record.alloc_cpus) or 0),
         memory_bytes=Supply(*memory),
         gpus=_gpus(record),
@@ -44,9 +49,16 @@ def _node(record: NodeRecord) -> Node:
 
 def _gpus(record: NodeRecord) -> dict[str, Supply]:
     total, used = _by_type(record.gres), _by_type(record.gres_used)
+    offered = sum(it.amount for it in parse_shares(record.gres or ""))
+    for shares in parse_shares(record.gres_used or "") if total else ():
+        # A card with any share taken cannot be given whole.
+        at_least = ceil(shares.amount * total.total() / max(offered, shares.amount))
+        used[shares.type if shares.type in total else min(total)] += shares.cards or at_least
     if len(total) == 1:  # one of the two strings may name the type where the other does not
         used = Counter(dict.fromkeys(total, used.total()))
-    return {gpu_type: Supply(count, used[gpu_type]) for gpu_type, count in total.items()}
+    return {
+        gpu_type: Supply(count, min(count, used[gpu_type])) for gpu_type, count in total.items()
+    }
 
 
 def _by_type(gres: str | None) -> Counter[str]:

@@ -19,7 +19,10 @@ def output_patterns(record: JobRecord) -> tuple[str, ...]:
     if not record.batch_flag or number(record.het_job_offset):
         return ()
     output, error = record.standard_output or "", record.standard_error or ""
-    if record.priority_by_partition is not None and record.stdout_expanded is None:
+    if record.stdout_expanded and record.stdout_expanded.startswith("/"):
+        output = _escaped(record.stdout_expanded, record)
+        error = _escaped(record.stderr_expanded or "", record)
+    elif record.priority_by_partition is not None and record.stdout_expanded is None:
         # 24.11 has filled in all but a step's symbols, so any other % is part of the name.
         output, error = (_escaped(each, record) for each in (output, error))
     default = "slurm-%A_%a.out" if number(record.array_job_id) else "slurm-%j.out"
@@ -29,7 +32,7 @@ def output_patterns(record: JobRecord) -> tuple[str, ...]:
 
 def _escaped(path: str, record: JobRecord) -> str:
     own_part = path.removeprefix(f"{record.current_working_directory}/")
-    return re.sub("%(?![0-9]*[JNnst])", "%%", own_part) if "%" in own_part else path
+    return re.sub("%(?![0-9]*[JNnrSst])", "%%", own_part) if "%" in own_part else path
 
 
 class OutputFiles(LogReader):
@@ -58,6 +61,7 @@ class OutputFiles(LogReader):
             "A": job.array.id if job.array else job.native_id,
             "a": str(index),
             "b": str(index % 10),
+            "r": str(job.attempt),
             "n": "0",
             "t": "0",
         }
@@ -66,4 +70,6 @@ class OutputFiles(LogReader):
         node = job.placements[0].node if job.placements else ""
         host = self.hosts.get(node, node).partition(".")[0]
         texts = {"%": "%", "u": job.user, "x": job.name, "N": host, "s": "batch"}
+        if job.placements and len(job.placements[0].keys) > 1:
+            texts["S"] = job.placements[0].keys[1]  # the SLUID
         return texts.get(symbol[2], symbol[0])[:_LONGEST_PATH]

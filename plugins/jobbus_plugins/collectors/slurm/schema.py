@@ -56,6 +56,7 @@ class _Signal(Struct, gc=False):
 class ExitCode(Struct, gc=False):
     """From 23.11 a return code and a signal; in 23.02 a wrapped wait status."""
 
+    status: str | list[str] | None = None
     return_code: Number = None
     signal: _Signal | None = None
     number: int | None = None
@@ -111,6 +112,7 @@ class JobRecord(Struct, gc=False):
     priority_by_partition: list[_Unread] | _Unread | None = None
     """Only dates the record: it is there from 24.11, as `stdout_expanded` is from 25.05."""
     stdout_expanded: Text = None
+    stderr_expanded: Text = None
     restart_cnt: Number = None
     step_id: _StepId | None = None
 
@@ -121,11 +123,16 @@ class JobRecord(Struct, gc=False):
     het_job_offset: Number = None
 
     submit_time: Number = None
+    eligible_time: Number = None
+    suspend_time: Number = None
+    pre_sus_time: Number = None
     start_time: Number = None
     end_time: Number = None
     time_limit: Number | Literal["Infinity"] = None
     """The text is for a site whose `DataParserParameters` has `+complex`."""
     exit_code: int | ExitCode | None = None
+    derived_exit_code: int | ExitCode | None = None
+    """The worst of its steps'."""
 
     nodes: Text = None
     cpus: Number = None
@@ -133,7 +140,7 @@ class JobRecord(Struct, gc=False):
     tasks: Number = None
     sockets_per_node: Number = None
     job_resources: JobResources | None = None
-    gres_detail: list[str] | None = None
+    gres_detail: list[Text] | None = None
     tres_req_str: Text = None
     tres_alloc_str: Text = None
     tres_per_job: Text = None

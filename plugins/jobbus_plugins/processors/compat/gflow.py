@@ -109,7 +109,11 @@ def _jobs(view: View, origin: Origin) -> Iterator[Table]:
 
 def _figures(supplies: list[tuple[Node, Supply]], unit: int) -> tuple[float, float, float]:
     total = sum(supply.total for _, supply in supplies)
-    available = sum(max(0, it.total - it.allocated) for node, it in supplies if node.available)
+    available = sum(
+        max(0, it.total - it.allocated)
+        for node, it in supplies
+        if node.available and not node.reserved
+    )
     return available // unit, total // unit, 1 - available / total if total else 0.0
 
 

@@ -3,9 +3,18 @@
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
-from jobbus.model import Fact, JobEnded, JobFact, JobStarted, JobSubmitted, Queue, Standby, Table
+from jobbus.model import (
+    AttemptEnded,
+    Fact,
+    JobFact,
+    JobStarted,
+    JobSubmitted,
+    Queue,
+    Standby,
+    Table,
+)
 from jobbus.plugin import Processor, ProcessorSettings, Register, Tick, doc, hookimpl
-from jobbus_plugins.processors.lifecycle.counters import ENDED, STARTED, SUBMITTED, WAIT, Counters
+from jobbus_plugins.processors.lifecycle.counters import FAMILIES, Counters
 from jobbus_plugins.processors.lifecycle.tracker import Tracker
 
 
@@ -16,10 +25,10 @@ class LifecycleSettings(ProcessorSettings, frozen=True, kw_only=True):
 
 
 class Lifecycle(Processor):
-    """Submitted, started and ended facts, their counters, and the wait histogram."""
+    """Facts and counters of submissions, starts, requeues and endings, and the wait histograms."""
 
-    inputs = (Queue, Standby, JobSubmitted, JobStarted, JobEnded)
-    families = (SUBMITTED, STARTED, ENDED, WAIT)
+    inputs = (Queue, Standby, JobSubmitted, JobStarted, AttemptEnded)
+    families = FAMILIES
     order = 100
     always_on = True
     beside_collectors = True

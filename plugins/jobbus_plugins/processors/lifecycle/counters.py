@@ -1,6 +1,6 @@
 """Counting facts, in saved state."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import get_args
 
@@ -13,10 +13,12 @@ from jobbus.model import (
     Family,
     JobEnded,
     JobFact,
+    JobRequeued,
     JobStarted,
     JobSubmitted,
     Origin,
     Outcome,
+    RequeueCause,
     Row,
     Table,
 )
@@ -60,21 +62,41 @@ WAIT = Family(
 )
 
 
+ELIGIBLE_WAIT = replace(
+    WAIT,
+    name="jobbus_queue_eligible_wait_seconds",
+    help="Time to a job's start from when it could first have started: no holds, dependencies or "
+    "begin times.",
+)
+REQUEUED = Family(
+    "jobbus_jobs_requeued_total",
+    "Attempts that ended with their job back in the queue, by cause.",
+    (*_LABELS, "cause"),
+    type="counter",
+    summable=True,
+)
+FAMILIES = (SUBMITTED, STARTED, REQUEUED, ENDED, WAIT, ELIGIBLE_WAIT)
+_NO_WAITS = Distribution.empty(WAIT.buckets)
+
+
 class _Counts(Struct, frozen=True):
     """The counts of one queue, or of one user or account in it."""
 
     submitted: int = 0
     started: int = 0
     ended: dict[str, int] = {}
-    wait: Distribution = Distribution.empty(WAIT.buckets)
+    wait: Distribution = _NO_WAITS
+    eligible_wait: Distribution = _NO_WAITS
+    requeued: dict[str, int] = {}
 
     def __add__(self, other: "_Counts") -> "_Counts":
-        outcomes = self.ended | other.ended
         return _Counts(
             self.submitted + other.submitted,
             self.started + other.started,
-            {each: self.ended.get(each, 0) + other.ended.get(each, 0) for each in outcomes},
+            dict(Counter(self.ended) + Counter(other.ended)),
             self.wait + other.wait,
+            self.eligible_wait + other.eligible_wait,
+            dict(Counter(self.requeued) + Counter(other.requeued)),
         )
 
 
@@ -116,15 +138,22 @@ class Counters:
             groups[Origin(cluster, scheduler)][row] += counts
         labels = (*_LABELS, *self._by)
         for origin, rows in groups.items():
-            for family, field in [(SUBMITTED, "submitted"), (STARTED, "started"), (WAIT, "wait")]:
+            plain = {SUBMITTED: "submitted", STARTED: "started", WAIT: "wait"}
+            if any(it.eligible_wait != _NO_WAITS for it in rows.values()):  # not all schedulers say
+                plain[ELIGIBLE_WAIT] = "eligible_wait"
+            for family, field in plain.items():
                 values = {row: getattr(counts, field) for row, counts in rows.items()}
                 yield replace(family, labels=labels).table(values, origin)
-            endings = {
-                (*row, outcome): counts.ended.get(outcome, 0)
-                for row, counts in rows.items()
-                for outcome in get_args(Outcome)
-            }
-            yield replace(ENDED, labels=(*labels, "outcome")).table(endings, origin)
+            for family, field, words in [
+                (ENDED, "ended", Outcome),
+                (REQUEUED, "requeued", RequeueCause),
+            ]:
+                values = {
+                    (*row, word): getattr(counts, field).get(word, 0)
+                    for row, counts in rows.items()
+                    for word in get_args(words)
+                }
+                yield replace(family, labels=(*labels, family.labels[-1])).table(values, origin)
 
 
 def _counts_of(fact: JobFact) -> _Counts:
@@ -132,8 +161,12 @@ def _counts_of(fact: JobFact) -> _Counts:
         return _Counts(submitted=fact.tasks)
     if isinstance(fact, JobEnded):
         return _Counts(ended={fact.outcome: fact.tasks})
+    if isinstance(fact, JobRequeued):
+        return _Counts(requeued={fact.cause: fact.tasks})
     if not isinstance(fact, JobStarted):
         return _Counts()
-    if fact.wait_seconds is None:
-        return _Counts(started=fact.tasks)
-    return _Counts(started=fact.tasks, wait=Distribution.of(fact.wait_seconds, WAIT.buckets))
+    wait, eligible_wait = (
+        _NO_WAITS if seconds is None else Distribution.of(seconds, WAIT.buckets)
+        for seconds in (fact.wait_seconds, fact.eligible_wait_seconds)
+    )
+    return _Counts(started=fact.tasks, wait=wait, eligible_wait=eligible_wait)

@@ -2,17 +2,51 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, Self, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
-from jobbus.model import IndexRanges, Job, JobEnded, JobFact, JobStarted, JobSubmitted, make_key
+from jobbus.model import (
+    IndexRanges,
+    Job,
+    JobEnded,
+    JobFact,
+    JobRequeued,
+    JobStarted,
+    JobSubmitted,
+    Requeue,
+    make_key,
+)
 from jobbus.model.ranges import count_indexes
 
 JobFactT = TypeVar("JobFactT", bound=JobFact)
 
 MAX_SEPARATE_TASKS = 10_000
 """In one poll. Past it, an array's waiting tasks make one fact between them."""
+
+
+class Held(Struct, frozen=True, array_like=True, gc=False):
+    """What an attempt has, which its job's record forgets at a requeue. Saved state."""
+
+    start_time: float | None
+    cpus: float | None
+    gpus: int | None
+    memory_bytes: int | None
+    suspended_seconds: float | None
+    suspended_since: float | None
+
+    @classmethod
+    def of(cls, job: Job) -> Self:
+        return cls(*attrgetter(*cls.__struct_fields__)(job))
+
+    def until(self, end: float | None) -> dict[str, Any]:
+        """Give the fields of an `AttemptEnded`."""
+        fields = asdict(self)
+        seconds = Job(id="", state="ended", **fields).run_seconds(end) if end else None
+        del fields["suspended_seconds"], fields["suspended_since"]
+        return fields | {"run_seconds": seconds}
 
 
 class Known(Struct, frozen=True, array_like=True, gc=False):
@@ -27,6 +61,7 @@ class Known(Struct, frozen=True, array_like=True, gc=False):
     attempt: int
     started: bool = False
     ended: bool = False
+    held: Held | None = None
 
     @classmethod
     def of(cls, job: Job, started: bool = False, ended: bool = False) -> Self:
@@ -40,6 +75,7 @@ class Known(Struct, frozen=True, array_like=True, gc=False):
             job.attempt,
             started,
             ended,
+            Held.of(job) if started else None,
         )
 
 
@@ -59,7 +95,14 @@ class FactMaker:
         wait = _between(job.submit_time, job.start_time)
         nodes = tuple(dict.fromkeys(placement.node for placement in job.placements))
         return self._fact(
-            JobStarted, job.id, known, job.attempt, job.start_time, wait_seconds=wait, nodes=nodes
+            JobStarted,
+            job.id,
+            known,
+            job.attempt,
+            job.start_time,
+            wait_seconds=wait,
+            eligible_wait_seconds=_between(job.eligible_time, job.start_time),
+            nodes=nodes,
         )
 
     def started_unseen(self, job_id: str, known: Known, attempt: int) -> JobStarted:
@@ -74,14 +117,28 @@ class FactMaker:
             job.end_time,
             tasks=tasks,
             outcome=job.outcome or "unknown",
-            run_seconds=_between(job.start_time, job.end_time),
+            **(Held.of(job).until(job.end_time) if job.start_time else {}),
             exit_code=job.exit_code,
             signal=job.signal,
+            ran_out_of_memory=(job.ran_out_of_memory and job.outcome != "oom") or None,
         )
 
     def vanished(self, job_id: str, known: Known, since: float, tasks: int = 1) -> JobEnded:
-        attempt = known.attempt
-        return self._fact(JobEnded, job_id, known, attempt, since, tasks=tasks, outcome="unknown")
+        held = known.held.until(None) if known.held else {}
+        return self._fact(
+            JobEnded, job_id, known, known.attempt, since, tasks=tasks, outcome="unknown", **held
+        )
+
+    def requeued(self, job: Job, known: Known, attempt: int) -> JobRequeued:
+        """The record tells only of the attempt just before its own."""
+        requeue = (job.requeue if attempt == job.attempt - 1 else None) or Requeue()
+        held = known.held if attempt == known.attempt and not known.ended else None
+        time = requeue.time or (job.submit_time if attempt == job.attempt - 1 else None)
+        if not (time and (held.start_time or 0 if held else 0) < time <= self.seen_at):
+            time = self.seen_at
+        cause = "requested" if known.ended and attempt == known.attempt else requeue.cause
+        details = held.until(time) if held else {}
+        return self._fact(JobRequeued, job.id, known, attempt, time, cause=cause, **details)
 
     def _fact(
         self,

@@ -19,7 +19,7 @@ from jobbus.model import (
 )
 from jobbus.model.ranges import count_indexes, holds_index, merge_indexes, subtract_indexes
 from jobbus.plugin import State
-from jobbus_plugins.processors.lifecycle.facts import FactMaker, Known, TaskNamer
+from jobbus_plugins.processors.lifecycle.facts import FactMaker, Held, Known, TaskNamer
 
 _MAX_UNSEEN_STARTS = 100
 _POLLS_UNTIL_FORGOTTEN = 20
@@ -138,9 +138,16 @@ class Tracker:
             first_unseen = known.attempt + (known.started or known.ended)
             for attempt in range(first_unseen, job.attempt)[-_MAX_UNSEEN_STARTS:]:
                 yield self._make.started_unseen(job.id, current, attempt)
+            # A guessed attempt is a new run of a job that had ended, and no requeue.
+            for attempt in (
+                ()
+                if self._queue.attempts_guessed
+                else range(known.attempt, job.attempt)[-_MAX_UNSEEN_STARTS:]
+            ):
+                yield self._make.requeued(job, known, attempt)
             known = current
         # While a requeued job is being cleaned up, it still shows the last attempt's start.
-        doubtful = job.state == "unknown" and job.attempt > 0
+        doubtful = job.booting or (job.state == "unknown" and job.attempt > 0)
         started = known.started or (job.start_time is not None and not doubtful)
         self.returned += bool(absence and known.ended and job.state != "ended")
         if started and not (known.started or known.ended):
@@ -196,6 +203,11 @@ class Tracker:
                     yield self._make.ended(task_id, known, job, count)
 
         unlisted = subtract_indexes(before.waiting, merge_indexes(waiting, ended, split_off))
+        for job in groups:
+            if job.state == "ended" and not job.tasks:  # it stands for all that were still waiting
+                for task_id, count in self._task_ids(array_id, unlisted):
+                    yield self._make.ended(task_id, known, job, count)
+                ended, unlisted = merge_indexes(ended, unlisted), ()
         hidden = self._may_be_unreadable(array_id) or any(it.truncated for _, it in listed)
         missing, ended = [], merge_indexes(before.ended, ended)
         for absence, indexes in () if hidden else self._by_absence(unlisted, before):
@@ -246,6 +258,7 @@ def _is_unchanged(known: Known, job: Job) -> bool:
         and known.started == (job.start_time is not None)
         and known.ended == (job.state == "ended")
         and known.queue == job.queue
+        and (not known.started or known.held == Held.of(job))
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from jobbus.model import SCHEDULER_LABELS, Capacity, Envelope, Family, Node, Row, Supply, Table
 
 _LABELS = (*SCHEDULER_LABELS, "state")
-_STATES = "allocated, idle, or unavailable (free, but on a node that takes no jobs)."
+_STATES = "allocated, idle (free for any job), reserved, or unavailable (the node takes no jobs)."
 
 CPUS = Family("jobbus_cluster_cpus", f"CPUs that are {_STATES}", _LABELS, summable=True)
 GPUS = Family(
@@ -29,10 +29,9 @@ def tabulate(snapshot: Envelope[Capacity]) -> Iterator[Table]:
 
 
 def _by_state(here: Row, supplies: Iterable[tuple[Node, Supply]]) -> dict[Row, float]:
-    totals: dict[str, float] = {"allocated": 0, "idle": 0, "unavailable": 0}
+    totals: dict[str, float] = {"allocated": 0, "idle": 0, "reserved": 0, "unavailable": 0}
     for node, supply in supplies:
         totals["allocated"] += supply.allocated
-        totals["idle" if node.available else "unavailable"] += max(
-            0, supply.total - supply.allocated
-        )
+        free = "unavailable" if not node.available else "reserved" if node.reserved else "idle"
+        totals[free] += max(0, supply.total - supply.allocated)
     return {(*here, state): total for state, total in totals.items()}

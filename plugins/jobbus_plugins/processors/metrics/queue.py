@@ -62,7 +62,14 @@ _JOB_FIGURES: dict[Family, Callable[[Job], float | None]] = {
     ),
 }
 
-FAMILIES = (JOBS, PENDING, OLDEST_PENDING, RESTRICTED, JOB_INFO, *_JOB_FIGURES)
+OLDEST_ELIGIBLE = Family(
+    "jobbus_oldest_eligible_seconds",
+    "The longest that a job which could start has been waiting: no holds, dependencies or begin "
+    "times. Absent if there is none.",
+    OLDEST_PENDING.labels,
+)
+
+FAMILIES = (JOBS, PENDING, OLDEST_PENDING, OLDEST_ELIGIBLE, RESTRICTED, JOB_INFO, *_JOB_FIGURES)
 
 
 def tabulate(snapshot: Envelope[Queue], labels: QueueLabels) -> Iterator[Table]:
@@ -75,15 +82,10 @@ def _queue_tables(snapshot: Envelope[Queue], queue_labels: QueueLabels) -> Itera
     here = (snapshot.cluster, queue.scheduler)
     states: Counter[Row] = Counter()
     reasons: Counter[Row] = Counter()
-    oldest: dict[str, float] = {}
     kinds = Counter(map(_kind_of, queue.jobs))
     for job in queue.jobs:
         if job.array:
             kinds[_kind_of(job)] += job.tasks - 1
-        since = job.submit_time
-        is_older = since is not None and since < oldest.get(job.queue, inf)
-        if is_older and job.state == "pending" and job.tasks:
-            oldest[job.queue] = since or 0.0
     if lists := {name for name, _, _ in kinds if queue_labels.of(name) == OTHER_LISTS}:
         queue_labels.admit((job.queue, job.user) for job in queue.jobs if job.queue in lists)
     labels = {name: queue_labels.of(name) for name, _, _ in kinds}
@@ -95,10 +97,22 @@ def _queue_tables(snapshot: Envelope[Queue], queue_labels: QueueLabels) -> Itera
     counts = {(*here, name, state): states[name, state] for name in names for state in _STATES}
     yield JOBS.table(counts, origin)
     yield PENDING.table({(*here, *row): count for row, count in sorted(reasons.items())}, origin)
-    oldest_last = sorted(oldest.items(), key=lambda it: -it[1])
-    ages = {(*here, labels[name]): max(0.0, snapshot.time - since) for name, since in oldest_last}
-    yield OLDEST_PENDING.table(ages, origin)
+    pending = [job for job in queue.jobs if job.state == "pending" and (not job.array or job.tasks)]
+    ages = _oldest(pending, "submit_time", labels, snapshot.time)
+    yield OLDEST_PENDING.table({(*here, it): max(0.0, age) for it, age in ages.items()}, origin)
+    booting = [job for job in queue.jobs if job.booting]
+    ages = _oldest(pending + booting, "eligible_time", labels, snapshot.time)
+    yield OLDEST_ELIGIBLE.table({(*here, it): age for it, age in ages.items() if age >= 0}, origin)
     yield RESTRICTED.table({here: int(queue.restricted)}, origin)
+
+
+def _oldest(jobs: list[Job], field: str, labels: dict[str, str], now: float) -> dict[str, float]:
+    """Return the age of the earliest such time, by the label of each queue."""
+    ages: dict[str, float] = {}
+    for name, since in set(map(attrgetter("queue", field), jobs)):
+        if since is not None and now - since > ages.get(labels[name], -inf):
+            ages[labels[name]] = now - since
+    return dict(sorted(ages.items()))
 
 
 def _job_tables(snapshot: Envelope[Queue]) -> Iterator[Table]:

@@ -21,6 +21,7 @@ from jobbus.model import (
     Table,
 )
 from jobbus.plugin import Processor, Register, Tick, hookimpl, matches_any
+from jobbus_plugins.processors.clock import ClockSteps
 from jobbus_plugins.processors.job_tables import JobTables
 from jobbus_plugins.processors.progress import alarms, tables
 from jobbus_plugins.processors.progress.arrays import array_meters
@@ -57,11 +58,17 @@ class ProgressProcessor(Processor):
         self._with_durations: dict[Origin, set[JobKey]] = {}
         self._looked_at: dict[JobKey, float] = {}
         self._swept_on_day = 0
+        self._clock = ClockSteps()
 
     def process(self, tick: Tick) -> Iterator[Table | Fact | JobProgress]:
         self._now, self._today = tick.now, int(tick.now // _DAY)
         self._states = tick.state.rows("watches", ProgressState)
         self._durations = PastDurations(tick.state, self.settings.generic_names)
+        if step := self._clock.since_last(tick.now, tick.uptime):
+            self._states.update(
+                {key: it.after_clock_step(step) for key, it in self._states.items()}
+            )
+            self._looked_at = {key: at + step for key, at in self._looked_at.items()}
         # The record of a job that ran says more of its size than that of one that has ended.
         endings = [(it, self._sources.index.get(it.job)) for it in tick.facts(JobEnded)]
         due = self._take_snapshots(tick)
@@ -96,7 +103,7 @@ class ProgressProcessor(Processor):
     def _find_those_with_durations(self, queue: Envelope[Queue]) -> set[JobKey]:
         here = (queue.cluster, queue.event.scheduler)
         before = self._with_durations.get(queue.origin, set())
-        running = [job for job in queue.event.jobs if job.state == "running"]
+        running = [job for job in queue.event.jobs if job.state == "running" and not job.booting]
         covered = self._durations.covered(*here, running)
         self._with_durations[queue.origin] = {JobKey(*here, job.id) for job in covered}
         return before | self._with_durations[queue.origin]
@@ -130,7 +137,7 @@ class ProgressProcessor(Processor):
         if job:  # with its queue gone, nothing is known of its limit
             limit = None if metadata.resumable or self._is_set_resumable(job) else job.time_limit
             if job.start_time and limit and estimate.remaining is not None:
-                cut_off = job.start_time + state.suspended_seconds + limit
+                cut_off = job.start_time + _suspended_seconds(job, state) + limit
                 estimate.slack = cut_off - now - estimate.remaining
             lateness = alarms.judge_lateness(lateness, estimate, bool(meters), limit, now)
         stall = state.stall.given(estimate.stalled, now)
@@ -153,7 +160,7 @@ class ProgressProcessor(Processor):
     ) -> Estimate:
         elapsed = None
         if job and job.start_time:
-            elapsed = max(0.0, self._now - job.start_time - state.suspended_seconds)
+            elapsed = max(0.0, self._now - job.start_time - _suspended_seconds(job, state))
         chosen = whole_job_meter(meters, state, elapsed)
         estimate = estimate_by_meter(chosen, state, job.time_limit if job else None, self._now)
         # Steps are unequal, so earlier runs know better how long the rest will take.
@@ -183,6 +190,11 @@ class ProgressProcessor(Processor):
             for key, state in list(self._states.items()):
                 if state.seen_on_day < self._today - _KEPT_UNSEEN_DAYS:
                     del self._states[key]
+
+
+def _suspended_seconds(job: Job, state: ProgressState) -> float:
+    """The scheduler knows of suspensions that we have not seen."""
+    return state.suspended_seconds if job.suspended_seconds is None else job.suspended_seconds
 
 
 @lru_cache(4096)

@@ -92,6 +92,15 @@ class ProgressState(Struct, frozen=True, array_like=True, gc=False):
         # While its collector is silent or starting, a job keeps the tracks that it had.
         return replace(self, tracks=followed or self.tracks, rhythm=rhythm)
 
+    def after_clock_step(self, step: float) -> "ProgressState":
+        """A step of the clock is no silence, and no slow-down."""
+        tracks = {
+            name: replace(it, interrupted=True, rate=None) for name, it in self.tracks.items()
+        }
+        return replace(
+            self, tracks=tracks, rhythm=replace(self.rhythm, moved_at=self.rhythm.moved_at + step)
+        )
+
     def with_suspension(self, suspended: bool, now: float) -> "ProgressState":
         """Time in suspension is no silence, no slow-down, and no part of the time limit."""
         if suspended == (self.suspended_at is not None):

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from jobbus.model import (
+    AttemptEnded,
     Capacity,
     Fact,
     GpuFault,
     GpuUsage,
-    JobEnded,
     JobUsage,
     NodeUsage,
     Queue,
@@ -22,7 +22,7 @@ from jobbus_plugins.processors.utilization.settings import UtilizationSettings
 class Utilization(Processor):
     """What is allocated against what there is, and what jobs use against what they hold."""
 
-    inputs = (Capacity, Queue, NodeUsage, GpuUsage, JobEnded, GpuFault)
+    inputs = (Capacity, Queue, NodeUsage, GpuUsage, AttemptEnded, GpuFault)
     families = (capacity.ALLOCATION, *tables.FAMILIES, *accounts.FAMILIES)
     order = 300
     always_on = True
@@ -38,7 +38,7 @@ class Utilization(Processor):
             self._join = Join(self.settings, tick.state, self._accounts)
         yield from self._join.advance(tick)
         for queue in tick.changed(Queue):
-            self._accounts.count(queue)
+            self._accounts.count(queue, tick.uptime)
             yield from self._accounts.tables(queue)
 
 

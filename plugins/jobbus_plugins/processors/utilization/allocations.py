@@ -44,13 +44,14 @@ class NodeAllocation(Struct, frozen=True):
 class QueueAllocations:
     """Splits one queue's jobs by the nodes that report, with a cache of unchanged jobs."""
 
-    def __init__(self, names: NodeNames, reporting: frozenset[str]) -> None:
-        self._names, self._reporting = names, reporting
+    def __init__(
+        self, names: NodeNames, reporting: frozenset[str], no_gpus: frozenset[str]
+    ) -> None:
+        """`no_gpus` are the nodes on which the scheduler hands out none, whatever they have."""
+        self.rules = names, reporting, no_gpus
+        self._reporting, self._no_gpus = reporting, no_gpus
         self._match = cache(partial(names.among, reporting))
         self._known: dict[str, tuple[Job, dict[str, NodeAllocation]]] = {}
-
-    def fits(self, names: NodeNames, reporting: frozenset[str]) -> bool:
-        return (names, reporting) == (self._names, self._reporting)
 
     def by_node(self, snapshot: Envelope[Queue]) -> dict[str, list[NodeAllocation]]:
         before, self._known = self._known, {}
@@ -83,10 +84,18 @@ class QueueAllocations:
                     job,
                     _amount((each.cpus for each in placements), job.cpus, part),
                     _amount((each.memory_bytes for each in placements), job.memory_bytes, part),
-                    _grant(placements) if granted else None,
+                    _grant(placements) if granted and self._names_its_gpus(placements) else None,
                     len(by_node),
                 )
                 yield node, allocation
+
+    def _names_its_gpus(self, placements: list[Placement]) -> bool:
+        grants = [grant for it in placements for grant in it.gpus]
+        return (
+            not any(it.shared for it in grants)
+            if grants
+            else placements[0].node not in self._no_gpus
+        )
 
 
 def _amount(shares: Iterable[float | None], whole: float | None, part: float) -> float | None:

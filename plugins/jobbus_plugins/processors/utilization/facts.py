@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from typing import Any
 
+from msgspec.structs import replace
+
 from jobbus.model import (
     GpuFault,
     Job,
@@ -11,6 +13,7 @@ from jobbus.model import (
     JobGpuFault,
     JobKey,
     JobOomKill,
+    JobRequeued,
     JobSummary,
     job_fact_fields,
 )
@@ -50,14 +53,25 @@ def gpu_fault(allocation: NodeAllocation, totals: UsageTotals, fault: GpuFault) 
 
 
 def summary_of_listed(
-    ending: JobEnded,
+    ending: JobEnded | JobRequeued,
     seconds: float | None,
     granted: Granted | None,
     all_totals: Collection[UsageTotals],
 ) -> JobSummary:
     common = {name: getattr(ending, name) for name in JobFact.__struct_fields__}
     common["id"] = f"{ending.id.removesuffix(ending.kind)}{JobSummary.kind}"
-    return _summary(common | {"outcome": ending.outcome}, seconds, granted, all_totals)
+    if isinstance(ending, JobRequeued):
+        outcome = "cancelled" if ending.cause == "requested" else ending.cause
+        common |= {"outcome": outcome, "requeued": True}
+    else:
+        common["outcome"] = ending.outcome
+    common["start_time"] = None if seconds is None else ending.start_time
+    summary = _summary(common, seconds, granted, all_totals)
+    # Under cgroup v1, the count of a step's kills goes with the step.
+    unseen_kill = (
+        isinstance(ending, JobEnded) and ending.ran_out_of_memory and not summary.oom_kills
+    )
+    return replace(summary, oom_kills=1) if unseen_kill else summary
 
 
 def summary_of_unlisted(key: JobKey, all_totals: Collection[UsageTotals], now: float) -> JobSummary:
@@ -91,6 +105,7 @@ def _summary(
     observed = sum(gpu.observed_seconds for gpu in gpus)
     busy = sum(gpu.busy_seconds for gpu in gpus)
     peaks = [it for it in groups if it.peak_memory_bytes is not None]
+    marks = [it.peak_memory_with_cache_bytes for it in groups]
     sampled = _over(sum(map(_sampled_seconds, all_totals)), (seconds or 0) * granted.nodes)
     return JobSummary(
         **common,
@@ -100,6 +115,7 @@ def _summary(
         sampled_nodes=len(all_totals),
         sampled_ratio=sampled and min(1.0, sampled),
         cpus=granted.cpus,
+        ranks=granted.ranks,
         cpu_seconds=total(*(it.totals[CPU_SECONDS] for it in groups)),
         cpu_efficiency=_over(
             sum(it.sampled_cpu_seconds for it in groups),
@@ -111,6 +127,9 @@ def _summary(
         peak_memory_with_cache_bytes=_whole(
             total(*(it.peak_memory_with_cache_bytes for it in groups))
         ),
+        peak_node_memory_with_cache_bytes=highest(*marks)
+        if len(marks) >= granted.nodes and all(marks)
+        else None,
         memory_efficiency=_over(
             sum(it.peak_memory_bytes or 0 for it in peaks if it.held_memory_bytes),
             sum(it.held_memory_bytes or 0 for it in peaks),
@@ -118,6 +137,7 @@ def _summary(
         oom_kills=_whole(total(*(it.totals[OOM_KILLS] for it in groups))),
         gpus=granted.gpus,
         gpus_used=sum(gpu.was_busy for gpu in gpus) if observed else None,
+        gpu_observed_seconds=observed or None,
         gpu_busy_seconds=busy if observed else None,
         gpu_efficiency=_over(busy, observed),
         peak_gpu_memory_bytes=highest(*(gpu.peak_memory_bytes for gpu in gpus)),

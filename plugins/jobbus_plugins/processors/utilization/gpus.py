@@ -35,8 +35,10 @@ def held_gpus(
     left = [it for it in gpus if it.uuid in used_before and not it.processes]
     found = [gpu for gpu in [*in_use, *left] if gpu not in named][:room]
     held += [_held(allocation, gpu) for gpu in found]
-    unused = min(grant.unnamed, room - len(found))
-    if unused and gpus and all(_is_accounted_for(gpu, idle_below) for gpu in gpus):
+    # Under time-slicing, several of a count can be one card. An idle one must be there to see.
+    free = sum(gpu.processes == () and gpu not in found for gpu in gpus)
+    unused = min(grant.unnamed, room - len(found), free)
+    if unused and all(_is_accounted_for(gpu, idle_below) for gpu in gpus):
         held.append(HeldGpu(_UNUSED, 1.0, None, 0.0, unused))
     return held
 
@@ -46,9 +48,10 @@ def own_processes(allocation: NodeAllocation, gpu: Gpu) -> list[GpuProcess]:
 
 
 def _is_accounted_for(gpu: Gpu, idle_below: float) -> bool:
-    """Whether we know whose work it does. If not, it might be any job's."""
+    """Whether we know the one job whose work it does. If not, it might be any job's."""
     if gpu.processes:
-        return all(process.owner for process in gpu.processes)
+        owners = {process.owner for process in gpu.processes}
+        return len(owners) == 1 and None not in owners
     if gpu.utilization is None:
         return gpu.up and gpu.processes is not None
     return gpu.up and gpu.utilization < idle_below
@@ -83,7 +86,10 @@ def _share(
     if not all(process.owner for process in processes):
         return None, None
     if not (own := own_processes(allocation, gpu)):
-        return 0.0, 0
+        # A container that the job has started may be in the cgroups of another scheduler.
+        schedulers = {owner.scheduler for owner in allocation.owners}
+        strangers = any(it.owner and it.owner.scheduler not in schedulers for it in processes)
+        return (None, None) if strangers else (0.0, 0)
     mine, everyones = (total(*(it.utilization for it in each)) for each in (own, processes))
     if everyones:
         return (mine or 0.0) / everyones, memory

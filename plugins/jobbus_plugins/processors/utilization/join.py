@@ -12,6 +12,7 @@ from jobbus.model import (
     GpuUsage,
     JobEnded,
     JobKey,
+    JobRequeued,
     JobUsage,
     NodeUsage,
     Queue,
@@ -42,13 +43,15 @@ class Join:
         self._allocations: dict[str, QueueAllocations] = {}
         self._whole_queues = WholeQueues(state)
         self._samples: defaultdict[JobKey, dict[str, UsageSample]] = defaultdict(dict)
-        self._whole_jobs = JobTables(tables.JOB_FAMILIES)
+        self._whole_jobs = JobTables(tables.JOB_FAMILIES, [tables.UNMEASURED])
 
     def advance(self, tick: Tick) -> list[Table | Fact | JobUsage]:
         due, clusters_with_new_nodes = self._take_measurements(tick)
         due |= self._take_queues(tick, clusters_with_new_nodes)
         whole_queues = {it: self._whole_queues.of(it, tick.now) for it in {key[0] for key in due}}
         results: list[Table | Fact | JobUsage] = []
+        for requeue in tick.facts(JobRequeued):  # first, since the next attempt may be running
+            results += self._summarise(requeue)
         jobs: set[JobKey] = set()
         for key in sorted(due):
             node = self._nodes[key]
@@ -107,10 +110,13 @@ class Join:
             rules_changed = whole_before != self._whole_queues.of(cluster, tick.now).keys()
             if not (nodes := {key[1]: it for key, it in self._nodes.items() if key[0] == cluster}):
                 continue
-            names = NodeNames(it.event for it in tick.latest(Capacity) if it.cluster == cluster)
+            capacities = [it.event for it in tick.latest(Capacity) if it.cluster == cluster]
+            own = (it for it in capacities if it.scheduler == queue.event.scheduler)
+            no_gpus = frozenset(node.name for it in own for node in it.nodes if not node.gpus)
+            rules = NodeNames(capacities), frozenset(nodes), no_gpus
             known = self._allocations.get(queue.key)
-            if not (known and known.fits(names, frozenset(nodes))):
-                known = self._allocations[queue.key] = QueueAllocations(names, frozenset(nodes))
+            if not (known and known.rules == rules):
+                known = self._allocations[queue.key] = QueueAllocations(*rules)
             allocations = known.by_node(queue)
             for name, node in nodes.items():
                 node.outdated_queues.discard(queue.key)
@@ -158,7 +164,12 @@ class Join:
             yield (usage := job_usage(key, self._samples[key].values()))
             if nodes := self._samples[key]:
                 origin = self._node_tables[key.cluster, min(nodes)].origin_of_jobs
-                self._whole_jobs.put(key, origin, {key: tables.job_values(usage)})
+                self._whole_jobs.put(
+                    key,
+                    origin,
+                    {key: tables.job_values(usage)},
+                    {(*key, usage.problem): (1,)} if usage.problem else {},
+                )
             else:
                 del self._samples[key]
                 self._whole_jobs.remove(key)
@@ -171,8 +182,10 @@ class Join:
             if holds_it or set(sample.allocation.owners) & set(fault.owners):
                 yield facts.gpu_fault(sample.allocation, sample.totals, fault)
 
-    def _summarise(self, ending: JobEnded) -> Iterator[Fact]:
+    def _summarise(self, ending: JobEnded | JobRequeued) -> Iterator[Fact]:
         key = ending.job
+        if isinstance(ending, JobRequeued) and not self._store.is_of(key, ending.attempt):
+            return
         granted = self._store.granted(key)
         if all_totals := self._store.close(key):
             last_sampled = max(totals.attempt for totals in all_totals)

@@ -38,6 +38,8 @@ class UsageSample(Struct, frozen=True, gc=False):
     usage: UsageOnNode
     gpu_seconds: tuple[float, float]
     """Observed, and busy, since the sample before."""
+    lacks_cgroup: bool
+    """The node reports cgroups, and should have had one of the job's by now."""
 
 
 @dataclass(slots=True)
@@ -134,7 +136,11 @@ class ReportingNode:
             usage = groups.together(its_groups)
             group_totals = groups.advance(group_totals, allocation, its_groups, usage, source)
 
-        cards = self.gpus if allocation.gpus and allocation.gpus.count else ()
+        # The queue is up to a poll behind, and the GPUs may already be the next job's.
+        has_ended = (
+            before.groups and self.usage and not (source or in_use) and allocation.nodes == 1
+        )
+        cards = self.gpus if allocation.gpus and allocation.gpus.count and not has_ended else ()
         held = gpus.held_gpus(allocation, cards, in_use.values(), before.gpus, idle_below)
         gpu_totals = before.gpus.copy()
         started = job.start_time if job and job.start_time else before.first_seen
@@ -161,7 +167,9 @@ class ReportingNode:
         )
         figures = group_totals.totals + _memory_of(usage) if usage and group_totals else ()
         on_node = UsageOnNode(self.name, tuple(held), strays, *figures)
-        return UsageSample(allocation, totals, usage, on_node, (observed, busy))
+        overdue = any(now > started + it.ttl for it in self.usage.values())
+        lacks_cgroup = overdue and not group_totals
+        return UsageSample(allocation, totals, usage, on_node, (observed, busy), lacks_cgroup)
 
     def stray_processes(self, whole_queues: Mapping[str, float], now: float) -> dict[str, int]:
         """Count by UUID. `whole_queues` says how long each may take to list a new job."""

@@ -36,12 +36,18 @@ class UsageStore:
         self._index(allocation.key, allocation.row[3])
         if job := allocation.job:
             granted = Granted(
-                allocation.nodes, job.cpus, job.memory_bytes, job.gpus, job.time_limit
+                allocation.nodes, job.cpus, job.memory_bytes, job.gpus, job.time_limit, job.ranks
             )
             self._granted[allocation.key] = granted
 
     def put(self, allocation: NodeAllocation, totals: UsageTotals) -> None:
         self._totals[allocation.row] = totals
+
+    def is_of(self, key: JobKey, attempt: int) -> bool:
+        """Whether the job's newest totals are of that attempt."""
+        return attempt == max(
+            (self._totals[*key, it].attempt for it in self.nodes_of(key)), default=None
+        )
 
     def granted(self, key: JobKey) -> Granted | None:
         return self._granted.get(key)

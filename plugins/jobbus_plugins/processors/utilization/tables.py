@@ -84,12 +84,19 @@ _OF_A_JOB = {
         "observed_nodes_ratio", "The share of its nodes that these figures come from."
     ),
 }
+UNMEASURED = _family(
+    "unmeasured",
+    "1 for a running job with no CPU or memory figures, on nodes that report cgroups. With "
+    "`no_cgroup`, none of those is known to be the job's.",
+    "reason",
+    summable=True,
+)
 JOB_FAMILIES = tuple(_OF_A_JOB.values())
 job_values = attrgetter(*_OF_A_JOB)
 """Takes a `JobUsage`, and gives a value for each of `JOB_FAMILIES`."""
 _OF_GROUPS = (*_COUNTERS, *_MEMORY)
 _OF_GPUS = (GPU_INFO, GPU_IDLE, GPU_MEMORY)
-FAMILIES = (*_OF_GROUPS, *JOB_FAMILIES, *_OF_GPUS, JOB_STRAYS, STRAYS)
+FAMILIES = (*_OF_GROUPS, *JOB_FAMILIES, UNMEASURED, *_OF_GPUS, JOB_STRAYS, STRAYS)
 
 _group_values = attrgetter(*COUNTERS, *MEMORY)
 

@@ -76,6 +76,7 @@ class Granted(Struct, frozen=True, array_like=True, gc=False):
     memory_bytes: int | None
     gpus: int | None
     time_limit: float | None
+    ranks: int | None = None
 
 
 def increase(before: float, now: float) -> float:

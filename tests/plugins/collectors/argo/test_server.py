@@ -109,7 +109,8 @@ def test_each_line_of_a_log_comes_once(server, read_log, framing):
     third = read_log(["01.2Z b", "02Z c"], second.cursor, framing=framing)
     assert [it.data for it in (first, second, third)] == [b"a\nb\n", b"b\nc\n", b""]
     assert second.continues
-    assert read_log([], third.cursor).cursor == second.cursor
+    with pytest.raises(LogUnreadableError, match="stopped giving the log"):
+        read_log([], third.cursor)
     request = server.stub.requests[0]
     assert (request.route, request.query["podName"]) == ("/api/v1/workflows/ml/w/log", "p")
     assert request.query["logOptions.container"] == "main"

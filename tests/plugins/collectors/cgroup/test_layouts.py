@@ -30,7 +30,8 @@ JOB_FOLDERS = {
 @pytest.mark.parametrize(("path", "owner"), JOB_FOLDERS.items())
 def test_a_jobs_folder_and_all_below_it_are_the_jobs(path, owner):
     assert owner_of_path(LAYOUTS, path) == owner
-    assert owner_of_path(LAYOUTS, f"{path}/slurm/uid_1/job_99") == owner
+    nested = Owner("slurm", "99") if owner.scheduler == "kubernetes" else owner  # slurmd in a pod
+    assert owner_of_path(LAYOUTS, f"{path}/slurm/uid_1/job_99") == nested
     assert owner_of_path(LAYOUTS, f"docker/abc/{path}/step_0") == owner
     assert owner_of_path(LAYOUTS, path.rpartition("/")[0]) is None
 

@@ -50,7 +50,7 @@ def test_what_is_refused_is_left_out_and_logged_once(nvml, collector, caplog, re
     bench = collector()
     for _ in range(2):
         assert {uuid: it.power_watts for uuid, it in bench.gpus().items()} == {"GPU-1": None}
-    assert caplog.text.count("permission: HandleByIndex, PowerUsage") == 1
+    assert caplog.text.count("refuses: HandleByIndex, PowerUsage") == 1
 
 
 def test_the_three_lists_of_processes_are_merged(nvml, collector):

@@ -102,12 +102,13 @@ def test_pci_order_counts_the_cards_that_a_device_cgroup_hides(indexes, tmp_path
     assert indexes(slurm_order="pci") == [1, 2, 3]
 
 
-def test_mig_instances_are_numbered_only_when_every_card_has_them(nvml, indexes):
+def test_whole_cards_come_first_and_then_instances_by_their_cards_device_files(nvml, indexes):
+    nvml.install(3, minors=[2, 1, 0])
     nvml.partition(0, 0, 2)
-    assert indexes() == [None] * 5
+    assert indexes() == [None, 2, 3, 0, 1]
     nvml.partition(1, 1)
     nvml.partition(2)
-    assert indexes() == [None, 0, 1, None, 2, None]
+    assert indexes() == [None, 1, 2, None, 0, None]
 
 
 @pytest.mark.parametrize("order", [(), ("0", "1"), ("GPU-a", "GPU-a")])

@@ -118,13 +118,16 @@ def test_the_summary_covers_a_restart_and_says_how_much_was_sampled(rig, node):
     assert not rig.journal.load("utilization", "tallies")
 
 
-def test_a_requeued_job_is_summed_up_for_its_last_attempt(rig, node):
+def test_a_requeued_job_is_summed_up_for_each_attempt(rig, node):
     node.cores = {"7": 4}
     run(rig, [node], queue(placed(7, "n1")), rounds=3)
     node.cores = {"7": 1}
     run(rig, [node], queue(placed(7, "n1", attempt=1)), rounds=3)
     run(rig, [node], queue(job(7, "completed", attempt=1)))
-    assert [it.cpu_efficiency for it in rig.facts(JobSummary)] == [0.25]
+    assert [(it.attempt, it.requeued, it.cpu_efficiency) for it in rig.facts(JobSummary)] == [
+        (0, True, 1),
+        (1, None, 0.25),
+    ]
 
 
 def test_a_new_attempt_that_is_listed_before_its_cgroup_is_there_has_its_own_grant(rig, node):
@@ -136,7 +139,10 @@ def test_a_new_attempt_that_is_listed_before_its_cgroup_is_there_has_its_own_gra
     node.cores = {"7": 1}
     run(rig, [node], again, rounds=2)
     run(rig, [node], queue(job(7, "completed", attempt=1)))
-    assert [(it.nodes, it.cpus, it.time_limit) for it in rig.facts(JobSummary)] == [(1, 4, 900)]
+    assert [(it.nodes, it.cpus, it.time_limit) for it in rig.facts(JobSummary)] == [
+        (2, 8, 60),
+        (1, 4, 900),
+    ]
 
 
 @pytest.mark.parametrize("blinking", [0, 1])
@@ -197,7 +203,7 @@ def test_a_job_that_is_cancelled_after_a_requeue_is_summed_up_for_the_run_that_i
     node.cores = {"7": 4}
     run(rig, [node], queue(placed(7, "n1")), rounds=2)
     run(rig, [node], queue(job(7, "cancelled", attempt=1, start_time=None)))
-    assert [(it.outcome, it.cpu_seconds) for it in rig.facts(JobSummary)] == [("cancelled", 80)]
+    assert [(it.attempt, it.cpu_seconds) for it in rig.facts(JobSummary)] == [(0, 80)]
 
 
 def test_a_controller_outage_ends_no_job(rig, node):

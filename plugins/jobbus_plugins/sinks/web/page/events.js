@@ -19,10 +19,15 @@ const KINDS = {
     labelled("waited", format.duration(it.wait_seconds)),
     it.nodes.length > 4 ? `on ${it.nodes.length} nodes` : labelled("on", it.nodes.join(", ")),
   ]],
+  job_requeued: ["Requeued", "warn", (it) => [
+    it.cause !== "unknown" && format.words(it.cause),
+    labelled("after", format.duration(it.run_seconds)),
+  ]],
   job_ended: ["Ended", null, (it) => [
     format.words(it.outcome),
     labelled("after", format.duration(it.run_seconds)),
     labelled("exit code", it.exit_code),
+    it.ran_out_of_memory && "a step ran out of memory",
   ]],
   job_summary: ["Summary", "plain", (it) => [
     labelled("CPU", format.percent(it.cpu_efficiency)),

@@ -13,6 +13,10 @@ const SOURCES = {
   history: "estimated from earlier runs",
   scheduler: "estimated by its scheduler",
 };
+const UNMEASURED = {
+  no_agent: "Its use is unknown: no daemon on its nodes has measured it.",
+  no_cgroup: "Its use is unknown: none of the cgroups on its nodes is known to be this job's.",
+};
 
 export const tab = "jobs";
 export const title = (query) => `Job ${query.get("id")}`;
@@ -32,6 +36,7 @@ export function render(detail) {
     parts.isActive(job) && outlook(job, now),
     detail.log_problem !== "" && parts.card(null,
       parts.nothing(`Its output cannot be followed: ${format.words(detail.log_problem)}.`)),
+    detail.unmeasured !== "" && parts.card(null, parts.nothing(UNMEASURED[detail.unmeasured])),
     plots(detail.trend, now),
     listing("Meters", METER_COLUMNS, meters),
     listing("Nodes", NODE_COLUMNS, nodes),
@@ -71,7 +76,8 @@ function closing({ summary_lines: lines, advice }) {
   return lines.length + advice.length > 0 && h("div.pair",
     lines.length > 0 && parts.card("What it used", h("dl.lines", definitions(lines))),
     advice.length > 0 && parts.card("Next time",
-      advice.map((line) => h("p.advice", `${line[0].toUpperCase()}${line.slice(1)}.`))),
+      advice.map((line) => h("p.advice",
+        line.startsWith("-") ? h("code", line) : `${line[0].toUpperCase()}${line.slice(1)}.`))),
   );
 }
 

@@ -57,8 +57,8 @@ export function gauge(ratio, text, tone) {
 }
 
 export function runSeconds(job, now) {
-  const end = isActive(job) ? now : job.end_time;
-  return job.start_time == null || end == null ? null : end - job.start_time;
+  const end = isActive(job) ? job.suspended_since ?? now : job.end_time;
+  return job.start_time == null || end == null ? null : end - job.start_time - (job.suspended_seconds ?? 0);
 }
 
 export function slack(job) {

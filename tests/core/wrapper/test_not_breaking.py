@@ -1,0 +1,49 @@
+"""Commands that work alone must work under `jobbus exec`."""
+
+import os
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from tests.support.terminal import Terminal
+from tests.support.wrapped import EXEC, python, report_on
+
+PAGER = """
+import os, sys, termios, tty
+keys = {keys}
+modes = termios.tcgetattr(2)
+tty.setcbreak(2)
+os.write(1, b"page one\\n")
+while os.read(keys, 1) != b"q": pass
+termios.tcsetattr(2, termios.TCSANOW, modes)
+"""
+
+
+def test_a_command_can_seek_in_its_redirected_output_and_still_has_its_progress_read(tmp_path):
+    source = "import sys; print('#jobbus progress=3/4', flush=True); print(sys.stdout.tell())"
+    with (tmp_path / "out").open("wb") as out:
+        command = [*EXEC, "--report", "r.json", *python(source)]
+        result = subprocess.run(command, stdout=out, stderr=subprocess.PIPE, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert (tmp_path / "out").read_text() == "#jobbus progress=3/4\n21\n"
+    assert b"3 of 4" in result.stderr
+
+
+@pytest.mark.parametrize("keys", ["0", "os.open(os.ttyname(2), os.O_RDONLY)"])
+def test_a_pager_gets_its_keys_wherever_it_reads_them(keys):
+    with closing(Terminal([*EXEC, *python(PAGER.format(keys=keys))])) as terminal:
+        terminal.wait_for("page one")
+        terminal.press(b"q")
+        assert (terminal.exit_status(), terminal.as_it_was) == (0, True)
+
+
+@pytest.mark.parametrize("module", ["click", "msgspec", "json"])
+def test_the_commands_own_modules_do_not_replace_ours(tmp_path, module):
+    (folder := tmp_path / "project").mkdir()
+    (folder / f"{module}.py").write_text("ITS_OWN = True")
+    command = [sys.executable, "-c", f"import {module}; assert {module}.ITS_OWN"]
+    environment = os.environ | {"PYTHONPATH": str(folder)}
+    result, report = report_on(tmp_path, *command, env=environment)
+    assert (result.returncode, report["notes"]) == (0, [])
