@@ -5,18 +5,24 @@ BIN := $(VENV)/bin
 # Tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-live test-install lint docs bench fuzz
+.PHONY: run test test-live test-install test-vm lint docs bench fuzz
 
 run: $(VENV)/.installed
 	$(BIN)/jobbus run $(if $(CONFIG),-c $(CONFIG))
 
 test: $(VENV)/.installed-test
-	$(BIN)/pytest -n 4 --dist worksteal $(addprefix --ignore tests/,live faults install benchmarks)
+	$(BIN)/pytest -n 4 --dist worksteal $(addprefix --ignore tests/,live faults install vm benchmarks)
 
 # Needs root on Debian. The servers go into folders of their own, not onto this system.
 test-live: $(VENV)/.installed-test
 	tests/live/prepare.sh $(BIN)/python
 	$(BIN)/pytest -n 3 tests/live tests/faults
+
+# Real Slurm under cgroup v2, in an emulated machine. Needs root on Debian.
+test-vm: $(VENV)/.installed-test
+	tests/live/prepare.sh $(BIN)/python
+	tests/vm/prepare.sh
+	$(BIN)/pytest tests/vm
 
 test-install: $(VENV)/.installed-test
 	$(BIN)/pytest -n 2 tests/install

@@ -131,7 +131,7 @@ groups:
           )
         labels:
           severity: >-
-            {{ if match "^(permission_denied|not_found|not_regular|wrong_owner|output_skipped|too_many_meters|too_many_streams|too_many_requests|bad_report|not_in_a_job|scattered_array)$" $labels.reason }}info{{ else }}warning{{ end }}
+            {{ if match "^(permission_denied|not_found|not_regular|wrong_owner|output_skipped|too_many_meters|too_many_streams|too_many_requests|bad_report|not_in_a_job|scattered_array|leader_change)$" $labels.reason }}info{{ else }}warning{{ end }}
         annotations:
           summary: "{{ $labels.component }} on {{ $labels.node }} has dropped something: {{ $labels.reason }}."
 

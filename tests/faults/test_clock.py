@@ -40,17 +40,18 @@ def test_polls_expiry_and_counts_take_no_notice(site, start_daemon, tmp_path):
     assert daemon.stop() == 0
 
 
-@pytest.mark.parametrize(("step", "stalls", "gpu_seconds"), [(3600, 1, 4200), (-3600, 0, 590)])
-def test_spans_of_time_are_off_by_the_step_and_then_go_on(rig, step, stalls, gpu_seconds):
+@pytest.mark.parametrize("step", [3600, -3600])
+def test_a_step_is_no_time_that_has_passed(rig, step):
     """The job moves once a minute, and is polled six times as often."""
     moved_at = rig.now
     for poll in range(61):
         rig.now += 10 + step * (poll == 33)
+        rig.clock_step += step * (poll == 33)
         moved_at = moved_at if poll % 6 else rig.now
         meter = Meter(name="", source="report", done=poll // 6, total=99, time=moved_at)
         meters = Progress((JobMeters(scheduler="slurm", job_id="1", meters=(meter,)),))
         running = queue(job(1, gpus=1, start_time=START - 86400))
         page = rig.tick(running, meters, after=0)
-    assert len(rig.facts(JobStalled)) == len(rig.facts(JobMovingAgain)) == stalls
+    assert len(rig.facts(JobStalled)) == len(rig.facts(JobMovingAgain)) == 0
     assert page.total("jobbus_job_stalled") == 0
-    assert page.total("jobbus_account_gpu_allocated_seconds_total") == gpu_seconds
+    assert page.total("jobbus_account_gpu_allocated_seconds_total") == 600

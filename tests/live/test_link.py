@@ -176,6 +176,27 @@ def test_every_accepted_fact_counts_once_and_no_stale_series_remains(site):
     assert "Traceback" not in site.hub.log
 
 
+@pytest.mark.parametrize(("address", "listen"), [("::1", "[::1]"), ("127.0.0.1", "127.0.0.1")])
+def test_a_hubs_name_may_have_an_address_of_either_family(tmp_path, cleanup, address, listen):
+    keys = {it: run_jobbus("keygen", tmp_path / it).stdout.strip() for it in ("hub", "key")}
+    (tmp_path / "allowed").write_text(f"agent {keys['key']}")
+    (tmp_path / "hosts").write_text(f"{address} hub.test\n")
+    own_hosts = ["unshare", "--mount", "sh", "-c", 'mount --bind hosts /etc/hosts; exec "$@"', "-"]
+    configs = {
+        "hub": f"bus: {{listen: 'tcp://{listen}:9781', key_file: hub, allow_file: allowed}}\n"
+        "sinks: {prometheus: }",
+        "agent": "collectors: {host: {interval: 1s}}\nbus: {connect: 'tcp://hub.test:9781',"
+        f" timeout: 2s, key_file: key, hub_key: {keys['hub']}}}",
+    }
+    daemons = {}
+    for name, config in configs.items():
+        (tmp_path / f"{name}.yaml").write_text(f"node: {name}\nstate_dir: {name}.d\n{config}")
+        command = [*own_hosts, *JOBBUS, "run", "-c", f"{name}.yaml"]
+        daemons[name] = RunningDaemon(command, tmp_path / f"{name}.log", cwd=tmp_path)
+        cleanup.callback(daemons[name].kill)
+    eventually(lambda: daemons["hub"].scrape().value("jobbus_collector_up", node="agent") == 1)
+
+
 def test_the_sample_files_work_together_as_they_are(tmp_path, cleanup):
     env = {"HOME": str(tmp_path), "PATH": f"{FakeSlurm(tmp_path).folder}:{os.defpath}"}
     daemons = {}

@@ -288,6 +288,12 @@ def test_a_missing_right_is_named_and_costs_only_what_needs_it(start_nomad, open
 
     readable = nomad.make_token(granting("list-jobs", "read-job"))
     elsewhere = granting("list-jobs", "read-job", namespace="default")
+    nodes = 'node { policy = "read" }'
+    assert Capacity in poll(nomad.make_token(granting("list-jobs", "read-job") + nodes))[0]
+    events, error = poll(nomad.make_token(elsewhere + nodes))
+    assert (Queue in events, Capacity in events, error) == (True, False, "")
+    assert "other namespaces may be using it" in caplog.text
+
     for token, settings, published, advice in [
         (None, {}, set(), "NOMAD_TOKEN to an ACL token that has the capability `list-jobs`"),
         ("5c4e7d1a-0000-4000-8000-000000000000", {}, set(), "must be valid"),

@@ -65,6 +65,12 @@ def _handle(index, instance=None):
     return 100 * (index + 1) + (0 if instance is None else 1 + instance)
 
 
+def as_cuda(nvml):
+    """Give an environment whose processes map a `libcuda`. In a container, only those use GPUs."""
+    (library := nvml.folder / "libcuda.so.1").write_bytes(_library())
+    return os.environ | {"LD_PRELOAD": str(library)}
+
+
 class StandIn:
     """GPU N is `GPU-N`. `minors` are their device numbers; `seen_at` is `folder` in a sandbox."""
 

@@ -40,6 +40,8 @@ class Rig:
 
     def __init__(self, folder, config="", plugins=None, events=(), on_disk=False):
         self.now = START
+        self.clock_step = 0
+        """How much of `now` is due to steps of the wall clock."""
         self._folder = folder
         self._registry = registry_with(plugins, events)
         self.codec = Codec(self._registry.events)
@@ -81,7 +83,9 @@ class Rig:
         return envelope
 
     def accept(self, envelope):
-        self._pipeline.accept(self.codec.decode(self.codec.encode(envelope)), self.now)
+        self._pipeline.accept(
+            self.codec.decode(self.codec.encode(envelope)), self.now - self.clock_step
+        )
 
     def withdraw(self, envelope):
         self.publish(
@@ -93,7 +97,7 @@ class Rig:
         self.now += after
         for event in events:
             self.publish(event, **where)
-        self.output = self._pipeline.tick(self.now, self.now)
+        self.output = self._pipeline.tick(self.now, self.now - self.clock_step)
         self.changed = self.output.tables
         assert not self._page.update(self.changed)
         self._shown |= {table.key: table for table in self.changed}

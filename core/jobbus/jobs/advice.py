@@ -26,7 +26,7 @@ class _Request(NamedTuple):
     cpus: float | None
     """In all."""
     memory: float | None
-    """On each node."""
+    """On the node that has most, and so to ask for on each."""
     time: float | None
 
 
@@ -39,7 +39,7 @@ def advise(
     """
     if summary.sampled_nodes < summary.nodes:
         return []
-    memory = summary.memory_bytes and summary.memory_bytes / summary.nodes
+    memory = summary.node_memory_bytes or (summary.memory_bytes or 0) / summary.nodes or None
     held = _Request(summary.cpus, memory, summary.time_limit)
     if summary.oom_kills or summary.outcome == "oom":
         return _more_memory(held, summary.nodes, flags)
@@ -66,7 +66,7 @@ def advise_unmeasured(job: Job, flags: Flags = _NO_FLAGS) -> list[str]:
     """Say what the way that a job ended is enough to tell."""
     if job.outcome == "oom" or (job.outcome and job.ran_out_of_memory):
         nodes = len({it.node for it in job.placements})
-        memory = job.memory_bytes / nodes if job.memory_bytes and nodes else job.memory_bytes
+        memory = job.node_memory_bytes or (job.memory_bytes or 0) / max(nodes, 1)
         return _more_memory(_Request(None, memory, None), nodes, flags if nodes else {})
     return _more_time(job.time_limit, None, None, flags) if job.outcome == "timeout" else []
 
@@ -119,8 +119,9 @@ def _memory(summary: JobSummary, held: float | None) -> float | None:
 def _time(summary: JobSummary, cpus: float | None) -> float | None:
     took, limit = summary.run_seconds or 0, summary.time_limit
     if cpus and summary.cpus and cpus < summary.cpus:
-        # At worst, all its work was done in bursts that had every CPU.
-        work = summary.cpus * (summary.cpu_efficiency or 0) * took
+        # At worst it worked in bursts that had every CPU, and did so whenever it was not sampled.
+        unused = (1 - (summary.cpu_efficiency or 0)) * (summary.sampled_ratio or 0)
+        work = summary.cpus * (1 - unused) * took
         took += work / cpus - work / summary.cpus
     enough = _rounded_time(took * _TIME_HEADROOM)
     if not limit or took > limit * _TIGHT or (took < limit * _WASTEFUL and enough < limit):

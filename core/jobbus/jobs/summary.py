@@ -8,6 +8,7 @@ from jobbus.wording import counted, duration, size
 
 ENOUGH_SECONDS = 60
 ENOUGH_SAMPLED = 0.8
+_LITTLE_CACHE_BYTES = 128 << 20
 
 
 def describe(summary: JobSummary, seconds: float | None = None) -> list[tuple[str, str]]:
@@ -47,11 +48,15 @@ def _cpu(summary: JobSummary, seconds: float | None, whole: bool) -> Iterator[st
 
 
 def _memory(summary: JobSummary, whole: bool) -> Iterator[str]:
-    if summary.peak_memory_bytes is not None:
-        yield f"{size(summary.peak_memory_bytes)} at its peak"
+    sampled, bound = summary.peak_memory_bytes, summary.peak_memory_with_cache_bytes or 0
+    may_have_spiked = sampled is not None and bound > 1.25 * sampled + _LITTLE_CACHE_BYTES
+    if sampled is not None:
+        yield f"{size(sampled)} {'in its highest sample' if may_have_spiked else 'at its peak'}"
     if summary.memory_efficiency is not None:
         held = size(summary.memory_bytes) if whole and summary.memory_bytes else "its limit"
         yield f"{summary.memory_efficiency:.0%} of {held}"
+    if may_have_spiked:
+        yield f"at most {size(bound)} with spikes and page cache"
     if summary.oom_kills:
         yield counted(summary.oom_kills, "out-of-memory kill")
 

@@ -1,5 +1,6 @@
 """Jobs as every scheduler's collector describes them. Times are Unix seconds; None is unknown."""
 
+from collections import Counter
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from msgspec import Struct, field
@@ -149,6 +150,14 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     def active(self) -> bool:
         """Whether it is on its nodes, and so has series of its own."""
         return self.state == "running" or self.state == "suspended"
+
+    @property
+    def node_memory_bytes(self) -> int | None:
+        """The most memory that it holds on one node, if its placements say."""
+        by_node = Counter[str]()
+        for placement in self.placements:
+            by_node[placement.node] += placement.memory_bytes or 0
+        return max(by_node.values(), default=0) or None
 
     def run_seconds(self, now: float) -> float | None:
         """Say how long this attempt has run by `now`, or ran in all, without its suspensions."""

@@ -177,6 +177,8 @@ class JobSummary(JobFact, frozen=True, kw_only=True):
     cpu_efficiency: float | None = None
 
     memory_bytes: int | None = None
+    node_memory_bytes: int | None = None
+    """The most that it held on one node."""
     peak_memory_bytes: int | None = None
     """Its nodes' highest samples added up, without page cache."""
     peak_node_memory_bytes: int | None = None

@@ -220,7 +220,7 @@ class MainLoop:
         step, self._clock_offset = clock_offset - self._clock_offset, clock_offset
         if abs(step) > _CLOCK_STEP_SECONDS:
             log.warning(
-                "the clock has stepped %s by %.0f s: rates, stalls and GPU-seconds may be off",
+                "the clock has stepped %s by %.0f s",
                 "forward" if step > 0 else "back",
                 abs(step),
             )

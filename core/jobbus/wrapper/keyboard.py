@@ -4,13 +4,12 @@ import fcntl
 import os
 import struct
 import termios
-import time
 from contextlib import suppress
 from typing import Any
 
 _INPUT_FLAGS, _LOCAL_FLAGS, _SPECIAL_KEYS = 0, 3, 6
 _RAW_WAIT_MS, _COOKED_WAIT_MS = 10, 200
-_UNREAD_SECONDS = 0.05
+_TIOCGPTPEER = 0x5441
 
 
 class Keyboard:
@@ -23,8 +22,7 @@ class Keyboard:
     def __init__(self, pty: int, terminal: int) -> None:
         self._pty, self._terminal = pty, terminal
         self._modes = self._modes_of_pty()
-        self._is_raw = self._has_a_reader = False
-        self._unread_since: float | None = None
+        self._is_raw = False
 
     @property
     def wait_ms(self) -> int:
@@ -38,19 +36,25 @@ class Keyboard:
                 self._modes, real = modes, termios.tcgetattr(self._terminal)
                 real[_INPUT_FLAGS], real[_LOCAL_FLAGS], real[_SPECIAL_KEYS] = modes
                 termios.tcsetattr(self._terminal, termios.TCSANOW, real)
-                self._is_raw, self._has_a_reader = not modes[1] & termios.ICANON, False
-            if self._is_raw and not self._has_a_reader:
-                self._pass_unread_keys()
+                self._is_raw = not modes[1] & termios.ICANON
+            if self._is_raw:
+                self._pass_keys()
 
-    def _pass_unread_keys(self) -> None:
+    def _pass_keys(self) -> None:
         (waiting,) = struct.unpack("i", fcntl.ioctl(self._terminal, termios.FIONREAD, bytes(4)))
-        if not waiting:
-            self._has_a_reader, self._unread_since = self._unread_since is not None, None
-        elif self._unread_since is None:
-            self._unread_since = time.monotonic()
-        elif time.monotonic() > self._unread_since + _UNREAD_SECONDS:
-            self._unread_since = None
+        if waiting and self._has_a_reader():
             os.write(self._pty, os.read(self._terminal, waiting))
+
+    def _has_a_reader(self) -> bool:
+        """A terminal serves one reader at a time, so while one waits, even an empty read would."""
+        far_end = fcntl.ioctl(self._pty, _TIOCGPTPEER, os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
+        try:
+            os.read(far_end, 0)
+        except BlockingIOError:
+            return True
+        finally:
+            os.close(far_end)
+        return False
 
     def _modes_of_pty(self) -> tuple[Any, Any, Any]:
         modes = termios.tcgetattr(self._pty)

@@ -116,8 +116,8 @@ class Shares(NamedTuple):
 
     type: str
     amount: int
-    cards: int | None
-    """How many cards they are on, where Slurm says."""
+    cards: tuple[int, ...]
+    """The indexes of the cards that they are on, where Slurm says."""
 
 
 @lru_cache(_CACHE_SIZE)
@@ -128,9 +128,9 @@ def parse_shares(gres: str) -> tuple[Shares, ...]:
         if match := _SHARES.fullmatch(entry.replace(":(null)", "")):
             counted = _COUNTED.search(entry)
             on_cards = re.findall(r"(\d+)/\d+", match[3] or "")
-            cards = sum(bool(it.strip("0")) for it in on_cards) or len(_gpu_indexes(entry))
+            cards = tuple(index for index, it in enumerate(on_cards) if it.strip("0"))
             amount = int(counted[1] if counted else match[2] or 1)
-            found.append(Shares(match[1] or "", amount, cards or None))
+            found.append(Shares(match[1] or "", amount, cards or _gpu_indexes(entry)))
     return tuple(it for it in found if it.amount)
 
 

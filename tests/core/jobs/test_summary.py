@@ -53,7 +53,7 @@ def test_advice_is_what_was_used_with_headroom():
     ]
     assert advise(FITTING) == []
     unscheduled = replace(WASTEFUL, cpus=None, memory_bytes=None, gpus=None, time_limit=None)
-    assert advise(unscheduled) == ["ask for 4 CPUs, 10 GiB of memory, 1 GPU, a limit of 1h 15m"]
+    assert advise(unscheduled) == ["ask for 4 CPUs, 10 GiB of memory, a limit of 1h 15m, 1 GPU"]
 
 
 @pytest.mark.parametrize(
@@ -124,3 +124,20 @@ def test_units_round_into_the_next():
 
 def test_a_name_cannot_forge_a_line():
     assert printable("né\n\x1b[2J\udcff") == r"né\n\x1b[2J\udcff"
+
+
+def test_memory_is_asked_for_as_on_the_node_that_had_most():
+    uneven = replace(WASTEFUL, nodes=4, sampled_nodes=4, memory_bytes=40 * GIB, outcome="oom")
+    assert advise(replace(uneven, node_memory_bytes=28 * GIB), REQUEST_FLAGS)[1] == "--mem=56G"
+
+
+def test_time_allows_for_every_cpu_having_been_busy_while_no_sample_was_taken():
+    late = replace(WASTEFUL, run_seconds=3600, sampled_ratio=5 / 6, cpu_efficiency=1 / 16)
+    assert advise(late, REQUEST_FLAGS)[1] == "--mem=10G --cpus-per-task=1 --time=6:30:00"
+
+
+def test_a_sample_is_not_called_the_peak_if_the_kernel_saw_much_more():
+    spiked = dict(describe(replace(WASTEFUL, peak_memory_with_cache_bytes=30 * GIB)))
+    assert spiked["Memory"] == (
+        "8 GiB in its highest sample, 12% of 64 GiB, at most 30 GiB with spikes and page cache"
+    )

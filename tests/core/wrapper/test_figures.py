@@ -7,7 +7,7 @@ import pytest
 
 from jobbus.wrapper.identity import identify
 from tests.support.daemon import read_json_lines
-from tests.support.nvml import GIB
+from tests.support.nvml import GIB, as_cuda
 from tests.support.waiting import eventually
 from tests.support.wrapped import python, report_on
 
@@ -140,7 +140,7 @@ def test_gpus(watched, nvml, tmp_path, installed, variables, held, efficiency):
     nvml.set(1, utilization=80)
     if installed > 2:
         nvml.set(0, utilization=100, processes={os.getpid(): 9 * GIB})
-    wrapped = watched("sh", "-c", "echo ready $$; cat", env=os.environ | variables)
+    wrapped = watched("sh", "-c", "echo ready $$; cat", env=as_cuda(nvml) | variables)
     # A process that is there before the GPUs are told apart would give its own a head start.
     eventually(lambda: bool(samples(tmp_path, "gpu_usage")))
     nvml.set(1, processes={wrapped.await_command().pid: 3 * GIB})
@@ -156,7 +156,7 @@ def test_the_files_processor_settings_apply(watched, nvml, tmp_path):
     with (tmp_path / "j.yaml").open("a") as config:
         config.write("\nprocessors: {utilization: {idle_below: 0.9}}")
     nvml.set(1, utilization=80)
-    wrapped = watched("sh", "-c", "echo ready $$; cat")
+    wrapped = watched("sh", "-c", "echo ready $$; cat", env=as_cuda(nvml))
     nvml.set(1, processes={wrapped.await_command().pid: GIB})
     await_gpu_time(tmp_path)
     assert finish(wrapped, tmp_path)[0]["gpus_used"] == 0

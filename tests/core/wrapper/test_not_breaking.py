@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from contextlib import closing
 
 import pytest
@@ -47,3 +48,22 @@ def test_the_commands_own_modules_do_not_replace_ours(tmp_path, module):
     environment = os.environ | {"PYTHONPATH": str(folder)}
     result, report = report_on(tmp_path, *command, env=environment)
     assert (result.returncode, report["notes"]) == (0, [])
+
+
+def test_a_program_that_looks_for_keys_now_and_then_gets_them():
+    slow = PAGER.format(keys="__import__('time').sleep(0.5) or 0")
+    with closing(Terminal([*EXEC, *python(slow)])) as terminal:
+        terminal.wait_for("page one")
+        terminal.press(b"q")
+        assert terminal.exit_status() == 0
+
+
+def test_a_time_limit_that_a_suspension_has_moved_is_not_reached(tmp_path):
+    (squeue := tmp_path / "squeue").write_text("#!/bin/sh\necho 10:00 1:00:00")
+    squeue.chmod(0o755)
+    now = int(time.time())
+    variables = {"ID": 5, "START_TIME": now - 3700, "END_TIME": now - 100}
+    environment = os.environ | {f"SLURM_JOB_{name}": str(it) for name, it in variables.items()}
+    environment["PATH"] = f"{tmp_path}:{environment['PATH']}"
+    result, report = report_on(tmp_path, "sh", "-c", "exit 2", env=environment)
+    assert (result.returncode, report["outcome"], report["advice"]) == (2, "failed", [])

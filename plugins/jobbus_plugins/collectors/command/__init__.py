@@ -102,6 +102,8 @@ class _Run:
             self._output.catch_up(ended=command.exit is not None)
             if command.exit and self._slurm:
                 self._slurm.await_time_limit(_LAST_WAIT_SECONDS)
+        if self._slurm and _is_at_its_limit(self._job(command), time.time()):
+            self._slurm.check_time_limit()
         job = self._job(command)
         if command.stage == "ended":
             job = self._ended(job, command)
@@ -135,6 +137,7 @@ class _Run:
             sampled_nodes=1,
             cpus=job.cpus,
             memory_bytes=job.memory_bytes,
+            node_memory_bytes=job.node_memory_bytes,
         )
 
     def _job(self, command: WrappedCommand) -> Job:
@@ -160,6 +163,8 @@ class _Run:
         end_time = command.start_time + ending.wall_seconds
         start_time = min(job.start_time or end_time, command.start_time)
         out_of_time = _is_at_its_limit(replace(job, start_time=start_time), end_time)
+        if command.rank and ending.exit_code <= 128:  # only rank 0 knows if the limit has moved
+            out_of_time = False
         return replace(
             job,
             state="ended",

@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from logging import Logger
+from math import inf
 
 from msgspec.structs import replace
 
@@ -14,7 +15,7 @@ from jobbus.model.commands import WrappedCommand
 from jobbus.plugin import CommandError, Deadline, run_command
 from jobbus_plugins.common.slurm_notation import MAX_HOSTS, MIB, expand_hosts
 
-_ASK_SECONDS = 15.0
+_ASK_SECONDS, _CHECK_SECONDS, _CHECK_EVERY_SECONDS = 15.0, 1.5, 60.0
 _NO_LIMIT_SECONDS = 365 * 86400
 """What the scheduler gives a job that has no limit."""
 _SPAN = re.compile(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)")
@@ -40,7 +41,10 @@ class Allocation:
         self.raw_id = self._text("JOB_ID")
         self._times: tuple[float, float | None] | None = None
         """When the job started, and its time limit."""
-        self._asking = threading.Thread(target=self._ask, args=[command.job_id], daemon=True)
+        self._suspended_seconds: float | None = None
+        self._job_id = command.job_id
+        self._next_check = inf if command.rank else 0.0
+        self._asking = threading.Thread(target=self._learn_times, daemon=True)
         start, end = self._number("JOB_START_TIME"), self._number("JOB_END_TIME")
         if start and end:
             self._times = start, end - start
@@ -50,6 +54,17 @@ class Allocation:
     def await_time_limit(self, seconds: float) -> None:
         if self._asking.is_alive():
             self._asking.join(seconds)
+
+    def check_time_limit(self) -> None:
+        """The variables know of no suspension or extension since the job started."""
+        if self._times and time.monotonic() >= self._next_check:
+            self._next_check = time.monotonic() + _CHECK_EVERY_SECONDS
+            with suppress(CommandError):
+                used, limit = self._ask(_CHECK_SECONDS)
+                if used is not None:
+                    start, _ = self._times
+                    self._times = start, limit
+                    self._suspended_seconds = max(0, int(time.time() - start - used))
 
     def describe(self, job: Job, visible: tuple[Gpu, ...]) -> Job:
         """Add what it was given to a job whose one placement is this node."""
@@ -63,6 +78,7 @@ class Allocation:
             native_id=self.raw_id,
             ranks=self._number("NTASKS"),
             start_time=start_time,
+            suspended_seconds=self._suspended_seconds,
             time_limit=time_limit if 0 < (time_limit or 0) < _NO_LIMIT_SECONDS else None,
         )
         if not self.is_here:
@@ -106,18 +122,22 @@ class Allocation:
             return (GpuGrant(len(indexes), uuids=uuids),)
         return (GpuGrant(len(indexes), indexes=indexes),)
 
-    def _ask(self, job_id: str) -> None:
+    def _learn_times(self) -> None:
         """Before 23.02 no variable has the limit."""
-        environment = {k: v for k, v in self._environment.items() if not k.startswith("SQUEUE_")}
-        command = ["squeue", "--noheader", f"--jobs={job_id}", "--format=%M %l"]
         try:
-            answer = run_command(command, Deadline(_ASK_SECONDS), environment)
+            used, limit = self._ask(_ASK_SECONDS)
         except CommandError as error:
             self._log.warning("the job's time limit is unknown: %s", error)
             return
-        used, limit = map(_seconds, [*answer.split(), "", ""][:2])
         if used is not None:
             self._times = time.time() - used, limit
+
+    def _ask(self, seconds: float) -> tuple[float | None, float | None]:
+        """Return the time that the job has used, and its limit."""
+        environment = {k: v for k, v in self._environment.items() if not k.startswith("SQUEUE_")}
+        command = ["squeue", "--noheader", f"--jobs={self._job_id}", "--format=%M %l"]
+        used, limit, *_ = [*run_command(command, Deadline(seconds), environment).split(), "", ""]
+        return _seconds(used), _seconds(limit)
 
     def _text(self, name: str) -> str:
         value = self._environment.get(f"SLURM_{name}", "")

@@ -1,14 +1,19 @@
 """Reading files whose paths users choose, with privileges that may be greater than theirs."""
 
+import ctypes
 import errno
 import os
 import re
 import stat
+import struct
 
 from msgspec import Struct
 
 from jobbus.plugin import LogChunk, LogProblem, LogUnreadableError
 
+_statx = getattr(ctypes.CDLL(None), "statx", None)  # from glibc 2.28
+_STATX_BYTES, _STATX_BTIME, _AT_EMPTY_PATH = 256, 0x800, 0x1000
+_MASK_AND_BTIME = struct.Struct("=I76xq")
 _FINGERPRINT_BYTES = 64
 _LAST_LINE_BYTES = 256
 _FRACTION_AT_END = re.compile(rb"[\r\n][ \t]*(\d+(?:\.\d+)?)[ \t]*/[ \t]*(\d+(?:\.\d+)?)\s*\Z")
@@ -71,6 +76,14 @@ class OwnedFile:
             self.status.st_ino == position.inode
             and os.pread(self._descriptor, length, position.offset - length) == position.fingerprint
         )
+
+    def created_at(self) -> int | None:
+        """Return when the file was made, if its file system says. `os.stat` omits that on Linux."""
+        buffer = ctypes.create_string_buffer(_STATX_BYTES)
+        if not _statx or _statx(self._descriptor, b"", _AT_EMPTY_PATH, _STATX_BTIME, buffer):
+            return None
+        mask, seconds = _MASK_AND_BTIME.unpack_from(buffer)
+        return seconds if mask & _STATX_BTIME else None
 
     def _check(self, status: os.stat_result) -> None:
         if not stat.S_ISREG(status.st_mode):

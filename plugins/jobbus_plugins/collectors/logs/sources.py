@@ -1,6 +1,7 @@
 """The three kinds of thing that are followed. Each gives what is new in it."""
 
 from abc import ABC, abstractmethod
+from math import inf
 from typing import Any
 
 from jobbus.model import Job
@@ -47,8 +48,10 @@ class LogFile(Source):
             return files.read_on(file, self.cursor, max_bytes)
 
     def _may_hold_an_earlier_run(self, file: OwnedFile, job: Job) -> bool:
-        appended_to = file.holds(self._earlier) if self._earlier else job.attempt > 0
-        return appended_to or _predates(file, job)
+        if self._earlier:
+            return file.holds(self._earlier) or _predates(file, job)
+        made_before = (file.created_at() or inf) < (job.start_time or 0)
+        return job.attempt > 0 or made_before or _predates(file, job)
 
 
 class ProgressFile(Source):

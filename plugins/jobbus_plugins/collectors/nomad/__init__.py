@@ -52,6 +52,7 @@ class NomadCollector(Collector):
         self._api = Api(self.settings, self.context, self._timer)
         self._runs = Runs()
         self._term = ""
+        self._has_polled = False
         self._logs = TaskLogs(self.settings)
         self.context.offer_logs(self._logs)
 
@@ -64,6 +65,7 @@ class NomadCollector(Collector):
         yield from (
             self._poll_if_leading(problems) if self.settings.leader_only else self._poll(problems)
         )
+        self._has_polled = True
         if problems:
             raise PluginError("; ".join(problems))
 
@@ -71,6 +73,8 @@ class NomadCollector(Collector):
         """A server that cannot say whether it leads may have been replaced, so that is a no."""
         if term := problems.attempt(self._api.leading_term):
             if term != self._term:
+                if self._has_polled:  # what ended since the old leader's last poll is not counted
+                    self.context.dropped("leader_change")
                 self._term, self._runs = term, Runs()
             events = self._poll(problems)
             # One that was deposed meanwhile has passed our calls on to its successor.
@@ -106,10 +110,19 @@ class NomadCollector(Collector):
                 f"`{namespace}` has running jobs, but no allocations: "
                 "the ACL token needs `read-job` there"
             )
-        if nodes is not None and not hidden:
+        if nodes is not None and not hidden and problems.attempt(self._sees_all_allocations):
             yield Capacity(scheduler=SCHEDULER, nodes=tuple(read_nodes(nodes, allocations)))
         if wants_jobs:
             yield self._queue(records, allocations, nodes or [], problems)
+
+    def _sees_all_allocations(self) -> bool:
+        if not (sees_all := self._api.sees_every_namespace()):
+            self.context.dropped("namespaces_hidden")
+            self.context.log.warning(
+                "capacity is left out, since other namespaces may be using it: the ACL token "
+                "needs `read-job` in `*`, unless you set `collect: [jobs]`"
+            )
+        return sees_all
 
     def _queue(
         self,

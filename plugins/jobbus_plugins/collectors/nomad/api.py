@@ -26,6 +26,7 @@ DecodedT = TypeVar("DecodedT")
 PagedT = TypeVar("PagedT", bound=Paged)
 Query = dict[str, str | int]
 
+_MADE_UP_NAMESPACE = "jobbus-rights-check"
 _RIGHTS = {
     "agent/self": 'the rule `agent { policy = "read" }`, for `leader_only`',
     "jobs": "the capability `list-jobs`",
@@ -34,6 +35,10 @@ _RIGHTS = {
     "evaluations": "the capability `read-job`",
     "nodes": 'the rule `node { policy = "read" }`, unless you set `collect: [jobs]`',
 }
+
+
+class RefusedError(PluginError):
+    """The token lacks a right."""
 
 
 class Api:
@@ -66,6 +71,15 @@ class Api:
     def allocations(self, namespaces: Iterable[str]) -> list[Allocation]:
         listed = self._list("allocations", list[Allocation], namespaces, resources="true")
         return list({each.id: each for each in listed}.values())
+
+    def sees_every_namespace(self) -> bool:
+        """Lists leave out in silence what the token may not see. Only `*` covers a made-up name."""
+        query: Query = {**self._everywhere, "namespace": _MADE_UP_NAMESPACE, "per_page": 1}
+        try:
+            self._get("allocations", query, list[Allocation])
+        except RefusedError:
+            return False
+        return True
 
     def blocked_evaluations(self, namespaces: Iterable[str]) -> list[Evaluation]:
         return self._list("evaluations", list[Evaluation], namespaces, status="blocked")
@@ -121,11 +135,16 @@ class Api:
                 next_token = reply.headers.get("X-Nomad-NextToken", "").encode("latin-1")
                 return reply.json(expected), next_token.decode(errors="replace")
         except HttpError as error:
-            raise PluginError(f"{error}{_advice(error, what, query, bool(token))}") from None
+            kind = RefusedError if _is_a_refusal(error) else PluginError
+            raise kind(f"{error}{_advice(error, what, query, bool(token))}") from None
+
+
+def _is_a_refusal(error: HttpError) -> bool:
+    return error.status == 403 or b"Permission denied" in error.body
 
 
 def _advice(error: HttpError, what: str, query: Query, has_token: bool) -> str:
-    if error.status == 403 or b"Permission denied" in error.body:
+    if _is_a_refusal(error):
         namespace = query.get("namespace", ALL_NAMESPACES)
         rights = _RIGHTS[what] + (f" in `{namespace}`" if namespace != ALL_NAMESPACES else "")
         if has_token:

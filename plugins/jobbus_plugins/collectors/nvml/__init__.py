@@ -8,11 +8,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from jobbus.model import Gpu, GpuUsage
-from jobbus.plugin import Collector, PluginError, ProcessOwners, Register, hookimpl
+from jobbus.plugin import Collector, PluginError, Register, hookimpl
 from jobbus_plugins.collectors.nvml.child import Child, Device, Reading, Unavailable
 from jobbus_plugins.collectors.nvml.faults import Faults
 from jobbus_plugins.collectors.nvml.inventory import Inventory
 from jobbus_plugins.collectors.nvml.numbering import Numbering
+from jobbus_plugins.collectors.nvml.pids import GpuProcessOwners
 from jobbus_plugins.collectors.nvml.settings import NvmlSettings
 
 _SIGNS_OF_A_DRIVER = ("/dev/nvidiactl", "/proc/driver/nvidia", "/usr/lib/wsl/lib/libnvidia-ml.so.1")
@@ -54,7 +55,7 @@ class NvmlCollector(Collector):
         reported, clock = self._read(), time.monotonic()
         if devices := self._inventory.update(reported, clock):
             indexes = self._numbering.indexes(devices)
-            owners = ProcessOwners(self.context, self.settings.proc_root)
+            owners = GpuProcessOwners(self.context, self.settings.proc_root)
             gpus = tuple(self._as_gpu(it, indexes.get(it.uuid), owners) for it in devices)
             self._faults.start_interval(gpus)
             yield GpuUsage(clock=clock, gpus=gpus)
@@ -111,7 +112,7 @@ class NvmlCollector(Collector):
             raise PluginError(f"process {self._child.pid} is stuck in the driver; waiting for it")
         self._child = None
 
-    def _as_gpu(self, device: Device, scheduler_index: int | None, owners: ProcessOwners) -> Gpu:
+    def _as_gpu(self, device: Device, scheduler_index: int | None, owners: GpuProcessOwners) -> Gpu:
         fields = {name: getattr(device, name) for name in Gpu.__struct_fields__}
         fields |= {"vendor": "nvidia", "scheduler_index": scheduler_index}
         fields["xid_errors"] = self._faults.counts(device.uuid)

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from jobbus.model import Gpu, GpuFault, Owner, make_key
-from jobbus.plugin import CollectorContext, ProcessOwners
+from jobbus.plugin import CollectorContext
 from jobbus_plugins.collectors.nvml.child import Xid
+from jobbus_plugins.collectors.nvml.pids import GpuProcessOwners
 
 
 class Faults:
@@ -42,7 +43,7 @@ class Faults:
         if repeated:
             context.dropped("repeated_xid")
             return
-        owners = ProcessOwners(context, self._proc)
+        owners = GpuProcessOwners(context, self._proc)
         found = (owners.of(pid) or self._last_owners.get(pid) for pid in xid.pids)
         context.publish(
             GpuFault(

@@ -67,10 +67,14 @@ class SlurmCollector(Collector):
             # If the queue cannot be had, the controller is in trouble and is spared the rest.
             queue = self._queue() if "jobs" in self.settings.collect else None
             if "nodes" in self.settings.collect:
-                yield from self._capacity_unless_private()
+                for capacity in self._capacity_unless_private():
+                    if queue and not queue.unreadable:
+                        self._visibility.look_for_hidden_jobs(queue.jobs, capacity.nodes)
+                    yield capacity
         finally:
             if queue:  # last, since the nodes tell of partitions that have no jobs
-                yield replace(queue, queues=tuple(sorted(self._partitions)))
+                partitions = tuple(sorted(self._partitions))
+                yield replace(queue, queues=partitions, restricted=self._visibility.restricted)
 
     def _extras(self) -> Iterator[Event]:
         """These fail the poll only if it has nothing else to show."""
@@ -121,6 +125,7 @@ class SlurmCollector(Collector):
                     job.user,
                 )
             elif job.array and job.array.truncated:
+                self.context.dropped("truncated_array")
                 self.context.log.warning(
                     "Slurm cut short the task list of array %s, so its count is too low: "
                     "SLURM_BITSTR_LEN=0 must reach the program that prints the JSON",
@@ -132,7 +137,6 @@ class SlurmCollector(Collector):
             jobs=tuple(self._requeues.explain(jobs) if self._requeues else jobs),
             unreadable=tuple(dict.fromkeys([*unreadable, *not_found])),
             private=self._visibility.is_private("jobs"),
-            restricted=self._visibility.restricted,
             request_flags=REQUEST_FLAGS,
         )
 

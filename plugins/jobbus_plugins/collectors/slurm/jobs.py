@@ -149,6 +149,7 @@ def _job(record: JobRecord, quota: ArrayQuota) -> Job:
     job_id, array = _identity(record, quota)
     has_run = state != "pending" and bool(record.nodes)
     active = state in ("running", "suspended")
+    is_completing = state == "unknown" and "COMPLETING" in flags
     placements = _placements(record) if has_run else ()
     cpus, memory_bytes, gpus = parse_tres(
         (record.tres_alloc_str if has_run else None) or record.tres_req_str or ""
@@ -177,7 +178,7 @@ def _job(record: JobRecord, quota: ArrayQuota) -> Job:
         booting=active and "CONFIGURING" in flags,
         suspended_seconds=suspended_seconds,
         suspended_since=suspended_since,
-        end_time=_real(record.end_time) if state == "ended" else None,
+        end_time=_real(record.end_time) if state == "ended" or is_completing else None,
         time_limit=minutes * 60.0 if minutes and minutes != _UNLIMITED_MINUTES else None,
         outcome=_OUTCOMES[flags[0]] if state == "ended" else None,
         exit_code=exit_code,

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from itertools import islice
 from math import ceil
 
 from jobbus.model import Node, Supply
@@ -53,7 +54,12 @@ def _gpus(record: NodeRecord) -> dict[str, Supply]:
     for shares in parse_shares(record.gres_used or "") if total else ():
         # A card with any share taken cannot be given whole.
         at_least = ceil(shares.amount * total.total() / max(offered, shares.amount))
-        used[shares.type if shares.type in total else min(total)] += shares.cards or at_least
+        if shares.type in total:
+            used[shares.type] += len(shares.cards) or at_least
+        elif shares.cards:
+            used.update(it for index, it in enumerate(total.elements()) if index in shares.cards)
+        else:
+            used.update(list(islice((total - used).elements(), at_least)))
     if len(total) == 1:  # one of the two strings may name the type where the other does not
         used = Counter(dict.fromkeys(total, used.total()))
     return {

@@ -3,8 +3,10 @@
 import logging
 import os
 import time
+from collections.abc import Iterable
 from math import inf
 
+from jobbus.model import POLLS_UNTIL_GONE, Job, Node
 from jobbus.plugin import PluginError
 from jobbus_plugins.collectors.slurm.commands import Commands
 
@@ -25,6 +27,7 @@ class Visibility:
         self._commands = commands
         self._log = log
         self._private_data = _ASSUMED
+        self._polls_unexplained: dict[str, int] = {}
         self._setting_checked = self._role_checked = -inf
 
     def is_private(self, *words: str) -> bool:
@@ -37,6 +40,22 @@ class Visibility:
             except PluginError as error:
                 self._log.warning("cannot tell what PrivateData hides: %s", error)
         return not self._private_data.isdisjoint(words)
+
+    def look_for_hidden_jobs(self, jobs: Iterable[Job], nodes: Iterable[Node]) -> None:
+        """slurmrestd does not say what it hides, but a busy node with no job on it shows that."""
+        if self._commands:
+            return
+        listed = {it.node for job in jobs if job.state != "ended" for it in job.placements}
+        unexplained = {node.name for node in nodes if node.cpus.allocated} - listed
+        self._polls_unexplained = {it: self._polls_unexplained.get(it, 0) + 1 for it in unexplained}
+        was_restricted = self.restricted
+        self.restricted = any(it >= POLLS_UNTIL_GONE for it in self._polls_unexplained.values())
+        if self.restricted and not was_restricted:
+            self._log.warning(
+                "%s is busy with jobs that slurmrestd does not list. Under PrivateData=jobs, "
+                "jobbus's user needs the Operator role",
+                min(unexplained),
+            )
 
     def _check_role(self, commands: Commands) -> None:
         if "jobs" not in self._private_data:

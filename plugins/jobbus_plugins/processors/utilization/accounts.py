@@ -88,8 +88,10 @@ class Accounts:
         used, listed = self._unconfirmed.pop(here, {}), set()
         held: defaultdict[Row, float] = defaultdict(float)
         for job in (it for it in queue.jobs if it.id in runs or (it.gpus and it.start_time)):
-            listed.add(job.id)
             before, run = runs.get(job.id), self._run_of(here, job)
+            if before and not run and job.attempt == before.attempt:
+                continue  # it is being cleaned up, and counts as missing until that is over
+            listed.add(job.id)
             counted = before.seconds_by(before.missing_since or since) if before else 0.0
             if before and not (
                 run and (run.attempt, run.start_time) == (before.attempt, before.start_time)

@@ -40,6 +40,11 @@ class NodeAllocation(Struct, frozen=True):
     nodes: int = 1
     """How many the whole job has."""
 
+    @property
+    def is_suspended(self) -> bool:
+        """A suspension is no run time, so it counts towards no efficiency."""
+        return self.job is not None and self.job.state == "suspended"
+
 
 class QueueAllocations:
     """Splits one queue's jobs by the nodes that report, with a cache of unchanged jobs."""

@@ -122,6 +122,7 @@ def _summary(
             sum(it.sampled_held_cpu_seconds for it in groups),
         ),
         memory_bytes=granted.memory_bytes,
+        node_memory_bytes=granted.node_memory_bytes,
         peak_memory_bytes=_whole(total(*(it.peak_memory_bytes for it in groups))),
         peak_node_memory_bytes=highest(*(it.peak_memory_bytes for it in groups)),
         peak_memory_with_cache_bytes=_whole(

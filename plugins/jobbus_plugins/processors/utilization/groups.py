@@ -61,11 +61,11 @@ def advance(
                 if column == CPU_SECONDS:
                     cpu = (cpu or 0.0) + gain
         last[group.path] = group.instance, tuple(counts)
-    elapsed = clock - previous.clock
+    elapsed = 0.0 if allocation.is_suspended else clock - previous.clock
     cpu_elapsed = 0.0 if previous.cpu_clock is None else clock - previous.cpu_clock
     rate = cpu / cpu_elapsed if cpu_elapsed > 0 and cpu is not None else None
     cpus = allocation.cpus or whole.cpu_limit
-    efficiency_seconds = cpu_elapsed if rate is not None and cpus else 0.0
+    efficiency_seconds = cpu_elapsed if rate is not None and cpus and elapsed else 0.0
     without_cache = whole.memory_unreclaimable_bytes
     if without_cache is None:
         without_cache = whole.memory_working_set_bytes

@@ -151,7 +151,11 @@ class ReportingNode:
             earlier = gpu_totals.get(uuid)
             if earlier and earlier.clock != before.gpu_clock:
                 earlier = gpus.after_absence(earlier)
-            later = gpu_totals[uuid] = gpus.advance(earlier, each, clock, idle_below)
+            later = gpus.advance(earlier, each, clock, idle_below)
+            if earlier and allocation.is_suspended:
+                seconds = earlier.observed_seconds + later.busy_seconds - earlier.busy_seconds
+                later = replace(later, observed_seconds=seconds)
+            gpu_totals[uuid] = later
             if earlier:
                 observed += later.observed_seconds - earlier.observed_seconds
                 busy += later.busy_seconds - earlier.busy_seconds

@@ -36,7 +36,13 @@ class UsageStore:
         self._index(allocation.key, allocation.row[3])
         if job := allocation.job:
             granted = Granted(
-                allocation.nodes, job.cpus, job.memory_bytes, job.gpus, job.time_limit, job.ranks
+                allocation.nodes,
+                job.cpus,
+                job.memory_bytes,
+                job.gpus,
+                job.time_limit,
+                job.ranks,
+                job.node_memory_bytes,
             )
             self._granted[allocation.key] = granted
 

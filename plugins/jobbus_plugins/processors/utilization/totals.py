@@ -77,6 +77,7 @@ class Granted(Struct, frozen=True, array_like=True, gc=False):
     gpus: int | None
     time_limit: float | None
     ranks: int | None = None
+    node_memory_bytes: int | None = None
 
 
 def increase(before: float, now: float) -> float:

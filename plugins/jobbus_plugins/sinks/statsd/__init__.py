@@ -33,6 +33,7 @@ class StatsdSink(Sink):
             lambda: FamilySeries(self.settings, self.context, self._outbox)
         )
         self._starting = True
+        self._refreshed = False
         self._standing_by: frozenset[str] = frozenset()
         self._next_refresh = time.monotonic() + self.settings.refresh
         self._next_packet = 0.0
@@ -65,6 +66,9 @@ class StatsdSink(Sink):
             )
             if batch.last and (self._outbox or self._link.remainder):
                 raise TimeoutError("time ran out at the end; raise `timeout` or `max_rate`")
+            if batch.last and self._may_have_met_a_flush():
+                self._repeat_gauges()
+                self._send(deadline)
         except OSError as error:
             if not (self._outbox.failing or batch.last):
                 self._repeat_gauges()  # the receiver may come back holding none
@@ -74,6 +78,12 @@ class StatsdSink(Sink):
         finally:
             if batch.last:
                 self._outbox.trim(0, "shutdown")
+
+    def _may_have_met_a_flush(self) -> bool:
+        """A server drops datagrams while it flushes, and a short run has no `refresh`."""
+        keys = sum(sent.most_keys for sent in self._families.values())
+        is_long = keys > self.settings.lines_per_second * _WRITE_SECONDS
+        return self.settings.address.scheme == "udp" and is_long and not self._refreshed
 
     def _take(self, batch: Batch) -> None:
         by_family: defaultdict[str, list[Table]] = defaultdict(list)
@@ -90,6 +100,7 @@ class StatsdSink(Sink):
         now = time.monotonic()
         if now >= self._next_refresh and not batch.last:
             self._next_refresh = max(self._next_refresh + self.settings.refresh, now)
+            self._refreshed = True
             self._repeat_gauges()
         most_keys = sum(sent.most_keys for sent in self._families.values())
         self._outbox.trim(most_keys + _SPARE_ENTRIES, "queue_full")

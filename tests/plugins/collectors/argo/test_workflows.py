@@ -107,6 +107,15 @@ def test_outcomes(read, fields, outcome):
     assert read(workflow(phase="Failed", **fields))[0].outcome == outcome
 
 
+def test_a_templates_timeout_is_a_timeout(server, open_argo):
+    argo = open_argo()
+    for phase in ("Running", "Failed"):
+        server.workflows = [workflow(phase=phase, steps=[step("a", phase, message="timeout")])]
+        (server.archived["ml/w"],) = server.workflows
+        (job,) = argo.collect()[Queue].jobs
+    assert job.outcome == "timeout"
+
+
 @pytest.mark.parametrize(
     "text", ["5/0", "7/5", "0/0", "2026/01/05", "-1/3", "٣/٤", "9" * 5000 + "/1"]
 )

@@ -320,3 +320,18 @@ def test_the_command_prints_jobs_and_what_matched(root, tmp_path):
         "kubernetes": 0,
         "unit": 1,
     }
+
+
+def test_a_docker_container_is_found_to_be_a_nomad_allocations(node, tmp_path):
+    allocation = "5f1c0e52-9d1b-4c7e-8a55-0123456789ab"
+    mounts = {
+        "44": f"9 1 8:1 /var/nomad/alloc/{allocation}/alloc /alloc rw - ext4 /dev/sda1 rw\n",
+        "45": "9 1 8:1 /srv/data /data rw - ext4 /dev/sda1 rw\n",
+    }
+    write(tmp_path / "proc", {pid: {"mountinfo": it} for pid, it in mounts.items()})
+    tree = {
+        f"system.slice/docker-{pid * 32}.scope": V2[V2_JOB] | {"cgroup.procs": f"{pid}\n"}
+        for pid in mounts
+    }
+    found = [(it.owner, it.cpu_seconds) for it in groups(node(tree))]
+    assert found == [(Owner("nomad", allocation), 2.5)]

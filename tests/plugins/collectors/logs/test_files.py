@@ -188,3 +188,13 @@ def test_an_earlier_runs_progress_file_counts_once_it_is_written_again(follow, t
 def test_a_bad_progress_file_pattern_is_refused(pattern):
     with pytest.raises(ValueError, match=r"placeholders of `progress_file`|expected '\}'"):
         LogsSettings(progress_file=pattern)
+
+
+def test_a_job_that_appends_to_an_older_file_does_not_take_its_progress(logs, append, tmp_path):
+    append("out", "#jobbus progress=9/10\n")
+    started = time.time() + 2
+    os.utime(tmp_path / "out", (started + 1, started + 1))  # it has printed since
+    logs.lists(logs.job(1, "out", start_time=started))
+    assert not logs.poll().get("1")
+    append("out", "#jobbus progress=1/10\n")
+    assert logs.poll() == {"1": [(1, 10)]}

@@ -182,7 +182,9 @@ def test_a_leader_names_its_term_and_a_follower_only_stands_by(nomad, collector)
     nomad.term = None
     nomad.asked.clear()
     assert bench.collect_all() == [Standby(scheduler="nomad")]
-    assert nomad.asked == [("agent/self", None)]
+    assert (nomad.asked, bench.drops) == ([("agent/self", None)], {})
+    nomad.term = "3"
+    assert (bench.collect()[Queue].term, bench.drops) == ("3", {"leader_change": 1})
 
 
 @pytest.mark.parametrize("term", [None, "4"])

@@ -86,3 +86,13 @@ def test_sizes_that_nomad_does_not_give_are_unknown(poll):
     sized = holding("running", 1, main=resources(100, 10))
     listed, _ = poll([node(NodeResources=None)], allocation("running"), sized)
     assert (listed.cpus, listed.memory_bytes, listed.gpus) == (None, None, None)
+
+
+def test_reserved_cores_are_taken_out_once(poll):
+    """As a real node of 1.7 or later gives them: only `TotalCpuCores` leaves them out."""
+    whole = resources(16_000, 9000, TotalCpuCores=6)
+    whole["Processors"] = {"Topology": {"Cores": [{"ID": n} for n in range(8)]}}
+    reserved = resources(4000, 0, ReservedCpuCores=[0, 1])
+    nodes = [node(NodeResources=whole, ReservedResources=reserved)]
+    listed, (gpu01,) = poll(nodes, holding("running", main=resources(4000, 100)))
+    assert (gpu01.cpus, listed.cpus) == (Supply(6, 2), 2)

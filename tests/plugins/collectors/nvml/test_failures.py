@@ -12,6 +12,7 @@ from tests.support.nvml import (
     MISMATCH,
     NO_GPU,
     NO_INTERRUPTS,
+    NO_PERMISSION,
     NO_POWER,
     UNKNOWN,
 )
@@ -155,3 +156,18 @@ def test_a_pause_closes_nvml(nvml, collector, tmp_path):
     nvml.set(0, uuid="GPU-new")
     (tmp_path / "pause").unlink()
     assert ups(bench) == {"GPU-new": True, "GPU-1": True}
+
+
+def test_a_refusal_to_send_xids_is_logged_and_tried_again(nvml, collector, caplog):
+    nvml.set(0, events=NO_PERMISSION)
+    bench = collector()
+    bench.gpus()
+    assert "the driver refuses: XID events" in caplog.text
+    nvml.set(0, events=1)
+
+    def fault():
+        nvml.xid(0, 79)
+        bench.gpus()
+        return bench.published or False
+
+    assert eventually(fault)[0].uuid == "GPU-0"

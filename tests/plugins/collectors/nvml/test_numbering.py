@@ -115,3 +115,10 @@ def test_whole_cards_come_first_and_then_instances_by_their_cards_device_files(n
 def test_a_list_that_is_not_of_distinct_uuids_is_refused(order):
     with pytest.raises(ValueError, match="slurm_order"):
         NvmlSettings(slurm_order=order)
+
+
+def test_pci_order_leaves_out_a_card_that_the_driver_excludes(indexes, tmp_path):
+    for bus, excluded in [("07", "Yes"), ("1a", "No"), ("1b", "No"), ("1c", "No")]:
+        (card := tmp_path / f"proc/driver/nvidia/gpus/0000:{bus}:00.0").mkdir(parents=True)
+        (card / "information").write_text(f"Model: \t\t A100\nGPU Excluded:\t {excluded}\n")
+    assert indexes(slurm_order="pci") == [0, 1, 2]

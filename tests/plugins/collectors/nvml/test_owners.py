@@ -77,3 +77,22 @@ def test_a_storm_is_counted_whole_but_is_one_fact_a_poll(nvml, collector):
     assert bench.drops == {"repeated_xid": 499}
     nvml.xid(0, 13)
     eventually(lambda: len({fault.id for fault in bench.published}) == 3)
+
+
+@pytest.mark.parametrize(
+    ("namespace", "pids", "credited"),
+    [(4026531836, "9", [30, 31]), (4026532999, "9", [31]), (4026532999, "900\t9", [30, 31])],
+    ids=["host", "container", "hosts-proc-in-a-container"],
+)
+def test_in_a_container_a_pid_may_be_anothers(
+    nvml, collector, add_process, namespace, pids, credited
+):
+    (own := add_process(9).parent / "self").symlink_to("9")
+    (own / "status").write_text(f"Name:\tjobbus\nNSpid:\t{pids}\n")
+    (own / "ns").mkdir()
+    (own / "ns/pid").symlink_to(f"pid:[{namespace}]")
+    for pid, library in [(30, "libc.so.6"), (31, "libcuda.so.580.1")]:
+        maps = add_process(pid, cgroup=IN_SLURM) / "maps"
+        maps.write_text(f"7f00-7f01 r-xp 0 08:01 5 /usr/lib/{library}\n")
+    nvml.set(0, processes={30: GIB, 31: GIB})
+    assert [it.pid for it in collector().gpus()["GPU-0"].processes if it.owner] == credited

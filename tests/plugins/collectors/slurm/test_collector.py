@@ -176,3 +176,12 @@ def test_what_is_private_follows_private_data_and_is_everything_if_that_is_unkno
     slurm.script("scontrol", f'case "$*" in *config) {answer};; *) cat {nodes};; esac')
     events = collector(collect=("jobs", "nodes", "fairshare")).collect()
     assert {kind for kind in (Queue, Capacity, FairShare) if events[kind].private} == private
+
+
+def test_private_nodes_cost_only_themselves(slurm, collector, caplog):
+    for program in ("scontrol", "sinfo"):
+        slurm.script(program, "echo 'slurm_load_node error: Access/permission denied' >&2; exit 1")
+    bench = collector()
+    assert bench.collect().keys() == {Queue, SchedulerLatency, SchedulerStats}
+    assert bench.drops["nodes_private"] == 1
+    assert "needs the Operator role" in caplog.text

@@ -194,3 +194,27 @@ def test_no_time_limit_as_the_complex_parser_spells_it():
 def test_a_node_takes_no_jobs_until_it_has_powered_down(flag, available):
     reply = json.dumps({"nodes": [{"name": "n1", "state": ["IDLE", flag]}]}).encode()
     assert [node.available for node in read_nodes([reply], refuse)] == [available]
+
+
+@pytest.mark.parametrize(
+    ("detail", "gpus"),
+    [(["gpu:3090(CNT:2)", "gpu:a100(CNT:8)"], [2, 8]), ([None, "gpu:a100:1(IDX:3)"], [0, 1])],
+)
+def test_gpus_with_no_device_files_and_nodes_with_no_gres(detail, gpus):
+    job = one_job(nodes="n[1-2]", start_time=100, gres_detail=detail)
+    assert [sum(grant.count for grant in it.gpus) for it in job.placements] == gpus
+    assert job.gpus == sum(gpus)
+
+
+def test_what_is_free_on_a_blocked_node_is_reserved():
+    reply = {"nodes": [{"name": "n1", "state": ["IDLE", "BLOCKED"], "cpus": 8}]}
+    (node,) = read_nodes([json.dumps(reply).encode()], refuse)
+    assert (node.available, node.reserved) == (True, True)
+
+
+@pytest.mark.parametrize("shards", ["shard:4(0/0,0/0,2/4,2/4)", "shard:4"])
+def test_untyped_shards_take_cards_of_the_right_type(shards):
+    record = {"name": "n1", "state": ["MIXED"], "cpus": 8, "gres": "gpu:a100:2,gpu:t4:2,shard:8"}
+    record["gres_used"] = f"gpu:a100:2(IDX:0-1),gpu:t4:0(IDX:N/A),{shards}"
+    (node,) = read_nodes([json.dumps({"nodes": [record]}).encode()], refuse)
+    assert {name: it.allocated for name, it in node.gpus.items()} == {"a100": 2, "t4": 2}

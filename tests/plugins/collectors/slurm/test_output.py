@@ -28,6 +28,8 @@ def paths(**fields):
         ({"standard_output": "/dev/null", "standard_error": "e"}, ["/w%j/e"]),
         ({"standard_output": "/w%j/5%aug-%N-%2t", **FROM_24_11}, ["/w%j/5%aug-host-00"]),
         ({"standard_output": "/%j", "stdout_expanded": "/7", **FROM_24_11}, ["/7"]),
+        ({"standard_output": "/%j-%r", "restart_cnt": 2}, ["/7-2"]),
+        ({"standard_output": "/%S", "stdout_expanded": "/s5K1", **FROM_24_11}, ["/s5K1"]),
         ({"current_working_directory": ""}, []),
         ({"batch_flag": False}, []),
         ({"het_job_id": 6, "het_job_offset": 1}, []),

@@ -203,3 +203,11 @@ def test_an_api_without_shares_costs_only_them(server, collector, caplog):
 def test_settings_that_would_do_nothing_are_refused(settings, message):
     with pytest.raises(ValueError, match=message):
         SlurmSettings(**settings)
+
+
+def test_busy_nodes_with_no_jobs_show_that_jobs_are_hidden(server, collector, caplog):
+    bench = collector()
+    assert [bench.collect()[Queue].restricted for _ in range(3)] == [False] * 3
+    server.answer.replies["jobs"] = {"jobs": []}, 200
+    assert [bench.collect()[Queue].restricted for _ in range(3)] == [False, False, True]
+    assert "busy with jobs that slurmrestd does not list" in caplog.text

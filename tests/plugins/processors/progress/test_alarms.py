@@ -2,6 +2,7 @@ import pytest
 
 from jobbus.model import JobMeters, JobStalled, Progress, ProgressFact
 from tests.support.jobs import queue
+from tests.support.rig import START
 from tests.support.usage import FakeNode, placed
 
 STALLED, LATE = "jobbus_job_stalled", "jobbus_job_will_miss_limit"
@@ -103,3 +104,11 @@ def test_an_alarm_is_withdrawn_when_its_bar_proves_to_be_an_epochs(run):
     assert run.count(range(30), name="bar", source="bar").value(LATE) == 1
     assert not run.count(range(30), name="bar", source="bar", whole=False).value(LATE)
     assert announced(run) == [("job_will_miss_limit", 1), ("job_back_on_time", 1)]
+
+
+def test_a_suspension_before_the_first_poll_moves_the_limit(start_run):
+    run = start_run(start_time=START - 10_800, time_limit=7200, suspended_seconds=7500)
+    page = run.count(range(100, 200, 10))
+    left = 3900 - (run.rig.now - START)
+    remaining = page.value("jobbus_job_remaining_seconds")
+    assert page.value("jobbus_job_time_limit_slack_seconds") == pytest.approx(left - remaining)

@@ -176,3 +176,19 @@ def test_a_fault_names_the_job_that_held_the_gpu(rig, node):
     assert [(it.job_id, it.user, it.code) for it in rig.facts(JobGpuFault)] == [
         ("6_0", "alice", 79)
     ]
+
+
+def test_a_gpu_is_no_longer_the_jobs_once_its_cgroup_has_gone(rig, node):
+    jobs = queue(placed(7, "n1", indexes=(0,)))
+    node.cores, node.work = {"7": 1}, {0: (1.0, "7")}
+    run(rig, [node], jobs, rounds=3)
+    node.cores, node.work = {}, {}
+    assert not run(rig, [node], jobs, rounds=2).value(IDLE)
+    run(rig, [node], queue(placed(7, "n1", indexes=(0,), state="completed")))
+    assert [it.gpu_efficiency for it in rig.facts(JobSummary)] == [1]
+
+
+def test_a_job_with_no_cgroup_says_so(rig, node):
+    node.cores = {"7": 1}
+    page = run(rig, [node], queue(placed(7, "n1"), placed(8, "n1")), rounds=3)
+    assert page.by("job_id", "jobbus_job_unmeasured", reason="no_cgroup") == {"8": 1}
