@@ -179,7 +179,7 @@ def test_every_accepted_fact_counts_once_and_no_stale_series_remains(site):
 @pytest.mark.parametrize(("address", "listen"), [("::1", "[::1]"), ("127.0.0.1", "127.0.0.1")])
 def test_a_hubs_name_may_have_an_address_of_either_family(tmp_path, cleanup, address, listen):
     keys = {it: run_jobbus("keygen", tmp_path / it).stdout.strip() for it in ("hub", "key")}
-    (tmp_path / "allowed").write_text(f"agent {keys['key']}")
+    (tmp_path / "allowed").write_text(f"node {keys['key']}")
     (tmp_path / "hosts").write_text(f"{address} hub.test\n")
     own_hosts = ["unshare", "--mount", "sh", "-c", 'mount --bind hosts /etc/hosts; exec "$@"', "-"]
     configs = {
@@ -194,7 +194,7 @@ def test_a_hubs_name_may_have_an_address_of_either_family(tmp_path, cleanup, add
         command = [*own_hosts, *JOBBUS, "run", "-c", f"{name}.yaml"]
         daemons[name] = RunningDaemon(command, tmp_path / f"{name}.log", cwd=tmp_path)
         cleanup.callback(daemons[name].kill)
-    eventually(lambda: daemons["hub"].scrape().value("jobbus_collector_up", node="agent") == 1)
+    daemons["hub"].wait_for(lambda page: page.value("jobbus_collector_up", node="agent") == 1)
 
 
 def test_the_sample_files_work_together_as_they_are(tmp_path, cleanup):

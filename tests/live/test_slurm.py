@@ -88,7 +88,7 @@ def assert_capacity_agrees(slurm, prometheus):
     allocated, idle, other, total = (
         sum(int(node[1].split("/")[column]) for node in nodes) for column in range(4)
     )
-    expected = {"allocated": allocated, "idle": idle, "unavailable": other}
+    expected = {"allocated": allocated, "idle": idle, "reserved": 0, "unavailable": other}
     assert prometheus.query("jobbus_cluster_cpus", "state") == expected
     memory = prometheus.query("jobbus_cluster_memory_bytes", "state")
     assert sum(memory.values()) == MIB * sum(int(node[2]) for node in nodes)

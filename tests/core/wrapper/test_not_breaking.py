@@ -51,7 +51,7 @@ def test_the_commands_own_modules_do_not_replace_ours(tmp_path, module):
 
 
 def test_a_program_that_looks_for_keys_now_and_then_gets_them():
-    slow = PAGER.format(keys="__import__('time').sleep(0.5) or 0")
+    slow = PAGER.format(keys=0).replace("while", "import time; time.sleep(0.5)\nwhile")
     with closing(Terminal([*EXEC, *python(slow)])) as terminal:
         terminal.wait_for("page one")
         terminal.press(b"q")

@@ -9,6 +9,9 @@ from jobbus.plugin import Deadline, LogChunk, LogReader, LogStream, LogUnreadabl
 from jobbus_plugins.collectors.logs import files
 from jobbus_plugins.collectors.logs.files import OwnedFile, Position
 
+_SET_UP_SECONDS = 10
+"""A scheduler may create the file a little before it calls the job started."""
+
 
 class Source(ABC):
     def __init__(self, stream: LogStream) -> None:
@@ -50,7 +53,7 @@ class LogFile(Source):
     def _may_hold_an_earlier_run(self, file: OwnedFile, job: Job) -> bool:
         if self._earlier:
             return file.holds(self._earlier) or _predates(file, job)
-        made_before = (file.created_at() or inf) < (job.start_time or 0)
+        made_before = (file.created_at() or inf) < (job.start_time or 0) - _SET_UP_SECONDS
         return job.attempt > 0 or made_before or _predates(file, job)
 
 

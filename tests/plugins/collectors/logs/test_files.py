@@ -192,7 +192,7 @@ def test_a_bad_progress_file_pattern_is_refused(pattern):
 
 def test_a_job_that_appends_to_an_older_file_does_not_take_its_progress(logs, append, tmp_path):
     append("out", "#jobbus progress=9/10\n")
-    started = time.time() + 2
+    started = time.time() + 60
     os.utime(tmp_path / "out", (started + 1, started + 1))  # it has printed since
     logs.lists(logs.job(1, "out", start_time=started))
     assert not logs.poll().get("1")
