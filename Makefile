@@ -18,7 +18,7 @@ test-live: $(VENV)/.installed-test
 	tests/live/prepare.sh $(BIN)/python
 	$(BIN)/pytest -n 3 tests/live tests/faults
 
-# Real Slurm under cgroup v2, in an emulated machine. Needs root on Debian.
+# Real Slurm and a real kubelet under cgroup v2, in an emulated machine. Needs root on Debian.
 test-vm: $(VENV)/.installed-test
 	tests/live/prepare.sh $(BIN)/python
 	tests/vm/prepare.sh

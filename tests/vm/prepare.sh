@@ -1,10 +1,10 @@
 #!/bin/bash
-# Build the disk of a Debian 13 guest that has Slurm, and cgroup v2 alone. It is kept under $JOBBUS_LAB.
+# Build the disk of a Debian 13 guest with Slurm, containerd and cgroup v2 alone, under $JOBBUS_LAB.
 set -euo pipefail
 lab=${JOBBUS_LAB:-/var/tmp/jobbus-lab}
 root=$lab/vm-root
 packages=linux-image-cloud-amd64,systemd-sysv,udev,dbus,kmod,iproute2,python3,procps,passwd
-packages+=,slurmctld,slurmd,slurm-client,munge
+packages+=,slurmctld,slurmd,slurm-client,munge,containerd,runc,busybox-static
 
 if ! command -v qemu-system-x86_64 >/dev/null || ! command -v mkfs.ext4 >/dev/null; then
   apt-get update -qq

@@ -1,22 +1,17 @@
-"""Real Slurm on a kernel with cgroup v2 alone, under software emulation and with no network."""
+"""Real Slurm under cgroup v2."""
 
 import re
-import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
 
-from tests.live.sandbox import LAB
 from tests.live.test_advice import HOLD
 from tests.support.samples import Samples
+from tests.vm.guest import run_in_guest
 
-LAYER = Path(__file__).parents[2] / "build" / "live" / "trixie"
 MIB = 1 << 20
 SCRIPT = r"""
-mount --bind /lab/usr/local /usr/local
 ip addr add 127.0.0.2/8 dev lo
-mkdir -m 777 /lab/work /var/spool/state; cd /lab/work
+mkdir /var/spool/state
 cat >/etc/slurm/slurm.conf <<END
 ClusterName=lab
 SlurmctldHost=vm(127.0.0.1)
@@ -41,7 +36,6 @@ until [ "$(sinfo -ho %t)" = idle ]; do sleep 1; done
 as_alice() { setpriv --reuid=alice --regid=alice --clear-groups "$@"; }
 batch() { as_alice sbatch --quiet -o "$1.out" -t600 "${@:3}" --wrap "$2"; }
 drain() { while [ -n "$(squeue -h)" ]; do sleep 1; done; }
-show() { echo "=== $1"; cat "$1"; }
 
 SPIKE='python3 /lab/hold.py 600 0'
 IDLE='until [ -e enough ]; do sleep 1; done'
@@ -53,36 +47,13 @@ sleep 60; touch enough; drain
 batch again "$SPIKE" $(sed -n 's/.*Next time  --/--/p' spike.out); drain
 batch greedy "jobbus exec sh -c 'sleep 30; $SPIKE'" --mem=400M; drain
 squeue -h -t all -o '%i %T' >states
-for file in page spike.out greedy.out states; do show $file; done
+show page spike.out greedy.out states
 """
 
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
-    """Boot the guest once, and return the files that its script shows."""
-    folder = tmp_path_factory.mktemp("vm")
-    disk = shutil.copytree(LAYER, folder / "disk")
-    (disk / "run.sh").write_text(SCRIPT)
-    (disk / "hold.py").write_text(HOLD)
-    subprocess.run(["mkfs.ext4", "-q", "-d", disk, folder / "disk.img", "512M"], check=True)
-    qemu = "qemu-system-x86_64 -accel tcg -smp 2 -m 2048 -nodefaults -display none -no-reboot"
-    options = {
-        "-kernel": [LAB / "vm.kernel"],
-        "-initrd": [LAB / "vm.initrd"],
-        "-append": ["root=/dev/vda rw console=ttyS0 quiet panic=-1 systemd.unit=lab.target"],
-        "-drive": [
-            f"file={it},format=raw,if=virtio,snapshot=on"
-            for it in (LAB / "vm.img", folder / "disk.img")
-        ],
-        "-serial": [f"file:{folder}/console", f"file:{folder}/output"],
-        "-device": ["virtio-rng-pci"],
-    }
-    arguments = [word for name, values in options.items() for it in values for word in (name, it)]
-    subprocess.run([*qemu.split(), *arguments], check=True, timeout=900)
-    output = (folder / "output").read_text()
-    print(output)
-    _, *parts = re.split(r"=== (\S+)\n", output)
-    return dict(zip(parts[::2], parts[1::2], strict=True))
+    return run_in_guest(tmp_path_factory.mktemp("vm"), SCRIPT, {"hold.py": HOLD.encode()})
 
 
 def test_the_high_water_mark_has_a_spike_that_no_sample_saw(files):
