@@ -46,7 +46,7 @@ class Keyboard:
             os.write(self._pty, os.read(self._terminal, waiting))
 
     def _has_a_reader(self) -> bool:
-        """A terminal serves one reader at a time, so while one waits, even an empty read would."""
+        """Whether a process is reading the pty. While one is, even a read of no bytes blocks."""
         far_end = fcntl.ioctl(self._pty, _TIOCGPTPEER, os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
         try:
             os.read(far_end, 0)

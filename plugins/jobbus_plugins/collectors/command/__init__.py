@@ -102,9 +102,10 @@ class _Run:
             self._output.catch_up(ended=command.exit is not None)
             if command.exit and self._slurm:
                 self._slurm.await_time_limit(_LAST_WAIT_SECONDS)
-        if self._slurm and _is_at_its_limit(self._job(command), time.time()):
-            self._slurm.check_time_limit()
         job = self._job(command)
+        if self._slurm and _is_at_its_limit(job, time.time()):
+            self._slurm.check_time_limit()
+            job = self._job(command)
         if command.stage == "ended":
             job = self._ended(job, command)
         yield Queue(scheduler=command.scheduler, jobs=(job,))

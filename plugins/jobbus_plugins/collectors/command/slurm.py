@@ -56,7 +56,7 @@ class Allocation:
             self._asking.join(seconds)
 
     def check_time_limit(self) -> None:
-        """The variables know of no suspension or extension since the job started."""
+        """Ask Slurm whether a suspension or an extension has moved the limit."""
         if self._times and time.monotonic() >= self._next_check:
             self._next_check = time.monotonic() + _CHECK_EVERY_SECONDS
             with suppress(CommandError):

@@ -73,7 +73,7 @@ class Api:
         return list({each.id: each for each in listed}.values())
 
     def sees_every_namespace(self) -> bool:
-        """Lists leave out in silence what the token may not see. Only `*` covers a made-up name."""
+        """Whether the token may read all namespaces. Only a rule for `*` covers a made-up name."""
         query: Query = {**self._everywhere, "namespace": _MADE_UP_NAMESPACE, "per_page": 1}
         try:
             self._get("allocations", query, list[Allocation])
