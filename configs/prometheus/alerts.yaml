@@ -38,6 +38,18 @@ groups:
         annotations:
           summary: At its present pace, job {{ $labels.job_id }} will not finish within its time limit.
 
+      - alert: JobbusJobLossNotFinite
+        expr: |
+          max by (cluster, scheduler, job_id) (jobbus_job_loss_not_finite{job_id!=""} == 1)
+            * on (cluster, scheduler, job_id) group_left (user, account)
+            topk by (cluster, scheduler, job_id) (1, jobbus_job_info)
+          or on (cluster, scheduler, job_id)
+          max by (cluster, scheduler, job_id) (jobbus_job_loss_not_finite{job_id!=""} == 1)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The loss of job {{ $labels.job_id }} has turned NaN or infinite.
+
       - alert: JobbusJobNearMemoryLimit
         expr: |
           max by (cluster, scheduler, job_id) (

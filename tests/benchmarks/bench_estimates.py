@@ -1,99 +1,107 @@
-"""The error of the time remaining: ours, tqdm's own, and elapsed time over the fraction done."""
+"""Shares, finish times and alarms for recordings of real programs, beside tqdm's finish times."""
 
 import io
-import random
-from bisect import bisect_right
-from itertools import accumulate
+import re
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
 from statistics import median
 
 from tqdm import tqdm
 
-from jobbus.model import Meter
-from jobbus_plugins.processors.progress import tracks
+from tests.support.programs import recordings
 
-STEPS = 4000
-POLL_SECONDS = 10
-SEEDS = range(30)
-
-
-def steady(chance):
-    """Return the step at which the run starts, and each step's seconds."""
-    pace, scatter = chance.uniform(0.5, 3), chance.uniform(0.05, 0.3)
-    return 0, [pace * chance.lognormvariate(0, scatter) for _ in range(STEPS)]
+USUAL_LIMIT, TIGHT_LIMIT = 2.0, 1.25
+"""Times the true run time."""
+READ_EVERY_SECONDS = 0.1
+"""That of the recordings, and tqdm's own."""
 
 
-def slow_start(chance):
-    _, steps = steady(chance)
-    warm, factor = chance.uniform(10, 100), chance.uniform(3, 10)
-    steps = [it * (1 + factor * 0.5 ** (index / warm)) for index, it in enumerate(steps)]
-    steps[0] += chance.uniform(60, 600)
-    return 0, steps
+_TIME_LEFT = re.compile(r"\d \[[\d:]+<([\d:]+),[^\]]*\](?! *\x1b)")
 
 
-def checkpoints(chance):
-    _, steps = steady(chance)
-    period = chance.randint(100, 400)
-    pause = sum(steps[:period]) * chance.uniform(0.1, 0.4)
-    return 0, [it + pause * (index % period == period - 1) for index, it in enumerate(steps)]
+def tqdm_remaining(recording, folder):
+    """Feed the real tqdm the whole run's count, as jobbus found it, as often as it was recorded."""
+    clock, bars, left = [0.0], {}, {}
+    for clock[0], scanner in recording.scan(folder, READ_EVERY_SECONDS):
+        whole = [it for it in scanner.meters() if it.whole and it.total]
+        if not (meter := max(whole, key=lambda it: (not it.assumed, it.time), default=None)):
+            continue
+        bar = bars.get(key := (meter.name, meter.total))
+        if bar is None or meter.done < bar.n:
+            bar = bars[key] = tqdm(total=meter.total, initial=meter.done, file=io.StringIO())
+            bar.display, bar._time = lambda *_, **__: None, lambda: clock[0]
+            bar.start_t = bar.last_print_t = clock[0]
+        elif meter.done > bar.n:
+            bar.update(meter.done - bar.n)
+        if bar.last_print_t > bar.start_t and (rate := bar.format_dict["rate"]):
+            left[round(clock[0], 1)] = (bar.total - bar.last_print_n) / rate
+    return left
 
 
-def slow_down(chance):
-    _, steps = steady(chance)
-    onset, factor = chance.uniform(0.2, 0.5) * STEPS, chance.uniform(1.5, 3)
-    return 0, [it * (factor if index > onset else 1) for index, it in enumerate(steps)]
+def printed_remaining(recording):
+    """Give the time left that the program's own outermost tqdm bar showed at each second."""
+    left, shown, lines = {}, None, recording.lines[::-1]
+    for second in range(1, int(recording.seconds) + 1):
+        while lines and lines[-1][0] <= second:
+            for clock in _TIME_LEFT.findall(lines.pop()[2])[-1:]:
+                shown = sum(int(it) * 60**at for at, it in enumerate(clock.split(":")[::-1]))
+        if shown is not None:
+            left[second] = shown
+    return left
 
 
-def resumed(chance):
-    first = int(chance.uniform(0.3, 0.7) * STEPS)
-    return first, steady(chance)[1][first:]
+def median_errors(recording, polls, *theirs):
+    """From 10% to 90% of the main work, at the polls where all give a time."""
+    errors = [
+        [
+            abs(left / (recording.seconds - it.seconds) - 1)
+            for left in (it.remaining, *(each[it.seconds] for each in theirs))
+        ]
+        for it in polls
+        if 0.1 <= recording.of_the_work(it.seconds) <= 0.9
+        if it.remaining is not None and all(it.seconds in each for each in theirs)
+    ]
+    return [median(it) for it in zip(*errors, strict=True)]
 
 
-KINDS = [steady, slow_start, checkpoints, slow_down, resumed]
-
-
-def tqdm_rates(first, times):
-    """Drive the real tqdm on a pretend clock, and note its rate after each step."""
-    clock = [0.0]
-    with tqdm(total=STEPS, initial=first, file=io.StringIO()) as bar:
-        bar.display = lambda *_, **__: None
-        bar._time = lambda: clock[0]
-        bar.start_t = bar.last_print_t = 0.0
-        for clock[0] in times:
-            bar.update()
-            yield bar.format_dict["rate"]
-
-
-def errors(kind, seed):
-    """Yield the three relative errors at each poll from 10% to 90% of the run."""
-    first, steps = kind(random.Random(f"{kind.__name__} {seed}"))
-    times = list(accumulate(steps))
-    shown = list(tqdm_rates(first, times))
-    track = None
-    for now in range(POLL_SECONDS, int(0.9 * times[-1]), POLL_SECONDS):
-        count = bisect_right(times, now)
-        done = first + count
-        # jobbus knows only at which poll it first saw each count.
-        meter = Meter(name="job", source="report", done=done, total=STEPS, whole=True, time=now)
-        track = tracks.advance(track, meter, now)
-        if now >= 0.1 * times[-1] and count and track.rate:
-            left, truth = STEPS - done, times[-1] - now
-            guesses = left / track.rate, left / shown[count - 1], left * now / done
-            yield [abs(guess - truth) / truth for guess in guesses]
+def judge(name, scratch):
+    print(f"{name:34} enough  share  worst  jobbus    tqdm fed tqdm  alarms (at a tight limit)")
+    verdicts, errors, alarmed = Counter(), [], Counter()
+    for recording in recordings(name):
+        folder, enough = scratch / name / recording.name, recording.label["prints_enough"]
+        polls, alarms = recording.replay(folder / "usual", USUAL_LIMIT)
+        tight = recording.replay(folder / "tight", TIGHT_LIMIT)[1] - alarms
+        verdict = recording.verdict(polls)
+        worst = max((recording.error(it) for it in polls if it.ratio is not None), default=None)
+        fed = tqdm_remaining(recording, folder / "tqdm")
+        its_errors = median_errors(recording, polls, printed_remaining(recording) or fed, fed)
+        verdicts[enough, verdict] += 1
+        alarmed.update({(enough, "usual"): bool(alarms), (enough, "tight"): bool(alarms | tight)})
+        errors += [its_errors] if its_errors and enough else []
+        print(
+            f"  {recording.name:32}{'yes' if enough else 'no':>7}{verdict:>7}"
+            f"{'' if worst is None else f'{worst:.2f}':>7}"
+            f"{''.join(f'{it:8.1%}' for it in its_errors):26} ",
+            *sorted(alarms),
+            *(f"({it})" for it in sorted(tight)),
+        )
+    for enough in (True, False):
+        counts = ", ".join(f"{verdicts[enough, it]} {it}" for it in ("right", "none", "wrong"))
+        print(
+            f"Those that {'print' if enough else 'do not print'} enough: {counts}; "
+            f"{alarmed[enough, 'usual']} with a false alarm ({alarmed[enough, 'tight']})"
+        )
+    ours, own, fed = map(median, zip(*errors, strict=True))
+    print(f"Median error in the time left, of {len(errors)}: {ours:.1%}", end="; ")
+    print(f"tqdm's own {own:.1%}; tqdm fed the whole run's count {fed:.1%}\n")
 
 
 def main():
-    print("Median relative error of the time remaining")
-    print(f"{'':12}{'jobbus':>9}{'tqdm':>9}{'elapsed/fraction':>18}")
-    runs = {
-        kind.__name__: [
-            [median(it) for it in zip(*errors(kind, seed), strict=True)] for seed in SEEDS
-        ]
-        for kind in KINDS
-    }
-    runs["all"] = [run for its in runs.values() for run in its]
-    for name, its in runs.items():
-        ours, theirs, naive = map(median, zip(*its, strict=True))
-        print(f"{name:12}{ours:9.1%}{theirs:9.1%}{naive:18.1%}")
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in sys.argv[1:] or ("tuning", "held-out"):
+            judge(name, Path(scratch))
 
 
 if __name__ == "__main__":

@@ -4,10 +4,11 @@ from contextlib import closing
 
 import pytest
 
-from jobbus.model import JobEnded, JobRequeued, JobStarted, JobSubmitted
+from jobbus.model import JobEnded, JobRequeued, JobStalled, JobStarted, JobSubmitted
 from tests.support.cases import Case
 
 GIB = 1 << 30
+RATIO, REMAINING = "jobbus_job_progress_ratio", "jobbus_job_remaining_seconds"
 
 
 @pytest.fixture
@@ -123,3 +124,40 @@ def test_the_eligible_wait_leaves_out_holds_and_dependencies(case):
     assert page.value("jobbus_queue_eligible_wait_seconds_sum") == 10
     assert page.value("jobbus_queue_wait_seconds_sum") == 86_410
     assert page.value("jobbus_oldest_eligible_seconds") is None
+
+
+def test_bars_through_a_logger_with_no_bar_and_in_other_shapes(case):
+    page = case("bar-shapes-not-read").follow_logs()
+    assert page.by("job_id", RATIO) == {"1": 0.3, "2": 0.3, "3": 0.3, "4": 0.046}
+    for job_id in "1234":
+        assert 300 in page.by("meter", "jobbus_job_meter_done", job_id=job_id).values()
+
+
+def test_a_bar_for_each_epoch_gives_a_finish(case):
+    page = case("epoch-bars-give-no-finish").follow_logs()
+    assert page.value(RATIO, job_id="1") == pytest.approx(0.491, abs=0.001)
+    remaining = page.by("job_id", REMAINING)
+    assert remaining.keys() == {"1", "2"}
+    assert remaining["1"] == pytest.approx(540, rel=0.05)
+    assert remaining["2"] == pytest.approx(210 * (100 * 2281 - 7), rel=0.01)
+    assert page.value("jobbus_job_time_limit_slack_seconds", job_id="2") < 0
+
+
+def test_a_hang_before_the_first_step_is_a_stall(case):
+    site = case("hang-before-first-step")
+    site.follow_logs()
+    site.until("jobbus_job_stalled")
+    site.poll()
+    assert len(site.facts(JobStalled)) == 1
+
+
+def test_a_bar_of_a_second_does_not_spoil_the_next_with_the_same_total(case):
+    page = case("second-bar-same-total").follow_logs()
+    assert page.by("job_id", RATIO) == {"1": 0.12, "2": 0.12}
+    assert list(page.by("job_id", REMAINING).values()) == pytest.approx([264, 264], rel=0.02)
+
+
+def test_a_validation_bar_is_not_the_whole_job(case):
+    page = case("validation-bar-is-whole-job").follow_logs()
+    assert page.value(RATIO) == 0.005
+    assert (page.value(REMAINING) or 3600) >= 3600

@@ -1,7 +1,9 @@
 """Runs a folder of tests/data/cases through the real collectors and processors."""
 
 import json
+import os
 import shutil
+import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -40,6 +42,9 @@ class Case:
         if "slurm" in settings["collectors"]:
             settings["collectors"]["slurm"]["bin_dir"] = str(self._slurm.folder)
         (folder / "case.yaml").write_text(json.dumps(settings))
+        self._logs = sorted(self.folder.glob("*.log"))
+        if self._logs:
+            self._list_a_job_for_each_log()
         registry = registry_with()
         self._config = load_config(folder / "case.yaml", registry)
         self._loop = self._stack.enter_context(in_memory(self._config, registry, []))
@@ -59,6 +64,17 @@ class Case:
         page.update(self._loop.pipeline.tables())
         return Samples(b"".join(page.blocks().values()))
 
+    def follow_logs(self):
+        """Append each log to its job's output in four parts, and return the last page."""
+        self.poll()
+        for part in (1, 2, 3, 4):
+            for number, path in enumerate(self._logs, 1):
+                with (self.folder / f"slurm-{number}.out").open("ab") as output:
+                    data = path.read_bytes()
+                    output.write(data[output.tell() : len(data) * part // 4])
+            page = self.poll()
+        return page
+
     def until(self, name, number=1, **labels):
         """Poll until a series is there and above zero, and return the page."""
         return eventually(lambda: (page := self.poll(number)).total(name, **labels) > 0 and page)
@@ -70,6 +86,22 @@ class Case:
 
     def close(self):
         self._stack.close()
+
+    def _list_a_job_for_each_log(self):
+        """Each is 55 minutes into a limit of two hours."""
+        common = {
+            "job_state": ["RUNNING"],
+            "batch_flag": True,
+            "user_id": os.getuid(),
+            "nodes": "n1",
+            "start_time": int(time.time()) - 3300,
+            "time_limit": 120,
+            "current_working_directory": str(self.folder),
+        }
+        records = [common | {"job_id": number + 1} for number in range(len(self._logs))]
+        (self.folder / "squeue.json").write_text(json.dumps({"jobs": records}))
+        for record in records:
+            (self.folder / f"slurm-{record['job_id']}.out").touch()
 
     def _file(self, source):
         paths = (self.folder / f"{source}{it}.json" for it in (f"-{self._number}", ""))

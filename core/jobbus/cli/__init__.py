@@ -17,13 +17,18 @@ class _ImportedOnDemand(click.Group):
     """`exec` must start its command at once, and from a process that has loaded next to nothing."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
+        return sorted([*_COMMANDS, *_of_plugins()])
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
-            return None
-        command: click.Command = getattr(import_module(f"jobbus.cli.{cmd_name}"), cmd_name)
-        return command
+        module = f"jobbus.cli.{cmd_name}" if cmd_name in _COMMANDS else _of_plugins().get(cmd_name)
+        return getattr(import_module(module), cmd_name) if module else None
+
+
+def _of_plugins() -> dict[str, str]:
+    """Give the modules of the commands that the built-in plugins bring, by the commands' names."""
+    from importlib.metadata import entry_points
+
+    return {it.name: it.module for it in entry_points(group="jobbus.commands")}
 
 
 @click.group(cls=_ImportedOnDemand, context_settings={"help_option_names": ["-h", "--help"]})

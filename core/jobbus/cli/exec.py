@@ -9,7 +9,13 @@ from typing import Any
 import click
 
 from jobbus.cli.options import config_file_option
-from jobbus.wrapper.identity import Identity, Wrapped, identify, is_started_by_the_scheduler
+from jobbus.wrapper.identity import (
+    Identity,
+    Options,
+    Wrapped,
+    identify,
+    is_started_by_the_scheduler,
+)
 from jobbus.wrapper.supervisor import RefusedError, Supervisor
 
 
@@ -25,21 +31,42 @@ from jobbus.wrapper.supervisor import RefusedError, Supervisor
     is_flag=True,
     help="Hand the command its output streams directly, and read no progress from them.",
 )
+@click.option(
+    "--pattern",
+    metavar="REGEX",
+    help=r"Also read progress from lines like this: 'step (?P<done>\d+)/(?P<total>\d+)'.",
+)
+@click.option(
+    "--total",
+    type=click.FloatRange(0, 1e18, min_open=True),
+    metavar="N",
+    help="The total, for a pattern whose lines give none.",
+)
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def exec(
-    path: Path | None, report: str | None, no_progress: bool, command: tuple[str, ...]
+    path: Path | None,
+    report: str | None,
+    no_progress: bool,
+    pattern: str | None,
+    total: float | None,
+    command: tuple[str, ...],
 ) -> None:
     """Run a command, and say what it used.
 
     Its input, output, signals and exit status pass through. Options after its name are its own.
     """
+    if pattern is None and total is not None:
+        raise click.UsageError("--total needs --pattern")
+    if pattern is not None and no_progress:
+        raise click.UsageError("--pattern cannot be used with --no-progress")
+    options = Options(path, not no_progress, pattern, total)
     identity = identify(os.environ)
     report_path = None if report is None else _writable(identity, report)
     whole_script = is_started_by_the_scheduler()
     wrapped = Wrapped(identity, command, report_path, whole_script)
     at_limit = partial(_warn_of_limit, wrapped)
     try:
-        supervisor = Supervisor(identity, path, not no_progress, at_limit)
+        supervisor = Supervisor(identity, options, at_limit)
     except RefusedError as error:
         from jobbus.cli.errors import BadConfiguration  # it brings much of jobbus with it
 

@@ -42,7 +42,9 @@ class JobView(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     progress: float | None = None
     progress_source: str = ""
     rate: float | None = None
-    """The rise each second of the meter that stands for the whole job."""
+    """The rise each second of the meter that stands for the whole job, or else of its `stage`."""
+    stage: str = ""
+    """While no meter stands for the whole job: the one that moved last."""
     remaining_seconds: float | None = None
     slack_seconds: float | None = None
     silent_seconds: float | None = None
@@ -84,6 +86,8 @@ class GpuView(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The job's own."""
     memory_total_bytes: int | None = None
     power_watts: float | None = None
+    outlier: bool = False
+    """Its job has stalled, and its use differs from the rest."""
 
 
 class TrendPoint(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
@@ -109,6 +113,8 @@ class JobDetail(Struct, frozen=True, kw_only=True):
     unmeasured: str = ""
     """Why a running job's use is unknown: `no_cgroup`, or `no_agent` if its nodes send none."""
     log_problem: str = ""
+    progress_hint: str = ""
+    """Why a running job has no progress, or has it late, and what its owner can do."""
     summary: JobSummary | None = None
     summary_lines: tuple[tuple[str, str], ...] = ()
     """The summary in words, each line with a label."""

@@ -209,7 +209,7 @@ class LiveJobs:
             job=rows.job_view(key, job, results),
             meters=tuple(sorted(progress.meters, key=lambda it: it.name)),
             nodes=tuple(rows.node_views(job, usage, names)),
-            gpus=tuple(rows.gpu_views(usage)),
+            gpus=tuple(rows.gpu_views(usage, progress)),
             trend=trend,
             tasks=self._listed.count_tasks(key),
             attributes=dict(job.attributes),
@@ -220,6 +220,7 @@ class LiveJobs:
                 else ""
             ),
             log_problem=progress.problems[-1] if progress.problems else "",
+            progress_hint=rows.progress_hint(job, progress) if rights.sees_output(job) else "",
             note=self.note,
             withheld=withheld,
             summary=closing,

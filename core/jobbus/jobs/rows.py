@@ -5,15 +5,17 @@ from typing import Any
 
 from jobbus.jobs.api_types import GpuView, JobView, NodeView
 from jobbus.jobs.results import JobResults
-from jobbus.model import Job, JobKey, JobUsage
+from jobbus.model import Job, JobKey, JobProgress, JobUsage
 from jobbus.model.names import NodeNames
 
+_UNBUFFER = "Run it under `jobbus exec` or `python -u`; or, if it is in C or C++, `stdbuf -oL`."
+_MARK = "Print one that does, such as `Epoch 3/10` or `#jobbus progress=25/100`."
 _FROM_THE_RECORD = (
     *("id", "state", "name", "user", "account", "queue", "reason", "tasks", "attempt", "outcome"),
     *("exit_code", "submit_time", "start_time", "end_time", "time_limit"),
     *("suspended_seconds", "suspended_since", "cpus", "memory_bytes", "gpus"),
 )
-_FROM_PROGRESS = ("rate", "remaining_seconds", "slack_seconds", "silent_seconds")
+_FROM_PROGRESS = ("rate", "stage", "remaining_seconds", "slack_seconds", "silent_seconds")
 _FROM_USAGE = ("cpu_ratio", "memory_ratio", "gpu_ratio", "gpu_power_ratio", "idle_gpus")
 _FROM_A_NODE = (
     *("cpu_seconds", "oom_kills"),
@@ -49,10 +51,12 @@ def node_views(job: Job, usage: JobUsage, names: NodeNames) -> Iterator[NodeView
     return (NodeView(name=name, **fields) for name, fields in sorted(nodes.items()))
 
 
-def gpu_views(usage: JobUsage) -> list[GpuView]:
+def gpu_views(usage: JobUsage, progress: JobProgress) -> list[GpuView]:
+    outliers = {it.uuid for it in progress.outlier_gpus}
     views = [
         GpuView(
             node=part.node,
+            outlier=held.gpu.uuid in outliers,
             idle_seconds=held.idle_seconds,
             memory_used_bytes=held.memory_bytes,
             **_fields(held.gpu, ("uuid", "name", "vendor", "index", "utilization")),
@@ -66,3 +70,15 @@ def gpu_views(usage: JobUsage) -> list[GpuView]:
 
 def _fields(source: object, names: tuple[str, ...]) -> dict[str, Any]:
     return {name: getattr(source, name) for name in names}
+
+
+def progress_hint(job: Job, progress: JobProgress) -> str:
+    if job.state != "running" or job.tasks > 1:
+        return ""
+    if any(it.caveat == "buffered" for it in progress.meters):
+        return f"Its output is buffered, so its counts arrive late. {_UNBUFFER}"
+    if progress.source or progress.problems:
+        return ""
+    if progress.meters:
+        return f"None of its counts is known to cover the whole job. {_MARK}"
+    return f"No progress has been read. If it prints some, that may be buffered. {_UNBUFFER}"

@@ -30,6 +30,12 @@ class Meter(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     elapsed: float | None = None
     """The program's own clock at this value, which output that was held back does not upset."""
     message: str = ""
+    assumed: bool = False
+    """It is `whole` only for lack of other evidence, and may be the first round of a loop."""
+    caveat: str = ""
+    """`buffered`: its counts arrive late. `uneven`: its steps are of any length. `last`: no further
+    count may be printed. Such a meter never stalls. `unsure`: its share is known, but not its pace.
+    """
 
 
 class JobMeters(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -45,6 +51,8 @@ class JobMeters(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The job says that it carries on from a checkpoint, so its time limit is no threat."""
     problem: str = ""
     """Why its output cannot be followed: one of a small set of words, fit for a label."""
+    loss_not_finite: bool = False
+    """The last loss that it printed was NaN or infinite."""
 
 
 class Progress(Snapshot, frozen=True):
@@ -70,10 +78,21 @@ class ProgressFact(JobFact, frozen=True, kw_only=True):
     idle_gpus: int | None = None
 
 
+class OutlierGpu(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """A GPU of a stalled job whose use differs from the rest. Its rank is usually the cause."""
+
+    node: str
+    uuid: str
+    index: int | None = None
+    utilization: float
+
+
 class JobStalled(ProgressFact, frozen=True, kw_only=True):
     """A job's meters have not moved for unusually long."""
 
     kind: ClassVar[str] = "job_stalled"
+
+    outlier_gpus: tuple[OutlierGpu, ...] = ()
 
 
 class JobMovingAgain(ProgressFact, frozen=True, kw_only=True):
@@ -92,3 +111,9 @@ class JobBackOnTime(ProgressFact, frozen=True, kw_only=True):
     """A job is no longer expected to miss its limit."""
 
     kind: ClassVar[str] = "job_back_on_time"
+
+
+class JobLossNotFinite(ProgressFact, frozen=True, kw_only=True):
+    """The loss that a job prints has turned NaN or infinite. It comes once for a run."""
+
+    kind: ClassVar[str] = "job_loss_not_finite"

@@ -11,9 +11,17 @@ from msgspec import Struct
 
 from jobbus.model.events import Origin
 from jobbus.model.jobs import JobKey
+from jobbus.model.progress import OutlierGpu
 from jobbus.model.usage import Gpu
 
-Flag = Literal["stalled", "will_be_cut_off", "idle_gpus", "near_memory_limit", "log_unreadable"]
+Flag = Literal[
+    "stalled",
+    "will_be_cut_off",
+    "loss_not_finite",
+    "idle_gpus",
+    "near_memory_limit",
+    "log_unreadable",
+]
 """The built-in processors' flags, the gravest first."""
 
 
@@ -137,6 +145,7 @@ class MeterProgress(Struct, frozen=True, omit_defaults=True, gc=False):
     """The rise of `done` each second."""
     source: str = ""
     message: str = ""
+    caveat: str = ""
 
 
 class JobProgress(JobResult, frozen=True, kw_only=True, gc=False):
@@ -149,7 +158,9 @@ class JobProgress(JobResult, frozen=True, kw_only=True, gc=False):
     ratio: float | None = None
     """The finished share of the whole job."""
     rate: float | None = None
-    """That of the meter which stands for the whole job, or of its only one."""
+    """That of the meter which stands for the whole job, or else of its `stage`."""
+    stage: str = ""
+    """While no meter stands for the whole job: the one that moved last."""
     remaining_seconds: float | None = None
     slack_seconds: float | None = None
     """The time to its limit, less the time remaining."""
@@ -160,6 +171,7 @@ class JobProgress(JobResult, frozen=True, kw_only=True, gc=False):
     meters: tuple[MeterProgress, ...] = ()
     problems: tuple[str, ...] = ()
     """Why its output cannot be followed."""
+    outlier_gpus: tuple[OutlierGpu, ...] = ()
 
     @property
     def empty(self) -> bool:
@@ -168,7 +180,8 @@ class JobProgress(JobResult, frozen=True, kw_only=True, gc=False):
     @property
     def private(self) -> bool:
         """Whether it rests on the job's output or reports, which are for its owner and admins."""
-        return bool(self.problems) or any(it.source != "steps" for it in self.meters)
+        from_output = self.problems or "loss_not_finite" in self.flags
+        return bool(from_output) or any(it.source != "steps" for it in self.meters)
 
 
 class JobFigures(JobResult, frozen=True, kw_only=True):

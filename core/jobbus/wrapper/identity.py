@@ -60,3 +60,13 @@ def _as_the_queue_spells_it(numbers: Mapping[str, str]) -> str:
         if leader and name.startswith("JOB_ID_HET_GROUP_") and value == numbers["JOB_ID"]:
             return f"{leader}+{name.rpartition('_')[2]}"
     return numbers["JOB_ID"]
+
+
+@dataclass(frozen=True)
+class Options:
+    """How the user has asked for the command to be observed."""
+
+    config_path: Path | None
+    reads_output: bool
+    pattern: str | None
+    total: float | None

@@ -9,8 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import msgspec
 from msgspec.structs import replace
@@ -26,6 +25,7 @@ from jobbus.runtime.in_memory import in_memory
 from jobbus.runtime.main_loop import MainLoop
 from jobbus.wrapper import processes
 from jobbus.wrapper.findings import Findings, send_findings
+from jobbus.wrapper.identity import Options
 
 log = logging.getLogger("jobbus")
 
@@ -49,9 +49,7 @@ class _Warnings(logging.Handler):
             self.first.setdefault(source or text, text.encode(errors="replace").decode())
 
 
-def observe(
-    link: socket.socket, config_path: Path | None, at_limit: Callable[[Findings], None]
-) -> None:
+def observe(link: socket.socket, options: Options, at_limit: Callable[[Findings], None]) -> None:
     warnings = _Warnings()
     logging.basicConfig(handlers=[warnings], force=True)
     os.dup2(2, 1)  # standard output is the command's, whatever a sink's settings say
@@ -59,7 +57,10 @@ def observe(
     threading.Thread(target=_listen, args=(link, messages), daemon=True).start()
     registry = discover()
     try:
-        config = load_config(config_path, registry) if config_path else bare_config(registry)
+        path = options.config_path
+        config = load_config(path, registry) if path else bare_config(registry)
+        if options.pattern is not None:
+            config = _with_pattern(config, registry, options)
     except ConfigError as error:
         link.sendall(json.dumps(str(error)).encode() + b"\n")
         return
@@ -138,6 +139,23 @@ def _findings(view: CommandView, summary: JobSummary | None) -> Findings:
         blind_spots=view.blind_spots,
         request_flags=view.request_flags,
     )
+
+
+def _with_pattern(config: Config, registry: Registry, options: Options) -> Config:
+    """Add the command line's pattern to those of the `command` collector."""
+    old = _collector("command", config, registry)
+    settings: Any = old.settings
+    try:
+        typed = msgspec.convert(
+            {"patterns": [{"regex": options.pattern, "total": options.total}]}, type(settings)
+        )
+    except msgspec.ValidationError as error:
+        raise ConfigError(f"--pattern: {str(error).partition(' - at ')[0]}") from None
+    new = Entry(
+        old.name, old.plugin, replace(settings, patterns=(*typed.patterns, *settings.patterns))
+    )
+    entries = (new, *(it for it in config.entries if it is not old))
+    return Config(config.daemon, entries, config.unloadable)
 
 
 def _for_one_command(config: Config, registry: Registry) -> Config:

@@ -5,9 +5,9 @@ import errno
 import os
 import signal
 import sys
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NoReturn, Self
 
@@ -37,6 +37,12 @@ class Inheritance:
             # In the C locale, Python adds LC_CTYPE to its own.
             Path("/proc/self/environ").read_bytes().split(b"\0")[:-1],
         )
+
+    def with_defaults(self, variables: Mapping[bytes, bytes]) -> Self:
+        """Add those of these variables that are not set."""
+        names = {it.partition(b"=")[0] for it in self.environment}
+        added = (b"%s=%s" % it for it in variables.items() if it[0] not in names)
+        return replace(self, environment=[*self.environment, *added])
 
     def become(self, command: Sequence[str]) -> NoReturn:
         """Replace this process with the command, or exit as a shell would."""

@@ -13,13 +13,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from jobbus.wrapper import processes
-from jobbus.wrapper.identity import Identity
+from jobbus.wrapper.identity import Identity, Options
 from jobbus.wrapper.relay import plan_relays
 from jobbus.wrapper.signals import Forwarder, Witness, bear_witness
 
 if TYPE_CHECKING:
     from jobbus.wrapper.findings import Findings
 
+_UNBUFFERED = {b"PYTHONUNBUFFERED": b"1"}
+"""For all programs it would take a pty, to which many print other bytes, or a preloaded library,
+which some refuse to start with."""
 _VERDICT_SECONDS = 20.0
 _OBSERVER_SECONDS = 10.0
 _CONCLUSION_SECONDS = 5.0
@@ -35,7 +38,7 @@ AtLimit = Callable[["Findings"], None]
 
 
 class RefusedError(Exception):
-    """The configuration file is wrong."""
+    """The configuration file or the pattern is wrong."""
 
 
 class Supervisor:
@@ -44,20 +47,21 @@ class Supervisor:
     It sends the observer two lines of JSON: one when the command starts, and one at its end.
     """
 
-    def __init__(
-        self, identity: Identity, config_path: Path | None, reads_output: bool, at_limit: AtLimit
-    ) -> None:
-        """Start the observer. With a file, wait to hear that it is valid."""
+    def __init__(self, identity: Identity, options: Options, at_limit: AtLimit) -> None:
+        """Start the observer. With a file or a pattern, wait to hear that it is valid."""
         processes.reserve_standard_descriptors()
         self._identity = identity
         self._inheritance = processes.Inheritance.take()
-        self._relays = plan_relays(shared_logs=identity.scheduler != "exec") if reads_output else []
+        self._relays = []
+        if options.reads_output:
+            self._relays = plan_relays(shared_logs=identity.scheduler != "exec")
+            self._inheritance = self._inheritance.with_defaults(_UNBUFFERED)
         self._at_limit = at_limit
         self._own: set[int] = set()
         """Our own children that have not been reaped, and whose ids are therefore still theirs."""
-        self._config_path = config_path
+        self._options = options
         self._start_observer()
-        if config_path:
+        if options.config_path or options.pattern is not None:
             self._await_verdict()
 
     def run(self, command: Sequence[str], conclude: Conclude) -> NoReturn:
@@ -146,7 +150,7 @@ class Supervisor:
             Path("/proc/self/oom_score_adj").write_text("1000")
         from jobbus.wrapper.observer import observe
 
-        observe(link, self._config_path, self._at_limit)
+        observe(link, self._options, self._at_limit)
 
     def _start_witness(self) -> Witness:
         near_end, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)

@@ -11,7 +11,7 @@ from socketserver import UnixStreamServer
 
 import pytest
 
-from tests.support.daemon import read_json_lines
+from tests.support.daemon import read_json_lines, run_jobbus
 from tests.support.waiting import eventually
 from tests.support.wrapped import EXEC, python, report_on
 
@@ -143,3 +143,36 @@ def test_an_agent_that_hangs_costs_no_figure(tmp_path, monkeypatch):
         agent.listen()
         _, report = report_on(tmp_path, "echo", "#argo progress=1/2")
     assert (report["progress"], report["notes"]) == ({"done": 1, "total": 2}, [])
+
+
+def test_a_python_print_arrives_while_the_command_runs(wrap, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    wrapped = wrap(*python("import os; print('step 1/9'); os.read(0, 1)"))
+    assert wrapped.output.until("\n") == "step 1/9\n"
+
+
+def test_a_pattern_and_a_total_from_the_command_line(tmp_path):
+    options = ["--pattern", r"^tree (?P<done>\d+)", "--total", "350"]
+    _, report = report_on(tmp_path, "echo", "tree 115", options=options)
+    assert report["progress"] == {"done": 115, "total": 350}
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        (["--pattern", "("], "--pattern: `regex` is not in RE2's syntax"),
+        (["--pattern", r"tree (\d+)", "--total", "5"], "(?P<done>"),
+        (["--total", "5"], "--total needs --pattern"),
+        (["--pattern", "x", "--total", "0"], "--total"),
+    ],
+)
+def test_a_bad_pattern_is_refused_before_the_command_starts(tmp_path, options, said):
+    result = run_jobbus("exec", *options, "touch", "ran", cwd=tmp_path)
+    assert (result.returncode, said in result.stderr) == (2, True), result.stderr
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_programs_input_is_read_in_the_commands_folder(tmp_path):
+    (tmp_path / "in.melt").write_text("run 1000\n")
+    _, report = report_on(tmp_path, "printf", r"LAMMPS (2024)\n 250 1.0 2.0\n")
+    assert report["progress"] == {"done": 250, "total": 1000}

@@ -38,8 +38,10 @@ def test_it_inherits_what_it_would_have_unwrapped(tmp_path):
             return subprocess.check_output(command, pass_fds=[extra.fileno()], **how)
 
     signals = ["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"]
-    for probe in [signals, ["env"], ["ls", "/proc/self/fd"]]:
+    for probe in [signals, ["ls", "/proc/self/fd"]]:
         assert seen(*EXEC, "--", *probe) == seen(*probe)
+    assert seen(*EXEC, "env") == seen("env") + b"PYTHONUNBUFFERED=1\n"
+    assert seen(*EXEC, "--no-progress", "env") == seen("env")
 
 
 def test_closing_its_output_is_seen_while_it_runs(wrap):

@@ -52,6 +52,8 @@ def _rows(detail: JobDetail, bar: Text) -> Iterator[tuple[str, Text]]:
         done = words.share_done(job.progress, job.progress_source)
         source = _SOURCES.get(job.progress_source, job.progress_source)
         yield "Progress", bar + text(listed(done, words.pace(job.rate), source))
+    elif job.stage:
+        yield "Stage", text(listed(job.stage, words.pace(job.rate)))
     yield "Finish", text(_finish(job, detail.now), "red" * ("will_be_cut_off" in job.flags))
     for label, line in _plain_rows(detail):
         yield label, text(line)
@@ -71,6 +73,7 @@ def _plain_rows(detail: JobDetail) -> Iterator[tuple[str, str]]:
         yield "Message", meter.message
     if detail.log_problem:
         yield "Log", f"cannot be read: {detail.log_problem.replace('_', ' ')}"
+    yield "Hint", detail.progress_hint
     yield "Owner", listed(job.user, _named("account", job.account))
     yield "Where", listed(_named("queue", job.queue), f"cluster {job.cluster}", job.scheduler)
     yield "Attributes", listed(*map("=".join, detail.attributes.items()))
@@ -119,7 +122,7 @@ def _use(job: JobView) -> str:
 
 
 def _meter(meter: MeterProgress) -> str:
-    figures = f"{meter.done:,.15g}" + (f" of {meter.total:,.15g}" if meter.total else "")
+    figures = f"{round(meter.done, 3):,.15g}" + (f" of {meter.total:,.15g}" if meter.total else "")
     return listed(f"{meter.name}: {figures}" if meter.name else figures, words.pace(meter.rate))
 
 
@@ -147,6 +150,7 @@ def _gpu(gpu: GpuView) -> str:
         _memory(gpu.memory_used_bytes or None, gpu.memory_total_bytes),
         "" if gpu.power_watts is None else f"{gpu.power_watts:.0f} W",
         gpu.name,
+        "unlike the others: look at its rank first" if gpu.outlier else "",
     )
     return f"{gpu.node} {gpu.uuid if gpu.index is None else f'#{gpu.index}'}: {figures}"
 

@@ -12,7 +12,7 @@ from jobbus.wording import size
 
 _STYLES = {
     **dict.fromkeys(["job_stalled", "job_will_miss_limit", "job_oom_kill"], "bold red"),
-    **dict.fromkeys(["gpu_fault", "job_gpu_fault"], "bold red"),
+    **dict.fromkeys(["gpu_fault", "job_gpu_fault", "job_loss_not_finite"], "bold red"),
     **dict.fromkeys(["job_moving_again", "job_back_on_time"], "green"),
 }
 _WORDS: dict[str, Any] = {
@@ -27,6 +27,7 @@ _WORDS: dict[str, Any] = {
     "progress": lambda it: f"at {share_done(it)}",
     "silent_seconds": lambda it: it >= 1 and f"silent for {span(it)}",
     "slack_seconds": lambda it: f"{span(abs(it))} {'short' if it < 0 else 'to spare'}",
+    "outlier_gpus": lambda it: it and f"unlike the others: {listed(*map(_gpu, it))}",
     "kills": lambda it: count(it, "kill"),
     "description": str,
     "uuid": str,
@@ -57,6 +58,10 @@ def _particulars(fields: dict[str, Any]) -> str:
     if "code" in fields:
         fields = {"description": f"code {fields['code']}"} | fields
     return listed(*(say(fields[name]) or "" for name, say in _WORDS.items() if name in fields))
+
+
+def _gpu(gpu: dict[str, Any]) -> str:
+    return f"GPU {gpu.get('index', gpu['uuid'])} on {gpu['node']}"
 
 
 def _as_they_are(fields: dict[str, Any]) -> str:

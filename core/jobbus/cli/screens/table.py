@@ -117,7 +117,7 @@ def _has_a_bar(job: JobView) -> bool:
 
 def _progress_in_words(job: JobView) -> Text:
     if job.progress is None:
-        return words.state(job)
+        return words.state(job) + (words.text(f" ({job.stage})") if job.stage else "")
     return words.state(job) + f" {words.share_done(job.progress, job.progress_source)}"
 
 

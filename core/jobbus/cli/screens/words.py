@@ -11,6 +11,7 @@ from jobbus.wording import counted, printable, size
 _FLAGS: dict[str, tuple[str, str]] = {
     "stalled": ("stalled", "bold red"),
     "will_be_cut_off": ("will be cut off", "bold red"),
+    "loss_not_finite": ("loss is not finite", "bold red"),
     "idle_gpus": ("idle GPUs", "yellow"),
     "near_memory_limit": ("near its memory limit", "yellow"),
     "log_unreadable": ("log unreadable", "dim"),

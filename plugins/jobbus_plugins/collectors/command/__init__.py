@@ -90,7 +90,7 @@ class _Run:
         self._user = psutil.Process().username()
         name = self._job(command).name
         patterns = [it for it in settings.patterns if it.applies_to(name)]
-        self._output = Output(command.output_rings, patterns, context)
+        self._output = Output(command.output_rings, patterns, context, command.start_time)
         self.agent = Agent(context)
 
     def advance(self, command: WrappedCommand) -> Iterator[Snapshot]:
@@ -116,13 +116,14 @@ class _Run:
             job_id=command.job_id,
             meters=scanner.meters(),
             resumable=scanner.resumable,
+            loss_not_finite=scanner.loss_not_finite,
         )
-        if said.meters or said.resumable:
+        if said.meters or said.resumable or said.loss_not_finite or self.agent.was_told:
             self.agent.tell(said)
             yield Progress((said,))
         yield CommandView(
             blind_spots=tuple(self._blind_spots(command)),
-            progress=whole_run(said.meters),
+            progress=whole_run(said.meters, bool(command.exit and command.exit.exit_code)),
             request_flags=REQUEST_FLAGS if self._slurm else {},
             at_limit=self._so_far(job) if _is_at_its_limit(job, time.time()) else None,
         )

@@ -31,9 +31,14 @@ class Agent:
         self._news = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
 
+    @property
+    def was_told(self) -> bool:
+        return bool(self._body)
+
     def tell(self, job: JobMeters) -> None:
         before = self._body
-        self._body = msgspec.json.encode({"meters": job.meters, "resumable": job.resumable})
+        said: dict[str, object] = {"meters": job.meters, "resumable": job.resumable}
+        self._body = msgspec.json.encode(said | {"loss_not_finite": job.loss_not_finite})
         if self._body != before:
             self._news.set()
         if not before:

@@ -4,10 +4,11 @@ import os
 import struct
 import time
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from jobbus.model import Meter
 from jobbus.plugin import Context
-from jobbus_plugins.common.scanner import Pattern, Scanner
+from jobbus_plugins.common.scanner import Pattern, ProgramFiles, Scanner
 
 _WRITTEN = struct.Struct("Q")
 _BLOCK_BYTES = 1 << 16
@@ -18,15 +19,23 @@ _HEAD_START_BYTES = 1 << 18
 class Output:
     """Scans the command's output for meters."""
 
-    def __init__(self, rings: Iterable[int], patterns: Iterable[Pattern], context: Context) -> None:
+    def __init__(
+        self, rings: Iterable[int], patterns: Iterable[Pattern], context: Context, start_time: float
+    ) -> None:
         self.scanner = Scanner(patterns)
         self._context = context
+        # A file's times come from a coarser clock than ours.
+        self._files = ProgramFiles(
+            str(Path("/proc/self/cwd").readlink()), os.getuid(), start_time - 1
+        )
         self._read_to = dict.fromkeys(rings, 0)
 
     def catch_up(self, ended: bool) -> None:
         now = time.time()
         for ring in self._read_to:
             self._scan(ring, now)
+        if wanted := self.scanner.wanted_files():
+            self.scanner.feed_files(self._files.read(wanted), now)
         if ended:
             self.scanner.finish(now)
 
@@ -51,8 +60,10 @@ def _written(ring: int) -> int:
     return int(_WRITTEN.unpack(os.pread(ring, _WRITTEN.size, 0))[0])
 
 
-def whole_run(meters: Sequence[Meter]) -> Meter | None:
+def whole_run(meters: Sequence[Meter], has_failed: bool) -> Meter | None:
     """Choose the command's own report, or its only named one, or else the last bar to move."""
+    if has_failed:  # then a bar that had finished was of some stage
+        meters = [it for it in meters if not (it.assumed and it.done == it.total)]
     reports = [it for it in meters if it.source == "report"]
     fit = [it for it in meters if it.total and (it.whole or reports == [it])]
-    return max(fit, key=lambda it: (it.source == "report", it.time), default=None)
+    return max(fit, key=lambda it: (it.source == "report", not it.assumed, it.time), default=None)

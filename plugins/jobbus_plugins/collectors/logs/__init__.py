@@ -29,7 +29,7 @@ class LogsCollector(Collector):
 
     def open(self) -> None:
         self._rosters: defaultdict[str, FollowedJobs] = defaultdict(
-            lambda: FollowedJobs(self.settings, self.context)
+            lambda: FollowedJobs(self.settings, self.context, self._on_one_server)
         )
         self._pools = PerServerPools(self._read)
         self._polled = False
@@ -54,7 +54,13 @@ class LogsCollector(Collector):
         if self.context.checking:
             self._say_what_is_readable(runs)
         reports = (self._bounded(run.report()) for run in runs)
-        yield Progress(tuple(it for it in reports if it.meters or it.problem or it.resumable))
+        yield Progress(
+            tuple(
+                it
+                for it in reports
+                if it.meters or it.problem or it.resumable or it.loss_not_finite
+            )
+        )
 
     def _queues(self) -> list[Envelope[Queue]]:
         live = self.context.latest(Queue)
@@ -115,6 +121,10 @@ class LogsCollector(Collector):
         followed.pool = self._servers.by_name(followed.route)
         followed.located = followed.pool == pool
         return not followed.located
+
+    def _on_one_server(self, known: str, path: str) -> bool:
+        """Whether a thread that may read the one can read the other, and hold nobody else up."""
+        return self._servers.stays_on_server(known, path)
 
     def _count_problems(self, followed: list[Followed]) -> None:
         """Count a problem when it begins, and log one example of each kind."""

@@ -9,9 +9,11 @@ from msgspec.structs import replace
 
 from jobbus.model import Job, JobMeters, Meter
 from jobbus.plugin import LogChunk, LogProblem, LogStream
-from jobbus_plugins.collectors.logs.sources import Source
-from jobbus_plugins.common.scanner import Pattern, Scanner
+from jobbus_plugins.collectors.logs.sources import ProgramFolder, Source
+from jobbus_plugins.common.scanner import Pattern, Scanner, Wanted
 
+SHARED = "shared"
+"""The prefix of a file that several jobs write."""
 _CLOCK_SKEW_SECONDS = 60
 
 
@@ -50,6 +52,9 @@ class Run:
         """By prefix. Those of one part share a scanner."""
         self._lock = threading.Lock()
         self._first_output_at = 0.0
+        self._unseen_until = 0.0
+        """Before then, some of its output was passed over."""
+        self._wanted: list[Wanted] = []
 
     def follow(self, streams: Iterable[LogStream], make: Callable[[LogStream], Source]) -> None:
         """Follow just these. A part whose streams have all been replaced starts afresh."""
@@ -67,16 +72,28 @@ class Run:
 
     def take(self, followed: Followed, chunk: LogChunk) -> None:
         """May be called from any thread."""
+        source, scanner = followed.source, followed.scanner
         with self._lock:
             now = time.time()
-            if followed.source.cursor is None and chunk.data:
+            if source.cursor is None and chunk.data:
                 self._first_output_at = now
-            followed.scanner.feed(followed.source.stream.name, chunk.data, now, chunk.continues)
-        followed.source.cursor = chunk.cursor
+            if source.head is not None:
+                scanner.feed_head(source.head)
+                source.head, self._unseen_until = None, now
+            if isinstance(source, ProgramFolder):
+                scanner.feed_files(source.found, now)
+            else:
+                scanner.feed(source.stream.name, chunk.data, now, chunk.continues)
+            if not source.stream.prefix:
+                self._wanted = scanner.wanted_files()
+        source.cursor = chunk.cursor
+
+    def wanted_files(self) -> list[Wanted]:
+        return self._wanted
 
     def report(self) -> JobMeters:
         meters: list[Meter] = []
-        resumable, problem = False, ""
+        resumable, bad_loss, problem = False, False, ""
         with self._lock:
             for prefix, part in self._parts.items():
                 heard = whole = True
@@ -85,17 +102,27 @@ class Run:
                     heard &= not each.problem or each.source.cursor is None
                     whole &= each.source.stream.whole
                 resumable |= part[0].scanner.resumable
+                bad_loss |= part[0].scanner.loss_not_finite and prefix != SHARED
                 # Silence is taken for a stall, so meters are listed only if we would have heard.
                 for meter in part[0].scanner.meters() if heard else ():
                     if self._is_this_runs(meter):
-                        meters.append(_as_part_of_job(meter, prefix, whole))
+                        meters.append(_as_part_of_job(self._as_far_as_seen(meter), prefix, whole))
         return JobMeters(
             scheduler=self._scheduler,
             job_id=self.job.id,
             meters=tuple(meters),
             resumable=resumable,
             problem=problem,
+            loss_not_finite=bad_loss,
         )
+
+    def _as_far_as_seen(self, meter: Meter) -> Meter:
+        """A bar is not the first, if an earlier round would fit in the time that was not seen."""
+        if not (self._unseen_until and meter.assumed and meter.elapsed and meter.total):
+            return meter
+        unseen = min(self._unseen_until, meter.time - meter.elapsed) - (self.job.start_time or 0)
+        fits = unseen * meter.done > meter.elapsed * meter.total / 2
+        return replace(meter, whole=False) if fits else meter
 
     def _is_this_runs(self, meter: Meter) -> bool:
         """A bar that was there already cannot be, if it had run for longer than the job."""

@@ -42,6 +42,11 @@ class FileServers:
             path = os.path.normpath(target / PurePath(path).relative_to(link))
         return path
 
+    def stays_on_server(self, known: str, path: str) -> bool:
+        """Whether `path` leads to the file server that `known`, a path beside it, does."""
+        pool = self.by_name(os.path.realpath(PurePath(known).parent))
+        return self.by_name(self.follow_links(path, pool)) == pool
+
 
 def _pool_of_mount(mount: Mount) -> str:
     """An automounter may make hundreds of mounts of one server."""

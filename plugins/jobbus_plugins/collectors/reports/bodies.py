@@ -42,6 +42,8 @@ class RelayedMeter(Struct, frozen=True, kw_only=True):
     whole: bool = False
     elapsed: float | None = None
     message: str = ""
+    assumed: bool = False
+    caveat: Literal["", "buffered", "uneven", "last", "unsure"] = ""
 
 
 class RelayedMeters(Struct, frozen=True, kw_only=True):
@@ -49,6 +51,7 @@ class RelayedMeters(Struct, frozen=True, kw_only=True):
 
     meters: tuple[RelayedMeter, ...]
     resumable: bool = False
+    loss_not_finite: bool = False
 
 
 def bad_report(problem: str) -> RequestError:

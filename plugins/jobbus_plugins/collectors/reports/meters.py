@@ -25,8 +25,9 @@ class Meters:
 
     def __init__(self) -> None:
         self.by_name: dict[str, Meter] = {}
-        self.resumable = False
+        self.resumable = self.loss_not_finite = False
         self._relayed_by: dict[str, int] = {}
+        self._bad_loss_from: int | None = None
 
     def take_report(self, report: Report, now: float, saved: SavedCount | None) -> None:
         """A report that is refused changes nothing. `saved` is its meter before a restart."""
@@ -59,6 +60,8 @@ class Meters:
                 self._relayed_by[reading.name] = pid
         # A relay that has seen no such marker says false, which must not undo another's word.
         self.resumable |= relay.resumable
+        if relay.loss_not_finite or pid == self._bad_loss_from:
+            self.loss_not_finite, self._bad_loss_from = relay.loss_not_finite, pid
         return left_out
 
     def _changed_by(self, report: Report, now: float, saved: SavedCount | None) -> Meter:

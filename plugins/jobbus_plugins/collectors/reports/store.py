@@ -124,6 +124,7 @@ class ReportStore:
                     **name._asdict(),
                     meters=tuple(entry.meters.by_name.values()),
                     resumable=entry.meters.resumable,
+                    loss_not_finite=entry.meters.loss_not_finite,
                 )
                 for name, entry in self._entries.items()
             )

@@ -7,8 +7,10 @@ from jobbus.model import Meter, MeterSource
 HOLD_SECONDS = 20.0
 _SIGHTINGS = 3
 _LONGEST_FIRST_BLOCK_SECONDS = 120.0
-_AS_GOOD_AS_FINISHED = 0.9
+AS_GOOD_AS_FINISHED = 0.9
 _REMEMBERED_BARS = 64
+_NEGLIGIBLE_SECONDS = 30
+_NEGLIGIBLE_SHARE = 0.25
 
 
 class Reading(Struct, frozen=True, gc=False):
@@ -24,6 +26,9 @@ class Reading(Struct, frozen=True, gc=False):
     """Whoever wrote it had just closed a bar."""
     likeness: int = 0
     """Equal for two bars that are rounds of one loop."""
+    title: bytes = b""
+    assumed: bool = False
+    caveat: str = ""
 
 
 class Count:
@@ -32,7 +37,9 @@ class Count:
     def __init__(self, source: MeterSource, reading: Reading, now: float) -> None:
         self._source = source
         self.reading = reading
-        self._time = now
+        self.time = now
+        """When it last moved."""
+        self.restarts = 0
         self._rival: Reading | None = None
         self._rival_since = now
 
@@ -44,10 +51,20 @@ class Count:
             done=it.done,
             total=it.total,
             whole=self._is_whole(),
-            time=self._time,
+            time=self.time,
             elapsed=it.elapsed,
             message=it.message,
+            assumed=self.is_assumed(),
+            caveat=it.caveat,
         )
+
+    @property
+    def share(self) -> float:
+        return self.reading.done / self.reading.total if self.reading.total else 0.0
+
+    def is_assumed(self) -> bool:
+        """Whether only the lack of other evidence suggests that it covers the run."""
+        return self.reading.assumed or (self._source == "bar" and self.restarts > 0)
 
     def see(self, new: Reading, now: float) -> None:
         old = self.reading
@@ -79,7 +96,8 @@ class Count:
 
     def _believe(self, new: Reading, now: float) -> None:
         if (new.done, new.total) != (self.reading.done, self.reading.total):
-            self._time = now
+            self.time = now
+        self.restarts += new.done < self.reading.done
         self.reading, self._rival = new, None
 
 
@@ -92,9 +110,17 @@ class Bar(Count):
         self._closed: set[int] = set()
         self._longest_gap = 0.0
         self._sightings = 0
-        self._in_epochs = False
-        self._displaced_seconds = 0.0
-        """How long the unfinished bar had run that this one took the place of."""
+        self._earlier_seconds = 0.0
+        """How long the bars had run that this one came after."""
+        self.confirmed = False
+        """Other output has shown that this bar is a whole run's."""
+
+    @property
+    def first_done(self) -> float:
+        return self._first.done
+
+    def is_assumed(self) -> bool:
+        return self.reading.assumed and not self.confirmed
 
     def see(self, new: Reading, now: float) -> None:
         old, finished = self.reading, self._has_done(1)
@@ -107,7 +133,7 @@ class Bar(Count):
                 return
         if new.done >= old.done and later and (same_total or (finished and new.done > old.done)):
             if new.done > old.done:
-                self._longest_gap = max(self._longest_gap, now - self._time)
+                self._longest_gap = max(self._longest_gap, now - self.time)
             self._believe(new, now)
         elif not (same_total and later and finished):  # or else it is a slower rank's
             self._contest(new, now, same_total and later)
@@ -123,20 +149,23 @@ class Bar(Count):
         if like_a_slower_rank:
             gap = max(gap, min(self.reading.elapsed or 0, _LONGEST_FIRST_BLOCK_SECONDS))
         if self._sightings >= _SIGHTINGS and now - self._rival_since >= max(HOLD_SECONDS, 2 * gap):
-            went_round = new.done < self.reading.done and self._has_done(_AS_GOOD_AS_FINISHED)
+            went_round = new.done < self.reading.done and self._has_done(AS_GOOD_AS_FINISHED)
             self._start_again(new, now, went_round)
 
     def _start_again(self, new: Reading, now: float, closed: bool) -> None:
         if closed and len(self._closed) < _REMEMBERED_BARS:
             self._closed.add(self._first.likeness)
-        old, first = self.reading, self._first
-        self._in_epochs |= first.total is not None and not first.whole
-        interrupts = new.total != old.total and not self._has_done(_AS_GOOD_AS_FINISHED)
-        self._displaced_seconds = (old.elapsed or 0.0) if interrupts and old.total else 0.0
-        self._first, self._longest_gap = new, 0.0
+        if closed or new.total != self.reading.total:
+            self._earlier_seconds += self.reading.elapsed or 0.0
+        self._first, self._longest_gap, self.confirmed = new, 0.0, False
+        self.restarts += 1
         self._believe(new, now)
 
     def _is_whole(self) -> bool:
         again = self._first.likeness in self._closed or len(self._closed) == _REMEMBERED_BARS
-        an_aside = self._in_epochs or (self.reading.elapsed or 0.0) < self._displaced_seconds
-        return self._first.whole and self.reading.whole and not (again or an_aside)
+        return self._first.whole and self.reading.whole and not (again or self._is_a_later_stage())
+
+    def _is_a_later_stage(self) -> bool:
+        if self._earlier_seconds < _NEGLIGIBLE_SECONDS or not self.is_assumed():
+            return False
+        return self._earlier_seconds * self.share >= _NEGLIGIBLE_SHARE * (self.reading.elapsed or 0)

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 
 from msgspec import Struct
 
 MAX_LINE = 1024
 """Bytes of a line or frame that are looked at."""
 
+_FRAMES = 8
+_TO_FIRST_BREAK = re.compile(rb"\A[^\r\n]*[\r\n]")
 _ESCAPE = re.compile(rb"\x1b\[[0-9;?]{0,30}[A-Za-z]|\x08+")
 
 
@@ -31,6 +34,25 @@ class Text(Struct, frozen=True, gc=False):
         end = max(0, self.end - len(self.data) + len(kept))
         return Text(kept, end, end)
 
+    def new_lines(self) -> bytes:
+        """Return those that have been completed, without escape codes, each ending in a newline.
+
+        Of a line that was drawn over many times, only the last few frames are given.
+        """
+        lines = self.data[self.start : self.end]
+        if not self.start:  # the first one's beginning was skipped
+            lines = _TO_FIRST_BREAK.sub(b"", lines)
+        if b"\r" in lines and b"\r" in (lines := lines.replace(b"\r\n", b"\n")):
+            frames = (line.rsplit(b"\r", _FRAMES)[-_FRAMES:] for line in lines.split(b"\n"))
+            lines = b"\n".join(chain.from_iterable(frames))
+        return plain(lines)
+
+    def open_frame(self) -> bytes:
+        """Return what was last drawn over a line, unless it may stop in the middle of a number."""
+        frame = self.data[self.end :]
+        is_drawn = self.data[self.end - 1 : self.end] == b"\r" and len(frame) < MAX_LINE
+        return plain(frame) + b"\n" if is_drawn and frame[-1:] not in b"0123456789.," else b""
+
     def line_start(self, at: int) -> int | None:
         low = max(0, at - MAX_LINE)
         found = max(self.data.rfind(b"\n", low, at), self.data.rfind(b"\r", low, at))
@@ -51,4 +73,4 @@ MIDDLE = Text(b"", 0, 0)
 
 
 def plain(line: bytes) -> bytes:
-    return _ESCAPE.sub(b"", line)
+    return _ESCAPE.sub(b"", line) if b"\x1b" in line or b"\x08" in line else line

@@ -43,6 +43,11 @@ class TqdmBars:
         self._take(frames, read_to, readings)
         return readings
 
+    def read_logged(self, lines: bytes) -> list[Reading]:
+        """Read frames that a logger has written as lines, with no carriage returns."""
+        data = (b"\n" + lines).replace(b"\n", b"\n\r")
+        return self.read(Text(data, 1, len(data)))
+
     def _take(self, frames: _Found, read_to: dict[str, int], readings: list[Reading]) -> None:
         for at in sorted(frames):
             reading = frames[at].reading

@@ -8,12 +8,13 @@ from msgspec import Struct
 
 from jobbus_plugins.common.scanner.counts import Reading
 from jobbus_plugins.common.scanner.text import MAX_LINE, plain
+from jobbus_plugins.common.scanner.titles import part_named_by, without_prefix
 
 _AMOUNT = rb"\d{1,18}+(?:\.\d{1,18}+)?+[kMGTPE]?+"
 _CLOCK = rb"(?P<clock>\d{1,6}:\d\d(?::\d\d)?)"
 _RATE = rb", +(?P<rate>\?|%s)(?P<unit>[^,\]|]{1,40})[,\]]" % _AMOUNT
 _WITH_TOTAL = re.compile(
-    rb"%%\|[^|]*+\| (?P<done>%s)/(?P<total>%s) \[%s<[\d:?]{1,12}%s"
+    rb"%%(?:\|[^|]*+\|| Completed \||) (?P<done>%s)/(?P<total>%s) \[%s<[\d:?]{1,12}%s"
     % (_AMOUNT, _AMOUNT, _CLOCK, _RATE)
 )
 _WITHOUT_TOTAL = re.compile(
@@ -23,24 +24,13 @@ _LINE = re.compile(rb"[^\r\n]{0,%d}" % MAX_LINE)
 _UP = b"\x1b[A"
 _MOVED_DOWN = re.compile(rb"(?:[\]\n]|\x1b\[A) *\r?\n(?: *\d+: )?\Z")
 _CLOSED = re.compile(rb"(?:\] *\r?\n|   \r)\Z")
-_EPOCH_HEADING = re.compile(
-    rb"(?i)epoch:? \[?\d+(?: ?(?:/|of) ?\d+)?\]?[-=:.\s]*\n(?:[^\r\n]*\n){0,2}(?: *\d+: )?\Z"
-)
 _CONTEXT = 100
 _DEEPEST = 4
 _LONGEST_LEAP = 10
 """From one frame to the next, in multiples of what the frame's own rate allows."""
 
 _USUAL_LEAP = 1.25
-_PARTS = {
-    "evaluation": rb"(?:\w+ ){0,2}"
-    rb"(?:validat|eval|predict|(?:val|valid|test|testing|dev|sanity)(?![a-z]|\w* ?[=:] ?[\d.]))",
-    "download": rb"(?:\w+ )?(?:download|upload|fetch)",
-    "load": rb"(?:\w+ )?(?:load|map\b|filter\b|tokeniz|extract|resolv|sav(?:e|ing)\b|writing|cach"
-    rb"|pre-?process|prepar|scann|warm|captur|casting|generating \w+ split)",
-    "epoch": rb".*(?:epoch|\bep)\W{0,3}\d",
-    "stage": rb".*(?:(?:fold|trial|round|stage|phase|shard|seed)\W{0,3}\d|\d ?/ ?\d)",
-}
+_WHOLE_RUN_TITLE = re.compile(rb"\W*(?:(?:\w+ )?epochs\b(?!\W*\d)|total\b|overall\b|best trial)")
 
 
 class Frame(Struct, frozen=True, gc=False):
@@ -88,7 +78,7 @@ def _parse(data: bytes, at: int) -> Frame | None:
     found = _LINE.match(data, at + 1)
     if not found or b"]" not in (line := found[0]):
         return None
-    if (bar := line.find(b"%|")) >= 0:
+    if (bar := line.find(b"%|")) >= 0 or (bar := _find_sign_with_no_bar(line)) >= 0:
         cut = bar - 3 if bar > 3 else 0
         title, percent = line[:cut], line[cut:bar].lstrip()
         if not (match := _WITH_TOTAL.match(line, bar)) or not percent.isdigit():
@@ -111,21 +101,32 @@ def _parse(data: bytes, at: int) -> Frame | None:
         after_a_move = data.find(b"\n", context, at) >= 0 and _MOVED_DOWN.search(data, context, at)
         if after_a_move or line.find(b"\x1b", match.end()) >= 0:
             return None
-    name, elapsed = _name(title, line.count(_UP), unit), 0.0
+    (name, assumed), elapsed = _kind(title, line.count(_UP), unit), 0.0
     for part in clock.split(b":"):
         elapsed = 60 * elapsed + int(part)
     whole = name == "bar" and total is not None
     likeness = hash(title.translate(None, b"0123456789.: ") or total)
-    if speed != b"?":
-        rate = _amount(speed)
-        reading = Reading(name, done, total, whole, elapsed, likeness=likeness)
-        return Frame(reading, needle, 1 / rate if rate and unit.startswith(b"s/") else rate)
-    whole = whole and not _EPOCH_HEADING.search(data, context, at)
-    closed = bool(_CLOSED.search(data, context, at))
-    opening = Reading(
-        name, done, total, whole, elapsed, opens=True, follows_a_close=closed, likeness=likeness
+    opens = speed == b"?"
+    reading = Reading(
+        name,
+        done,
+        total,
+        whole,
+        elapsed,
+        opens=opens,
+        follows_a_close=opens and bool(_CLOSED.search(data, context, at)),
+        likeness=likeness,
+        title=title,
+        assumed=assumed,
     )
-    return Frame(opening, needle)
+    rate = 0.0 if opens else _amount(speed)
+    return Frame(reading, needle, 1 / rate if rate and unit.startswith(b"s/") else rate)
+
+
+def _find_sign_with_no_bar(line: bytes) -> int:
+    """Find the percent sign of a frame that is drawn with `ncols=0`, or as vLLM draws it."""
+    match = _WITH_TOTAL.search(line)
+    return match.start() if match else -1
 
 
 def _amount(text: bytes) -> float:
@@ -134,11 +135,13 @@ def _amount(text: bytes) -> float:
 
 
 @lru_cache(maxsize=1024)
-def _name(title: bytes, depth: int, unit: bytes) -> str:
-    """A title is the user's text, so it only chooses among our own words."""
-    title = plain(title)[:100].lower().lstrip(b" [(")
-    part = next((name for name, words in _PARTS.items() if re.match(words, title)), None)
+def _kind(title: bytes, depth: int, unit: bytes) -> tuple[str, bool]:
+    """Return a meter's name, and whether only an assumption could make it the whole run's."""
+    title = without_prefix(plain(title).lower())[:100]
+    if not depth and _WHOLE_RUN_TITLE.match(title):
+        return "bar", False
+    part = part_named_by(title)
     if depth:
         name = "evaluation" if part == "evaluation" else "inner"
-        return name if depth == 1 else f"{name}-{min(depth, _DEEPEST)}"
-    return part or ("download" if unit.endswith((b"B/s", b"s/B")) else "bar")
+        return name if depth == 1 else f"{name}-{min(depth, _DEEPEST)}", True
+    return part or ("download" if unit.endswith((b"B/s", b"s/B")) else "bar"), True

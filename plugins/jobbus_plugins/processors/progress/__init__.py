@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 
 from msgspec.structs import replace
 
@@ -23,31 +23,31 @@ from jobbus.model import (
 from jobbus.plugin import Processor, Register, Tick, hookimpl, matches_any
 from jobbus_plugins.processors.clock import ClockSteps
 from jobbus_plugins.processors.job_tables import JobTables
-from jobbus_plugins.processors.progress import alarms, tables
+from jobbus_plugins.processors.progress import alarms, stalls, tables
+from jobbus_plugins.processors.progress.accuracy import ERROR, Accuracy, with_prediction
 from jobbus_plugins.processors.progress.arrays import array_meters
 from jobbus_plugins.processors.progress.estimates import (
     Estimate,
     estimate_by_meter,
     go_by_earlier_runs,
     job_progress,
-    may_stall,
-    whole_job_meter,
 )
 from jobbus_plugins.processors.progress.past_durations import PastDurations
 from jobbus_plugins.processors.progress.settings import ProgressSettings
 from jobbus_plugins.processors.progress.sources import MeterMetadata, Source, Sources, readings
 from jobbus_plugins.processors.progress.state import ProgressState
+from jobbus_plugins.processors.progress.whole_job import RunTimes, whole_job_meter
 
 _DAY = 86400
 _KEPT_UNSEEN_DAYS = 2
-_METER, _SOURCE = itemgetter(0), attrgetter("source")
+_METER = itemgetter(0)
 
 
 class ProgressProcessor(Processor):
     """How far each job has got, when it will finish, and whether it has stalled."""
 
     inputs = (Queue, Progress, JobEnded)
-    families = tables.FAMILIES
+    families = (*tables.FAMILIES, ERROR)
     order = 350  # after `utilization`, whose GPU figures go into the facts
     always_on = True
     settings: ProgressSettings
@@ -72,8 +72,10 @@ class ProgressProcessor(Processor):
         # The record of a job that ran says more of its size than that of one that has ended.
         endings = [(it, self._sources.index.get(it.job)) for it in tick.facts(JobEnded)]
         due = self._take_snapshots(tick)
+        accuracy = Accuracy(tick.state)
         for ending, job in endings:
-            self._states.pop(ending.job, None)
+            if last := self._states.pop(ending.job, None):
+                accuracy.score(ending, last.predictions)
             if job := job if job and job.state != "pending" else tick.jobs.get(ending.job):
                 self._durations.learn(ending, job)
         for queue in tick.changed(Queue):
@@ -81,6 +83,8 @@ class ProgressProcessor(Processor):
         for key in sorted(due):
             yield from self._look_at(key, tick)
         yield from self._tables.take_changed()
+        if endings or not self._swept_on_day:
+            yield from accuracy.tables()
         self._sweep()
 
     def _take_snapshots(self, tick: Tick) -> set[JobKey]:
@@ -132,6 +136,8 @@ class ProgressProcessor(Processor):
             self._looked_at[key] = now
         meters = list(map(_METER, read))
         estimate = self._estimate(key, job, state, meters, metadata.checked_at)
+        if estimate.stalled:
+            estimate.outlier_gpus = stalls.outlier_gpus(tick.usage(key))
 
         lateness = state.lateness
         if job:  # with its queue gone, nothing is known of its limit
@@ -140,12 +146,20 @@ class ProgressProcessor(Processor):
                 cut_off = job.start_time + _suspended_seconds(job, state) + limit
                 estimate.slack = cut_off - now - estimate.remaining
             lateness = alarms.judge_lateness(lateness, estimate, bool(meters), limit, now)
-        stall = state.stall.given(estimate.stalled, now)
-        state = replace(state, stall=stall, lateness=lateness, seen_on_day=self._today)
-        if saved or state.tracks or lateness != before.lateness:
+        state = replace(
+            state,
+            seen_on_day=self._today,
+            stall=state.stall.given(estimate.stalled, now),
+            lateness=lateness,
+            whole_meter=estimate.meter.name if estimate.meter else "",
+            predictions=with_prediction(state.predictions, estimate, now),
+            had_bad_loss=state.had_bad_loss or metadata.loss_not_finite,
+        )
+        has_news = state.predictions or state.had_bad_loss or lateness != before.lateness
+        if saved or state.tracks or has_news:
             self._states[key] = state
 
-        yield (progress := job_progress(key, estimate, meters, state, metadata.problems))
+        yield (progress := job_progress(key, estimate, meters, state, metadata))
         origin = _origin(key.cluster, entries[0][0].origin.key if entries else key.scheduler)
         self._tables.put(key, origin, *tables.rows(progress))
         yield from alarms.alarm_facts(tick, job, before, state, progress)
@@ -158,21 +172,21 @@ class ProgressProcessor(Processor):
         meters: list[Meter],
         checked_at: float,
     ) -> Estimate:
-        elapsed = None
+        elapsed = limit = expected = None
         if job and job.start_time:
             elapsed = max(0.0, self._now - job.start_time - _suspended_seconds(job, state))
-        chosen = whole_job_meter(meters, state, elapsed)
-        estimate = estimate_by_meter(chosen, state, job.time_limit if job else None, self._now)
-        # Steps are unequal, so earlier runs know better how long the rest will take.
-        if job and elapsed is not None and (not chosen or chosen.source == "steps"):
             expected = self._durations.expected_seconds(key.cluster, key.scheduler, job, elapsed)
-            if expected:
-                go_by_earlier_runs(estimate, chosen, *expected, elapsed)
-        if state.suspended_at is None and {*map(_SOURCE, meters)} - {"steps"}:
+            limit = job.time_limit
+        times = RunTimes(self._now, elapsed, limit, expected[0] if expected else None)
+        chosen = whole_job_meter(meters, state, times)
+        estimate = estimate_by_meter(chosen, state, limit, self._now)
+        # Where steps are unequal, earlier runs know better how long the rest will take.
+        if expected and elapsed is not None and estimate.source in ("", "steps"):
+            go_by_earlier_runs(estimate, chosen, *expected, elapsed)
+        if state.suspended_at is None and (own := [it for it in meters if it.source != "steps"]):
             # Silence counts only up to when a collector last looked.
-            estimate.silence = max(0.0, checked_at - state.rhythm.moved_at)
-            broken = state.rhythm.is_broken(estimate.silence, self.settings)
-            estimate.stalled = broken and may_stall(meters, chosen, state)
+            estimate.silence = silence = max(0.0, checked_at - state.rhythm.moved_at)
+            estimate.stalled = stalls.has_stalled(own, chosen, state, silence, self.settings)
         if estimate.stalled or state.suspended_at is not None:
             estimate.remaining = None
         return estimate

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from jobbus.model import JobKey, JobProgress, Meter, MeterProgress
+from jobbus.model import JobKey, JobProgress, Meter, MeterProgress, OutlierGpu
+from jobbus_plugins.processors.progress.sources import MeterMetadata
 from jobbus_plugins.processors.progress.state import ProgressState
 from jobbus_plugins.processors.progress.tracks import Track
 
-_PRECEDENCE = {"report": 2, "bar": 1, "steps": 0}
 _EVIDENCE_OVER_ESTIMATE = 0.01
 _AMPLE_EVIDENCE_SECONDS = 300
 
@@ -20,49 +20,12 @@ class Estimate(Struct, gc=False):
     slack: float | None = None
     silence: float | None = None
     stalled: bool | None = None
+    outlier_gpus: tuple[OutlierGpu, ...] = ()
     late: bool | None = None
     track: Track | None = None
     """That which `remaining` rests on, if it does."""
     meter: Meter | None = None
     """That which stands for the whole job."""
-
-
-def precedence(meter: Meter) -> int:
-    return _PRECEDENCE[meter.source]
-
-
-def whole_job_meter(
-    meters: Sequence[Meter], state: ProgressState, elapsed: float | None
-) -> Meter | None:
-    best, best_rank = None, (-1, 0.0)
-    for meter in meters:
-        sound = meter.total and 0 <= meter.done <= meter.total
-        if sound and _covers_the_run(meter, meters, state, elapsed):
-            rank = precedence(meter), state.tracks[meter.name].moved_at
-            if rank > best_rank:
-                best, best_rank = meter, rank
-    return best
-
-
-def _is_the_only_report(meter: Meter, meters: Sequence[Meter]) -> bool:
-    return "/" not in meter.name and [it for it in meters if it.source == "report"] == [meter]
-
-
-def _covers_the_run(
-    meter: Meter, meters: Sequence[Meter], state: ProgressState, elapsed: float | None
-) -> bool:
-    track = state.tracks[meter.name]
-    if meter.source == "steps":
-        return meter.whole
-    if track.laps >= 1 or not (meter.whole or _is_the_only_report(meter, meters)):
-        return False
-    if not track.finished or (meter.source == "report" and meter.whole):
-        return True
-    if state.rhythm.moved_at > track.moved_at:
-        return False
-    # One that finished early, too, in a job that goes on was of some stage, such as loading data.
-    lasted = track.seconds if meter.elapsed is None else meter.elapsed
-    return not (elapsed and lasted < elapsed / 2)
 
 
 def estimate_by_meter(
@@ -71,8 +34,11 @@ def estimate_by_meter(
     if not (meter and meter.total):
         return Estimate()
     track = state.tracks[meter.name]
-    remaining = _remaining(track, state.rhythm.longest_gap, time_limit, now)
-    return Estimate(meter.source, meter.done / meter.total, remaining, track=track, meter=meter)
+    remaining = None
+    if meter.caveat not in ("uneven", "unsure"):
+        remaining = _remaining(track, state.rhythm.longest_gap, time_limit, now)
+    source = "steps" if meter.caveat == "uneven" else meter.source
+    return Estimate(source, meter.done / meter.total, remaining, track=track, meter=meter)
 
 
 def go_by_earlier_runs(
@@ -84,31 +50,20 @@ def go_by_earlier_runs(
         estimate.source, estimate.ratio = source, elapsed / seconds
 
 
-def may_stall(meters: Sequence[Meter], chosen: Meter | None, state: ProgressState) -> bool:
-    """Whether the job has said that there is more to come. After its last bar, silence is fine."""
-    if chosen and chosen.source != "steps":
-        return not state.tracks[chosen.name].finished
-    own = [meter for meter in meters if meter.source != "steps"]
-    if not own:
-        return False
-    latest = max(own, key=lambda meter: state.tracks[meter.name].moved_at)
-    open_ended = latest.total is None and latest.source == "bar"
-    return not (open_ended or state.tracks[latest.name].finished)
-
-
 def job_progress(
     key: JobKey,
     estimate: Estimate,
     meters: Sequence[Meter],
     state: ProgressState,
-    problems: set[str],
+    metadata: MeterMetadata,
 ) -> JobProgress:
     rates = {it.name: None if estimate.stalled else state.tracks[it.name].rate for it in meters}
-    main = estimate.meter or (meters[0] if len(meters) == 1 else None)
+    main = estimate.meter or state.last_to_move(meters)
     flags = {
         "stalled": estimate.stalled,
         "will_be_cut_off": estimate.late,
-        "log_unreadable": problems,
+        "loss_not_finite": metadata.loss_not_finite,
+        "log_unreadable": metadata.problems,
     }
     return JobProgress(
         job=key,
@@ -116,16 +71,20 @@ def job_progress(
         source=estimate.source,
         ratio=estimate.ratio,
         rate=rates[main.name] if main else None,
+        stage=main.name if main and not estimate.meter else "",
         remaining_seconds=estimate.remaining,
         slack_seconds=estimate.slack,
         silent_seconds=estimate.silence,
         stalled=estimate.stalled,
         will_miss_limit=estimate.late,
         meters=tuple(
-            MeterProgress(it.name, it.done, it.total, rates[it.name], it.source, it.message)
+            MeterProgress(
+                it.name, it.done, it.total, rates[it.name], it.source, it.message, it.caveat
+            )
             for it in meters
         ),
-        problems=tuple(sorted(problems)),
+        problems=tuple(sorted(metadata.problems)),
+        outlier_gpus=estimate.outlier_gpus,
     )
 
 

@@ -16,6 +16,7 @@ _RECENT_POINTS = 6
 _BEND_OVER_SCATTER = 2.5
 _INTERVALS_AFTER_BEND = 4
 _WORK_TO_OUTWEIGH = 1.5
+_CLEARLY_QUICKER = 1.1
 
 
 def least_telling(points: Sequence[Point]) -> int:
@@ -45,6 +46,18 @@ def share_of_longest_pause(points: Sequence[Point]) -> float:
         if n1 - n0 < work
     ]
     return max(0.0, 1 - min(paces) * work / seconds) if paces else 0.0
+
+
+def is_speeding_up(points: Sequence[Point]) -> bool:
+    """Whether the last third of the time was clearly quicker than the third before it."""
+    (start, _), (end, done) = points[0], points[-1]
+    first, second = (_done_at(points, start + (end - start) * third / 3) for third in (1, 2))
+    return done - second > _CLEARLY_QUICKER * (second - first)
+
+
+def _done_at(points: Sequence[Point], time: float) -> float:
+    (t0, n0), (t1, n1) = next(pair for pair in pairwise(points) if pair[1][0] >= time)
+    return n0 + (n1 - n0) * (time - t0) / (t1 - t0)
 
 
 def _since_last_bend(points: Sequence[Point]) -> Sequence[Point]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from jobbus.model import Job, JobIndex, JobKey, JobMeters, Meter, Origin, Owner
-from jobbus_plugins.processors.progress.estimates import precedence
+from jobbus_plugins.processors.progress.whole_job import precedence
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -26,11 +26,11 @@ Entry = tuple[Source, JobMeters]
 class MeterMetadata:
     """What a job's entries say between them, besides their meters."""
 
-    __slots__ = ("checked_at", "problems", "resumable", "usual_gap")
+    __slots__ = ("checked_at", "loss_not_finite", "problems", "resumable", "usual_gap")
 
     def __init__(self, entries: list[Entry]) -> None:
         self.usual_gap = self.checked_at = 0.0
-        self.resumable = False
+        self.resumable = self.loss_not_finite = False
         self.problems: set[str] = set()
         for source, entry in entries:
             if source.ttl > self.usual_gap:
@@ -40,6 +40,7 @@ class MeterMetadata:
             if entry.problem:
                 self.problems.add(entry.problem)
             self.resumable |= entry.resumable
+            self.loss_not_finite |= entry.loss_not_finite
 
 
 class Sources:

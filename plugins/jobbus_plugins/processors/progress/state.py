@@ -7,10 +7,9 @@ from msgspec.structs import replace
 
 from jobbus.model import Meter
 from jobbus_plugins.processors.progress import tracks
-from jobbus_plugins.processors.progress.settings import ProgressSettings
 from jobbus_plugins.processors.progress.tracks import Track
 
-_MOVES_FOR_A_RHYTHM = 3
+MOVES_FOR_A_RHYTHM = 3
 _GAP_MEMORY = 100
 """A long silence is forgotten after this many times its length."""
 
@@ -42,10 +41,14 @@ class Rhythm(Struct, frozen=True, array_like=True, gc=False):
             return Rhythm(self.moves + 1, moved_at, gap, moved_at)
         return Rhythm(self.moves + 1, moved_at, self.longest_gap, self.longest_gap_at)
 
-    def is_broken(self, silence: float, settings: ProgressSettings) -> bool | None:
-        if self.moves < _MOVES_FOR_A_RHYTHM:
-            return None
-        return silence > settings.stall_after and silence > settings.stall_factor * self.longest_gap
+
+class Prediction(Struct, frozen=True, array_like=True, gc=False):
+    """The time left, as it was estimated when the job's progress reached `mark`."""
+
+    mark: float
+    source: str
+    made_at: float
+    remaining: float
 
 
 class ProgressState(Struct, frozen=True, array_like=True, gc=False):
@@ -63,6 +66,15 @@ class ProgressState(Struct, frozen=True, array_like=True, gc=False):
     suspended_seconds: float = 0.0
     stall: Alarm = Alarm()
     lateness: Alarm = Alarm()
+    whole_meter: str = ""
+    """The name of that which last stood for the whole job."""
+    predictions: tuple[Prediction, ...] = ()
+    had_bad_loss: bool = False
+
+    def last_to_move(self, meters: Sequence[Meter]) -> Meter | None:
+        if len(meters) == 1:
+            return meters[0]
+        return max(meters, key=lambda it: self.tracks[it.name].moved_at, default=None)
 
     def with_readings(
         self, readings: Sequence[tuple[Meter, float]], unwatched: float
@@ -84,9 +96,9 @@ class ProgressState(Struct, frozen=True, array_like=True, gc=False):
             meter, at = moved
             if rhythm.moves:
                 rhythm = rhythm.after_move(at, max(0.0, at - rhythm.moved_at - unwatched))
-            elif meter.elapsed and meter.done >= _MOVES_FOR_A_RHYTHM:
+            elif meter.elapsed and meter.done >= MOVES_FOR_A_RHYTHM:
                 # Its own clock shows that it has been moving, though not how evenly.
-                rhythm = Rhythm(_MOVES_FOR_A_RHYTHM, at, meter.elapsed / _MOVES_FOR_A_RHYTHM, at)
+                rhythm = Rhythm(MOVES_FOR_A_RHYTHM, at, meter.elapsed / MOVES_FOR_A_RHYTHM, at)
             else:
                 rhythm = Rhythm(1, at)
         # While its collector is silent or starting, a job keeps the tracks that it had.
@@ -97,16 +109,15 @@ class ProgressState(Struct, frozen=True, array_like=True, gc=False):
         tracks = {
             name: replace(it, interrupted=True, rate=None) for name, it in self.tracks.items()
         }
-        return replace(
-            self, tracks=tracks, rhythm=replace(self.rhythm, moved_at=self.rhythm.moved_at + step)
-        )
+        rhythm = replace(self.rhythm, moved_at=self.rhythm.moved_at + step)
+        return replace(self, tracks=tracks, rhythm=rhythm, predictions=())
 
     def with_suspension(self, suspended: bool, now: float) -> "ProgressState":
         """Time in suspension is no silence, no slow-down, and no part of the time limit."""
         if suspended == (self.suspended_at is not None):
             return self
         if self.suspended_at is None:
-            return replace(self, suspended_at=now)
+            return replace(self, suspended_at=now, predictions=())
         return replace(
             self,
             tracks={

@@ -21,6 +21,9 @@ FAMILIES = (
     _family("stalled", "1 if its meters have stood still for unusually long.", summable=True),
     _family("silent_seconds", "Time since one of its meters last moved."),
     _family(
+        "loss_not_finite", "1 if the last loss that it printed was NaN or infinite.", summable=True
+    ),
+    _family(
         "progress_info",
         "Always 1. The source is report, bar, steps, history or scheduler.",
         "source",
@@ -30,7 +33,7 @@ FAMILIES = (
     _family("meter_expected", "What that count should reach.", "meter"),
     _family("meter_rate", "That count's rise each second.", "meter"),
 )
-LAYOUTS = FAMILIES[:6], FAMILIES[6:7], FAMILIES[7:8], FAMILIES[8:]
+LAYOUTS = FAMILIES[:7], FAMILIES[7:8], FAMILIES[8:9], FAMILIES[9:]
 """Of the job, its source, its problems and its meters."""
 
 
@@ -41,8 +44,9 @@ def rows(progress: JobProgress) -> tuple[Figures, ...]:
         None if it is None else int(it) for it in (progress.will_miss_limit, progress.stalled)
     )
     times = progress.remaining_seconds, progress.slack_seconds
+    bad_loss = 1 if "loss_not_finite" in progress.flags else None
     return (
-        {key: (progress.ratio, *times, late, stalled, progress.silent_seconds)},
+        {key: (progress.ratio, *times, late, stalled, progress.silent_seconds, bad_loss)},
         {(*key, progress.source): (1,)} if progress.source else {},
         {(*key, problem): (1,) for problem in progress.problems},
         {(*key, it.name): (it.done, it.total, it.rate) for it in progress.meters},

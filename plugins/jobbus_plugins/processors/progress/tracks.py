@@ -100,6 +100,7 @@ def _is_another(before: Track, meter: Meter) -> bool:
 
 
 def _lap(before: Track, meter: Meter) -> float:
-    if meter.done >= (done := before.last[1]):
+    # Whoever read an assumed bar has seen its title, and so knows a second round from a new bar.
+    if meter.done >= (done := before.last[1]) or (meter.assumed and meter.elapsed is not None):
         return 0
     return 1 if before.total and done >= _AS_GOOD_AS_FINISHED * before.total else 0.5

@@ -1,5 +1,6 @@
 import os
 import threading
+import time
 
 import pytest
 from msgspec.structs import replace
@@ -169,3 +170,29 @@ def test_one_users_many_logs_do_not_use_up_the_poll(follow):
     logs.lists(*(logs.job(it, user="eve") for it in range(400)), logs.job("bob's", user="bob"))
     logs.poll()
     assert "bob's" in read[:5]
+
+
+def test_a_programs_own_log_is_followed_in_the_working_folder(logs, append):
+    append("out", "Command line:\n  gmx mdrun -deffnm npt\n10000 steps,     20.0 ps.\n")
+    append("npt.log", "   200   0.40000\n")
+    logs.lists(logs.job(1, "out"))
+    logs.poll()
+    assert logs.poll() == {"1": [(200, 10000)]}
+    append("npt.log", "   400   0.80000\n   6")
+    logs.lists(logs.job(1, "out"))
+    assert logs.poll() == {"1": [(400, 10000)]}
+
+
+def test_a_total_at_the_head_of_a_long_log_is_found(follow, append):
+    logs = follow(tail_bytes=1024)
+    append("out", "  nstep = 25\n" + "energy\n" * 1000 + "Entering Dynamics: iteration = 3\n")
+    logs.lists(logs.job(1, "out"))
+    assert logs.poll() == {"1": [(3, 25)]}
+
+
+@pytest.mark.parametrize(("age", "whole"), [(310, True), (3000, False)])
+def test_a_bar_is_not_the_first_if_another_could_have_come_unseen(follow, append, age, whole):
+    logs = follow(tail_bytes=1024)
+    append("out", "noise\n" * 1000 + "\r 30%|###   | 300/1000 [05:00<11:40,  1.00it/s]")
+    logs.lists(logs.job(1, "out", start_time=time.time() - age))
+    assert [it.whole for it in logs.reports()["1"].meters] == [whole]

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobbus_plugins.collectors.logs import files
 from jobbus_plugins.collectors.logs.settings import LogsSettings
+from jobbus_plugins.common import owned_files as files
 
 
 def marker(done, total=100):

@@ -19,7 +19,7 @@ def bar(total, title="", until=None, **options):
 
 
 def only_meter(scanner):
-    (meter,) = scanner.meters()
+    (meter,) = (it for it in scanner.meters() if it.name != "epochs")
     return meter
 
 

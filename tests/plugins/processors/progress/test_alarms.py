@@ -112,3 +112,50 @@ def test_a_suspension_before_the_first_poll_moves_the_limit(start_run):
     left = 3900 - (run.rig.now - START)
     remaining = page.value("jobbus_job_remaining_seconds")
     assert page.value("jobbus_job_time_limit_slack_seconds") == pytest.approx(left - remaining)
+
+
+@pytest.mark.parametrize(("total", "polls"), [(1000, 12), (10, 120)])
+def test_a_first_step_may_take_longer_but_not_for_ever(start_run, total, polls):
+    run = start_run("stall_after: 20s")
+    run.count([1, 2, 3, 4], total=4, name="load", source="bar", whole=False)
+    opened = {"total": total, "name": "bar", "source": "bar", "elapsed": 0}
+    assert run.count([0] * (polls + 1), **opened).value(STALLED) == 0
+    assert run.count([0], **opened).value(STALLED) == 1
+
+
+@pytest.mark.parametrize("caveat", ["buffered", "uneven", "last"])
+def test_a_meter_that_is_known_to_pause_never_stalls(start_run, caveat):
+    page = start_run("stall_after: 20s").count([1, 2, *[3] * 20], caveat=caveat)
+    assert page.value(STALLED) == 0
+
+
+@pytest.mark.parametrize(
+    ("uses", "outliers"),
+    [((1, 1, 0, 1), [2]), ((0, 1, 0, 0), [1]), ((1, 0), [1]), ((1, 0.9, 1), []), ((0,), [])],
+)
+def test_a_stall_names_the_gpus_that_differ_from_the_rest(start_run, uses, outliers):
+    run = start_run("stall_after: 20s")
+    node = FakeNode(run.rig, gpus=len(uses))
+    node.work = {index: (use, "7") for index, use in enumerate(uses)}
+    running = placed(7, "n1", indexes=tuple(range(len(uses))))
+    for done in [1, 2, *[3] * 6]:
+        meters = JobMeters(scheduler="slurm", job_id="7", meters=(run.meter(done),))
+        node.report()
+        run.rig.tick(queue(running), Progress((meters,)), after=10)
+    (stall,) = run.rig.facts(JobStalled)
+    assert [it.uuid for it in stall.outlier_gpus] == [f"n1-gpu{it}" for it in outliers]
+
+
+def test_a_loss_that_is_not_finite_is_announced_once_and_flagged_while_it_lasts(run):
+    seen = []
+    for is_bad in (False, True, False, True):
+        run.entry["loss_not_finite"] = is_bad
+        seen.append(run.poll().value("jobbus_job_loss_not_finite"))
+        run.rig.restart()
+    assert (seen, announced(run)) == ([None, 1, None, 1], [("job_loss_not_finite", 1)])
+
+
+def test_a_job_that_is_speeding_up_is_given_time_to_catch_up(start_run):
+    run = start_run(time_limit=1000)
+    run.count([round(3 * it**1.3) for it in range(87)])
+    assert not announced(run)

@@ -34,7 +34,12 @@ const KINDS = {
     labelled("memory", format.percent(it.memory_efficiency)),
     labelled("GPU", format.percent(it.gpu_efficiency)),
   ]],
-  job_stalled: ["Stalled", "bad", (it) => [...outlook(it), labelled("still for", format.duration(it.silent_seconds))]],
+  job_stalled: ["Stalled", "bad", (it) => [
+    ...outlook(it),
+    labelled("still for", format.duration(it.silent_seconds)),
+    ...(it.outlier_gpus ?? []).map((gpu) => `GPU ${gpu.index ?? gpu.uuid} on ${gpu.node} is unlike the others`),
+  ]],
+  job_loss_not_finite: ["Loss not finite", "bad", outlook],
   job_moving_again: ["Moving again", "good", outlook],
   job_will_miss_limit: ["Will be cut off", "bad", (it) => [
     ...outlook(it),

@@ -36,6 +36,7 @@ export function render(detail) {
     parts.isActive(job) && outlook(job, now),
     detail.log_problem !== "" && parts.card(null,
       parts.nothing(`Its output cannot be followed: ${format.words(detail.log_problem)}.`)),
+    detail.progress_hint !== "" && parts.card(null, parts.nothing(detail.progress_hint)),
     detail.unmeasured !== "" && parts.card(null, parts.nothing(UNMEASURED[detail.unmeasured])),
     plots(detail.trend, now),
     listing("Meters", METER_COLUMNS, meters),
@@ -88,8 +89,10 @@ function outlook(job, now) {
       format.joined(format.rate(job.rate), SOURCES[job.progress_source],
         stalled && `still for ${format.duration(job.silent_seconds)}`))),
     parts.bar(job.progress, stalled ? "bad" : "busy"));
+  const stage = job.stage && parts.card("Stage",
+    h("p.figure", h("b", h("bdi", job.stage)), h("span.faint", format.rate(job.rate))));
   const time = job.start_time != null && parts.card("Time", timeline(job, now));
-  return (progress || time) && h("div.pair", progress, time);
+  return (progress || stage || time) && h("div.pair", progress || stage || false, time);
 }
 
 /** The run so far, what is left of it, and a mark where its limit falls. */
@@ -146,6 +149,7 @@ const GPU_COLUMNS = [
   ["GPU", (gpu) => h("span", { title: gpu.uuid },
     format.joined(gpu.index?.toString(), gpu.name) || gpu.uuid || "granted, and never used")],
   ["Use", (gpu) => parts.gauge(gpu.utilization, format.percent(gpu.utilization), "use")],
+  ["Stall", (gpu) => (gpu.outlier ? parts.chip("Unlike the others", "bad") : null)],
   ["Memory", (gpu) => share(gpu.memory_used_bytes, gpu.memory_total_bytes, format.size)],
   ["Power", (gpu) => (gpu.power_watts == null ? null : `${Math.round(gpu.power_watts)} W`)],
   ["Idle for", (gpu) => (gpu.idle_seconds ? parts.chip(format.duration(gpu.idle_seconds), "warn") : null)],

@@ -144,7 +144,7 @@ function progress(job) {
 }
 
 function pace(job) {
-  return parts.has(job, "stalled") ? `still for ${format.duration(job.silent_seconds)}` : format.rate(job.rate);
+  return parts.has(job, "stalled") ? `still for ${format.duration(job.silent_seconds)}` : format.joined(job.stage, format.rate(job.rate));
 }
 
 function finish(job) {

@@ -6,6 +6,7 @@ import * as format from "./format.js";
 export const FLAGS = {
   stalled: ["Stalled", "bad"],
   will_be_cut_off: ["Will be cut off", "bad"],
+  loss_not_finite: ["Loss not finite", "bad"],
   idle_gpus: ["Idle GPUs", "warn"],
   near_memory_limit: ["Near memory limit", "warn"],
   log_unreadable: ["Log unreadable", "plain"],

@@ -1,4 +1,4 @@
-"""Keras, Lightning's rich bar and Snakemake."""
+"""Keras, whose steps have to be told from those of its evaluations and of other ranks."""
 
 import re
 from collections.abc import Iterator
@@ -12,9 +12,6 @@ _KERAS_STEP = re.compile(
     _LABEL + rb"(\d{1,12})/(\d{1,12}) (?:(?:\xe2\x94\x81){20}|\[[=>.]+\] -|-) [^/]{1,40}/step"
 )
 _STEP = b"/step"
-_BULLET = " • ".encode()[1:-1]
-_LIGHTNING = re.compile(rb"Epoch (\d{1,9})/(\d{1,9}) [^/]*? (\d{1,12})/(\d{1,12}) +[\d:]+ \xe2")
-_SNAKEMAKE = re.compile(rb"(?<![\d/])(\d{1,12}) of (\d{1,12}) steps \(([\d.]{1,8})%\) done")
 
 
 class Keras:
@@ -74,23 +71,3 @@ class Keras:
 def _keras_step(line: bytes) -> tuple[int, int] | None:
     match = _KERAS_STEP.match(line)
     return (int(match[1]), int(match[2])) if match and 0 < int(match[1]) <= int(match[2]) else None
-
-
-def read_lightning(text: Text) -> Reading | None:
-    """Its epochs count from 0, and its clock is only the epoch's."""
-    if _BULLET[-1] in text.data:
-        for line in text.lines_with(_BULLET, text.start, len(text.data)):
-            if match := _LIGHTNING.search(line):
-                epoch, last, step, steps = map(int, match.groups())
-                if epoch <= last and step <= steps and steps:
-                    done, total = epoch * steps + step, (last + 1) * steps
-                    return Reading("lightning", float(done), float(total), True)
-    return None
-
-
-def read_snakemake(text: Text) -> Reading | None:
-    if b")" in text.data:
-        for line in text.lines_with(b"%) done", text.start, text.end):
-            if (match := _SNAKEMAKE.search(line)) and int(match[1]) <= int(match[2]) > 0:
-                return Reading("snakemake", int(match[1]), int(match[2]), True)
-    return None

@@ -69,6 +69,9 @@ class OwnedFile:
         """Read up to the size that the file had when it was opened."""
         return os.pread(self._descriptor, max(0, self.status.st_size - start), start)
 
+    def head(self, max_bytes: int) -> bytes:
+        return os.pread(self._descriptor, max_bytes, 0)
+
     def holds(self, position: Position) -> bool:
         """Whether what was read up to there is still in place."""
         length = len(position.fingerprint)

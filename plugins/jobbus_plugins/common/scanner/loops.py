@@ -1,0 +1,114 @@
+"""How a job's counts nest, and so which of them covers the whole run."""
+
+from collections.abc import Collection, Iterable
+
+from msgspec.structs import replace
+
+from jobbus.model import Meter
+from jobbus_plugins.common.scanner.counts import Count
+from jobbus_plugins.common.scanner.loop import EPOCHS, FOLDS, Loop
+from jobbus_plugins.common.scanner.printed import Statement
+from jobbus_plugins.common.scanner.printed_counts import PrintedCounts
+
+_ASIDES = ("evaluation", "load", "download", "inner-")
+_FEW_ROUNDS = 50
+"""An outer bar with more is fine enough without its inner one."""
+
+
+class Loops:
+    """Folds around epochs around steps, as far as one job's output shows any of them."""
+
+    def __init__(self) -> None:
+        self._epochs, self._folds = Loop(EPOCHS), Loop(FOLDS)
+        self._printed = PrintedCounts()
+        self._first_fold = 0.0
+        self._is_idle = True
+        """Nothing has been printed that could be a loop, as in most logs with a bar."""
+
+    def take_line(self, statements: Iterable[Statement], now: float) -> None:
+        for it in statements:
+            self._is_idle = False
+            if it.kind in ("fold", "epoch"):
+                self.take_heading(it)
+            elif (count := self._printed.see(it, now)) and it.kind != "part":
+                self._epochs.step(count, in_order=True)
+
+    def take_heading(self, it: Statement) -> None:
+        self._is_idle = False
+        if it.kind == "epoch":
+            self._epochs.enter(it)
+        elif it.kind == "fold":
+            if not (self._folds.round and self._folds.round.total):
+                self._first_fold = it.number
+            self._folds.enter(it)
+
+    def take_outer_bar(self, done: float, total: float) -> None:
+        """Take a bar with another inside it. Its steps are epochs, unless those are printed."""
+        epoch = self._epochs.round
+        printed_total = epoch.total if epoch and epoch.word else None
+        if total <= _FEW_ROUNDS and total != printed_total:
+            number, finished = min(done + 1, total), done == total
+            self.take_heading(
+                Statement("fold" if printed_total else "epoch", number, total, finished=finished)
+            )
+
+    def take_counts(self, stated: Iterable[Count], now: float) -> None:
+        """Take the bars and programs' counts that a read has stated, after its headings."""
+        if self._epochs.round:
+            for count in stated:
+                if not count.reading.name.startswith(_ASIDES):
+                    self._epochs.step(count, in_order=False)
+            self._epochs.update(now)
+
+    def meters(
+        self, bars: list[Count], programs: list[Count], outermost: Collection[Count], now: float
+    ) -> list[Meter]:
+        """Judge all the counts. The `outermost` are never an epoch's, and replace our own."""
+        if self._is_idle:
+            return [it.meter() for it in (*bars, *programs)]
+        epochs = None if outermost else self._epochs.count
+        # A known program's lines often look like printed counts too.
+        latest = max((it.time for it in programs), default=-1.0)
+        printed = [it for it in self._printed.believed() if it.time > latest and not outermost]
+        meters: dict[Count, Meter] = {}
+        candidates = []
+        for count in filter(None, (*bars, *programs, *printed, epochs)):
+            count.wait(now)
+            meter = meters[count] = count.meter()
+            if count is self._epochs.spanning:
+                meters[count] = replace(meter, whole=True, assumed=False)
+            elif (
+                count is not epochs
+                and count not in outermost
+                and self._is_an_epochs(count, printed)
+            ):
+                meters[count] = replace(meter, whole=False)
+                continue
+            if count.reading.whole or meters[count].whole:
+                candidates.append(count)
+        return self._within_folds(meters, candidates, now)
+
+    def _is_an_epochs(self, count: Count, printed: list[Count]) -> bool:
+        epochs = self._epochs
+        if not (epochs.round and epochs.encloses):
+            return False
+        if not epochs.round.word:  # the rounds are an outer bar's own steps
+            return bool(epochs.count)
+        return bool(epochs.round.total) or count.is_assumed() or count in printed
+
+    def _within_folds(
+        self, meters: dict[Count, Meter], candidates: list[Count], now: float
+    ) -> list[Meter]:
+        folds, joined = self._folds, []
+        if folds.round and folds.round.total:
+            if candidates:
+                folds.step(max(candidates, key=lambda it: it.time), in_order=False)
+            folds.update(now)
+            # A job that begins with `Fold 3/5` may be one of five, each with its own fold.
+            if folds.count and (self._first_fold <= 1 or folds.rises):
+                joined.append(folds.count.meter())
+            for count, meter in meters.items() if folds.encloses else ():
+                meters[count] = replace(meter, whole=meter.whole and count is folds.spanning)
+        elif folds.round or self._printed.has_one_at_its_start():
+            return [replace(it, assumed=True) for it in meters.values()]
+        return [*meters.values(), *joined]
