@@ -1,7 +1,11 @@
-"""What following 1,000 growing logs costs: two daemons on one queue, with `logs` and without."""
+"""What following 1,000 growing logs costs: two daemons on one queue, with `logs` and without.
+
+Each log has one tqdm bar. With the argument `programs`, each repeats one of the real recordings.
+"""
 
 import json
 import os
+import sys
 import tempfile
 import time
 from contextlib import ExitStack, closing
@@ -17,9 +21,11 @@ from jobbus_plugins.processors.progress.rate import MAX_POINTS
 from tests.benchmarks.meters import cpu_seconds, megabytes
 from tests.support.daemon import JOBBUS, RunningDaemon, fetch
 from tests.support.fake_slurm import FakeSlurm
+from tests.support.programs import recordings
 from tests.support.rig import PluginBench
 
 JOBS = 1000
+PROGRAMS = "programs" in sys.argv
 INTERVAL, SCRAPE_SECONDS = 10, 15
 WARM_UP_SECONDS = (MAX_POINTS + 3) * INTERVAL
 """An estimate costs most once it has all of its readings."""
@@ -36,9 +42,17 @@ sinks:
 """
 
 
+def output_by_second(recording):
+    seconds = [""] * (int(recording.seconds) + 1)
+    for time_of_line, stream, text in recording.lines:
+        seconds[int(time_of_line)] += "" if stream.startswith("file:") else text
+    return seconds
+
+
 class Cluster:
     def __init__(self, folder):
         self.folder, self.steps = folder, 0
+        self.programs = list(map(output_by_second, recordings("tuning"))) if PROGRAMS else []
         common = {
             "job_state": ["RUNNING"],
             "batch_flag": True,
@@ -61,6 +75,9 @@ class Cluster:
             seconds = self.steps / FRAMES_PER_SECOND
             frames += "\r" + tqdm.format_meter(self.steps, 20_000, seconds, prefix="train")
         for number in range(JOBS):
+            if self.programs:
+                seconds = self.programs[number % len(self.programs)]
+                frames = seconds[(self.steps // FRAMES_PER_SECOND + number) % len(seconds)]
             with (self.folder / f"slurm-{number + 1}.out").open("a") as log:
                 log.write(frames)
 
@@ -88,7 +105,7 @@ def run_for(seconds, cluster, daemons, collector):
         cluster.work_for_a_second()
         if second % INTERVAL == 0:
             before = time.process_time()
-            assert len(collector.collect()[Progress].jobs) == JOBS
+            assert len(collector.collect()[Progress].jobs) >= JOBS * (0.5 if PROGRAMS else 1)
             spent += time.process_time() - before
         if second % SCRAPE_SECONDS == 0:
             for daemon in daemons:
@@ -110,7 +127,8 @@ def main():
         shares = {
             name: (cpu_seconds(it.process) - before[name]) / seconds for name, it in daemons.items()
         }
-        assert len(following.scrape().select("jobbus_job_remaining_seconds")) == JOBS
+        estimates = len(following.scrape().select("jobbus_job_remaining_seconds"))
+        assert estimates if PROGRAMS else estimates == JOBS
 
         print(f"{'':24}{'of a core':>10}{'RSS MB':>8}")
         for name, daemon in daemons.items():

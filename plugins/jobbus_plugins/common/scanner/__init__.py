@@ -25,8 +25,6 @@ __all__ = ["FileLines", "Pattern", "ProgramFiles", "Scanner", "Wanted"]
 
 _MAX_STREAMS = 64
 _LOGGED_FRAME = r"\d/\S+ \[[\d:]+<"
-_COUNTED_LINES = 6
-"""Of each read: enough to see how a printed count behaves."""
 
 
 @dataclass(slots=True)
@@ -130,7 +128,7 @@ class Scanner:
         text = stream.text.followed_by(data)
         stream.text = text.tail()
         stream.blocks = stream.blocks[1], signs.is_whole_blocks(len(data))
-        has_counts = b"#" in text.data and self._scan_for_markers(text, now)
+        has_markers = b"#" in text.data and self._scan_for_markers(text, now)
         frames = stream.tqdm.read(text)
         stream.redraws |= bool(frames)
         if frames and b"\n" not in data and not self._has_patterns:
@@ -145,19 +143,19 @@ class Scanner:
         )
         if _LOGGED_FRAME in occurring and not stream.redraws:
             frames = stream.tqdm.read_logged(lines)
-        statements = printed.last_statements(lines, occurring, _COUNTED_LINES) if occurring else []
+        counted = self._programs.read(lines, open_frame, occurring, now) if occurring else []
+        wanted = 0 if counted else self._loops.lines_wanted
+        statements = printed.last_statements(lines, occurring, wanted) if occurring else []
         for line in statements:
             self._loops.take_line(line, now)
         stated = self._bars.take(frames + stream.keras.read(text), now)
-        if occurring:
-            if signs.is_trainer_running(lines, occurring):
-                self._bars.confirm_unfinished()
-            counted = self._programs.read(lines, open_frame, occurring, now)
+        if signs.is_trainer_running(lines, occurring):
+            self._bars.confirm_unfinished()
+        if counted:
             outermost = self._programs.outermost()
             stated += [it for it in counted if it not in outermost]
-            has_counts |= bool(counted)
         self._loops.take_counts(stated, now)
-        if has_counts or statements:
+        if has_markers or counted or statements:
             self._is_buffered = all(stream.blocks)
 
     def _scan_for_markers(self, text: Text, now: float) -> bool:

@@ -11,6 +11,7 @@ from jobbus_plugins.common.scanner.printed import Statement
 from jobbus_plugins.common.scanner.printed_counts import PrintedCounts
 
 _ASIDES = ("evaluation", "load", "download", "inner-")
+_LINES_TO_JUDGE_BY = 6
 _FEW_ROUNDS = 50
 """An outer bar with more is fine enough without its inner one."""
 
@@ -24,6 +25,11 @@ class Loops:
         self._first_fold = 0.0
         self._is_idle = True
         """Nothing has been printed that could be a loop, as in most logs with a bar."""
+
+    @property
+    def lines_wanted(self) -> int:
+        """How many of a read's last lines with a count should be taken."""
+        return 1 if self._printed.are_settled() else _LINES_TO_JUDGE_BY
 
     def take_line(self, statements: Iterable[Statement], now: float) -> None:
         for it in statements:

@@ -18,9 +18,14 @@ Kind = Literal["fold", "epoch", "step", "part", "bare", "unknown"]
 `bare` count has no word to say what it counts, and an `unknown` one has a word that is not ours."""
 
 _FOLDS = "fold|trial|seed|repeat|repetition|replicate|run|experiment|stage|phase"
-_ANY_COUNT = r"\d ?(?:/|of|out of) *\d|\d ?%"
-_ANY_EPOCH = r"(?i)\bep(?:och)?[ :=#\[(]+\d"
-_ANY_FOLD = rf"(?i)\b(?:{_FOLDS})[ :=#\[(]+\d+\]? ?(?:/|of) ?\d|\bfold[ :=#\[(]+\d"
+_NOT_IN_A_TITLE = r"(?:[^%\n]|%[^|\n])*%?$"
+"""Frames of tqdm's bars are read elsewhere."""
+_ANY_COUNT = (
+    r"\d ?(?:(?:/|of|out of) *\d+(?: ?$|[^\d \n]| [^\[\n]| \[[ \d]+[^\d:\n])|%(?:$|[^|\n]))"
+    + _NOT_IN_A_TITLE
+)
+_ANY_EPOCH = r"(?i)\bep(?:och)?[ :=#\[(]+\d" + _NOT_IN_A_TITLE
+_ANY_FOLD = rf"(?i)\b(?:(?:{_FOLDS})[ :=#\[(]+\d+\]? ?(?:/|of) ?|fold[ :=#\[(]+)\d{_NOT_IN_A_TITLE}"
 REGEXES = (_ANY_COUNT, _ANY_EPOCH, _ANY_FOLD)
 
 _INTEGER = rb"\d{1,12}+(?:,\d{3}(?!\d))*+"
@@ -35,7 +40,7 @@ _COUNT = re.compile(
 )
 _WORDS = re.compile(rb"[a-z]+")
 _WORDS_AFTER = re.compile(rb"(?: [a-z]+\b(?![=:]| \d)){1,2}")
-_BEFORE_THE_LABEL = re.compile(rb".*(?:[,|;\d]|\b(?:nan|inf)\b)")
+_BEFORE_THE_LABEL = re.compile(rb"\A.*(?:[,|;\d]|\b(?:nan|inf)\b)")
 _FOLD_WORDS = frozenset(_FOLDS.encode().split(b"|"))
 _UNEQUAL = (b"stage", b"phase")
 _EPOCH_WORDS = frozenset([b"epoch", b"epochs", b"ep"])
@@ -60,6 +65,7 @@ _TO_END_OF_FRAME = re.compile(rb"\A.*\d\w{0,20} \[[\d:]+[<,][^\]]*\]")
 _OTHERS_LINES = re.compile(rb"%\||s/step|#(?:argo|jobbus)\b")
 _YOLO_TITLE = re.compile(rb" *(\d+/\d+) +[\d.]+G ")
 _LINES_TRIED = 16
+_LONGEST_LABEL = 80
 
 
 class Statement(Struct, frozen=True, gc=False):
@@ -76,16 +82,23 @@ class Statement(Struct, frozen=True, gc=False):
 def last_statements(lines: bytes, occurring: Container[str], counts: int) -> list[list[Statement]]:
     """Read the last `counts` lines that have a count, and the last headings, in their order."""
     found: dict[int, list[Statement]] = {}
-    for regex, wanted in zip(REGEXES, (counts, 2, 1), strict=True):
-        candidates = expression(regex).last_lines(lines) if regex in occurring else ()
+    for regex, wanted in zip(REGEXES, (counts, 1 if counts == 1 else 2, 1), strict=True):
+        if regex is _ANY_EPOCH and _ends_with_an_epoch(found, lines):
+            continue
+        candidates = expression(regex).last_lines(lines) if wanted and regex in occurring else ()
         for at, line in islice(candidates, _LINES_TRIED):
             if at not in found:
                 # A line that is printed while a bar is open comes right after its frame.
-                line = _TO_END_OF_FRAME.sub(b"", line)
+                line = _TO_END_OF_FRAME.sub(b"", line) if b" [" in line else line
                 found[at] = [] if _OTHERS_LINES.search(line) else _statements(line)
             if not (wanted := wanted - bool(found[at])):
                 break
     return [found[at] for at in sorted(found) if found[at]]
+
+
+def _ends_with_an_epoch(found: dict[int, list[Statement]], lines: bytes) -> bool:
+    last = found.get(lines.rfind(b"\n", 0, -1) + 1, ())
+    return any(it.kind == "epoch" for it in last)
 
 
 def headings_in_title(title: bytes) -> Iterator[Statement]:
@@ -106,7 +119,7 @@ def _statements(line: bytes) -> list[Statement]:
         if match["percent"] and found:
             continue  # it repeats a count, or is a result
         after = _WORDS_AFTER.match(line, match.end())
-        label = _BEFORE_THE_LABEL.sub(b"", label)
+        label = _BEFORE_THE_LABEL.sub(b"", label[-_LONGEST_LABEL:])
         kind, word = _classify(label, after[0] if after else b"", bool(match["percent"]))
         if not kind or (match["number"] and word not in (*_EPOCH_WORDS, b"fold")):
             continue

@@ -78,6 +78,10 @@ class PrintedCounts:
         counts.sort(key=lambda it: (not it.restarts and it.share < 1, it.time))
         return list({it.reading.name: it for it in counts}.values())
 
+    def are_settled(self) -> bool:
+        """Whether all are believed, so that their last lines say all that is needed."""
+        return bool(self._counts) and all(it.count for it in self._counts.values())
+
     def has_one_at_its_start(self) -> bool:
         """Such as `file 1/20`, of which whatever else is counted may be a part."""
         return any(it.is_at_its_start for it in self._counts.values())

@@ -6,7 +6,8 @@ from typing import Any
 
 from jobbus_plugins.common.scanner.text import MAX_LINE
 
-_FIRST_WINDOW_BYTES = 512
+_FIRST_WINDOW_BYTES = 2
+"""So that the last line is tried alone."""
 
 
 class Expression:
@@ -32,12 +33,12 @@ class Expression:
             low = max(start, lines.rfind(b"\n", 0, max(0, end - window)) + 1)
             found, at = [], low
             while at < end and (match := self._compiled.search(lines, at, end)):
-                begins = lines.rfind(b"\n", 0, match.start()) + 1
-                at = lines.find(b"\n", match.start()) + 1 or end
+                begins = lines.rfind(b"\n", 0, hit := match.start()) + 1
+                at = lines.find(b"\n", hit) + 1 or end
                 if at - begins <= MAX_LINE:
                     found.append((begins, lines[begins : at - 1]))
             yield from reversed(found)
-            end, window = low, 4 * window
+            end, window = low, 4 * max(window, end - low)
 
     def last_matches(self, lines: bytes, start: int = 0) -> Iterator[tuple[int, dict[str, bytes]]]:
         """Yield where each line that fits begins, and its groups, the last first."""
