@@ -47,28 +47,29 @@ def printed_remaining(recording):
         while lines and lines[-1][0] <= second:
             for clock in _TIME_LEFT.findall(lines.pop()[2])[-1:]:
                 shown = sum(int(it) * 60**at for at, it in enumerate(clock.split(":")[::-1]))
-        if shown is not None:
+        if shown:  # a finished bar says nothing of what follows it
             left[second] = shown
     return left
 
 
-def median_errors(recording, polls, *theirs):
-    """From 10% to 90% of the main work, at the polls where all give a time."""
+def median_errors(recording, polls, theirs):
+    """From 10% to 90% of the main work, at the polls where both give a time."""
     errors = [
         [
             abs(left / (recording.seconds - it.seconds) - 1)
-            for left in (it.remaining, *(each[it.seconds] for each in theirs))
+            for left in (it.remaining, theirs[it.seconds])
         ]
         for it in polls
         if 0.1 <= recording.of_the_work(it.seconds) <= 0.9
-        if it.remaining is not None and all(it.seconds in each for each in theirs)
+        if it.remaining is not None and it.seconds in theirs
     ]
     return [median(it) for it in zip(*errors, strict=True)]
 
 
 def judge(name, scratch):
-    print(f"{name:34} enough  share  worst  jobbus    tqdm fed tqdm  alarms (at a tight limit)")
-    verdicts, errors, alarmed = Counter(), [], Counter()
+    print(f"{name:34} enough  share  worst  jobbus     fed     own   alarms (at a tight limit)")
+    verdicts, alarmed = Counter(), Counter()
+    errors = {"their own tqdm bar": [], "tqdm, fed the whole run's count": []}
     for recording in recordings(name):
         folder, enough = scratch / name / recording.name, recording.label["prints_enough"]
         polls, alarms = recording.replay(folder / "usual", USUAL_LIMIT)
@@ -76,14 +77,16 @@ def judge(name, scratch):
         verdict = recording.verdict(polls)
         worst = max((recording.error(it) for it in polls if it.ratio is not None), default=None)
         fed = tqdm_remaining(recording, folder / "tqdm")
-        its_errors = median_errors(recording, polls, printed_remaining(recording) or fed, fed)
+        against_fed = median_errors(recording, polls, fed)
+        against_own = median_errors(recording, polls, printed_remaining(recording))
         verdicts[enough, verdict] += 1
         alarmed.update({(enough, "usual"): bool(alarms), (enough, "tight"): bool(alarms | tight)})
-        errors += [its_errors] if its_errors and enough else []
+        for baseline, pair in zip(errors, (against_own, against_fed), strict=True):
+            errors[baseline] += [pair] if pair and enough else []
         print(
             f"  {recording.name:32}{'yes' if enough else 'no':>7}{verdict:>7}"
             f"{'' if worst is None else f'{worst:.2f}':>7}"
-            f"{''.join(f'{it:8.1%}' for it in its_errors):26} ",
+            f"{''.join(f'{it:8.1%}' for it in against_fed + against_own[1:]):26} ",
             *sorted(alarms),
             *(f"({it})" for it in sorted(tight)),
         )
@@ -93,9 +96,11 @@ def judge(name, scratch):
             f"Those that {'print' if enough else 'do not print'} enough: {counts}; "
             f"{alarmed[enough, 'usual']} with a false alarm ({alarmed[enough, 'tight']})"
         )
-    ours, own, fed = map(median, zip(*errors, strict=True))
-    print(f"Median error in the time left, of {len(errors)}: {ours:.1%}", end="; ")
-    print(f"tqdm's own {own:.1%}; tqdm fed the whole run's count {fed:.1%}\n")
+    for baseline, pairs in errors.items():
+        ours, theirs = map(median, zip(*pairs, strict=True))
+        print(
+            f"Median error in the time left, of {len(pairs)}: {ours:.1%}; {baseline}: {theirs:.1%}"
+        )
 
 
 def main():

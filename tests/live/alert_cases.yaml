@@ -60,6 +60,19 @@ tests:
           - exp_labels: {severity: warning, job_id: "3"}
             exp_annotations: {summary: "At its present pace, job 3 will not finish within its time limit."}
 
+  - name: a loss that stays NaN, but not one that recovers
+    interval: 1m
+    input_series:
+      - {series: 'jobbus_job_loss_not_finite{job_id="1"}', values: 1x10}
+      - {series: 'jobbus_job_loss_not_finite{job_id="2"}', values: 1x3 stale}
+      - {series: 'jobbus_job_info{job_id="1", user="alice"}', values: 1x10}
+    alert_rule_test:
+      - alertname: JobbusJobLossNotFinite
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, job_id: "1", user: alice}
+            exp_annotations: {summary: The loss of job 1 has turned NaN or infinite.}
+
   - name: memory on the fullest node, but not below the mark or with no limit
     interval: 1m
     input_series:

@@ -23,7 +23,7 @@ sinks:
 TRAINING = """
 import sys, time, tqdm
 steps, hangs_at = map(int, sys.argv[1:])
-for step in tqdm.trange(steps, desc="train"):
+for step in tqdm.trange(steps, desc="Total"):
     time.sleep(900 if step == hangs_at else 0.1)
 """
 
@@ -66,3 +66,26 @@ def test_late_punctual_and_hung_jobs_are_told_apart(start_slurm):
     assert "Progress   250 of 250, 100%" in sandbox.run("cat", log, user="alice")
     refused = subprocess.run(sandbox.command("cat", log, user="monitor"), capture_output=True)
     assert b"Permission denied" in refused.stderr
+
+
+PRINTING = """
+import time
+for epoch in range(1, 6):
+    for step in range(1, 43):
+        time.sleep(0.1)
+        print(f"Epoch {epoch}/5 step {step}/42 loss={'nan' if epoch > 3 else 0.5}")
+"""
+
+
+def test_a_loop_that_only_prints_is_followed_and_its_finish_is_scored(start_slurm):
+    slurm = start_slurm("24.11")
+    (slurm.sandbox.folder / "train.py").write_text(PRINTING)
+    slurm.sandbox.run("install", "-d", "-o", "monitor", "/run/jobbus")
+    daemon = slurm.sandbox.start_jobbus(DAEMON)
+    daemon.wait_for(lambda page: page.value("jobbus_collector_up", collector="reports") == 1)
+    slurm.submit("-t2", script="jobbus exec python3 /lab/train.py")
+
+    daemon.wait_for(lambda page: 0 < page.total("jobbus_job_progress_ratio") < 0.6)
+    daemon.wait_for(lambda page: page.total("jobbus_job_loss_not_finite") == 1)
+    scored = "jobbus_finish_prediction_error_ratio_count"
+    daemon.wait_for(lambda page: page.value(scored, source="bar", progress="0.5") == 1)

@@ -17,7 +17,7 @@ import sys, time
 from tqdm import trange
 
 steps, hang_at = map(int, sys.argv[1:])
-for step in trange(steps, desc="train"):
+for step in trange(steps, desc="Total"):
     time.sleep(900 if step == hang_at else 0.1)
 """
 KINDS = {"late": "3000 -1", "in_time": "200 -1", "hung": "200 100"}

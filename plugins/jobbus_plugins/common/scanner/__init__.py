@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from jobbus.model import MAX_METERS, Meter
 from jobbus.model.names import WHOLE_JOB_METER
-from jobbus_plugins.common.scanner import printed, signs
+from jobbus_plugins.common.scanner import announcements, printed, signs
 from jobbus_plugins.common.scanner.bars import Bars
 from jobbus_plugins.common.scanner.counts import Count
 from jobbus_plugins.common.scanner.keras import Keras
@@ -63,7 +63,9 @@ class Scanner:
     def feed_head(self, data: bytes) -> None:
         """Take the beginning of a stream whose middle will be skipped, for the totals in it."""
         lines = BEGINNING.followed_by(data).new_lines()
-        self._programs.read_head(lines, self._index.occurring(lines))
+        occurring = self._index.occurring(lines)
+        self._programs.read_head(lines, occurring)
+        self._loops.announced.read(lines, occurring)
 
     def wanted_files(self) -> list[Wanted]:
         """Name the inputs and logs that the job's program keeps its counts in."""
@@ -144,10 +146,7 @@ class Scanner:
         if _LOGGED_FRAME in occurring and not stream.redraws:
             frames = stream.tqdm.read_logged(lines)
         counted = self._programs.read(lines, open_frame, occurring, now) if occurring else []
-        wanted = 0 if counted else self._loops.lines_wanted
-        statements = printed.last_statements(lines, occurring, wanted) if occurring else []
-        for line in statements:
-            self._loops.take_line(line, now)
+        has_counts = bool(occurring) and self._loops.read(lines, occurring, bool(counted), now)
         stated = self._bars.take(frames + stream.keras.read(text), now)
         if signs.is_trainer_running(lines, occurring):
             self._bars.confirm_unfinished()
@@ -155,7 +154,7 @@ class Scanner:
             outermost = self._programs.outermost()
             stated += [it for it in counted if it not in outermost]
         self._loops.take_counts(stated, now)
-        if has_markers or counted or statements:
+        if has_markers or counted or has_counts:
             self._is_buffered = all(stream.blocks)
 
     def _scan_for_markers(self, text: Text, now: float) -> bool:
@@ -175,4 +174,6 @@ class Scanner:
 
 @lru_cache(64)
 def _index(of_patterns: tuple[str, ...]) -> Index:
-    return Index((*of_patterns, *printed.REGEXES, *signs.REGEXES, _LOGGED_FRAME))
+    return Index(
+        (*of_patterns, *printed.REGEXES, *signs.REGEXES, announcements.REGEX, _LOGGED_FRAME)
+    )

@@ -60,7 +60,8 @@ class Loop:
     def enter(self, new: Statement) -> None:
         old = self.round
         self._from_zero |= new.number == 0
-        if not old or (new.total and new.total != old.total):
+        has_overrun = old and old.exact and not new.total
+        if not old or has_overrun or (new.total and new.total != old.total):
             self.round, self.rises = new, 0
             self._begin()
         elif new.total == old.total:
@@ -140,7 +141,8 @@ class Loop:
         """Counting from 0, people print either how many there are, or the last one's number."""
         if not (self.round and (total := self.round.total)):
             return 0.0
-        return total + (self._from_zero and (total % 5 == 4 or self.round.number == total))
+        is_the_last = self.round.number == total or (total % 5 == 4 and not self.round.exact)
+        return total + (self._from_zero and is_the_last)
 
     def _could_span(self, share: float) -> bool:
         into_round = share * self._rounds - self._finished

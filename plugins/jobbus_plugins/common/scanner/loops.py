@@ -1,13 +1,15 @@
 """How a job's counts nest, and so which of them covers the whole run."""
 
 from collections.abc import Collection, Iterable
+from itertools import chain
 
 from msgspec.structs import replace
 
 from jobbus.model import Meter
+from jobbus_plugins.common.scanner.announcements import Announcements
 from jobbus_plugins.common.scanner.counts import Count
 from jobbus_plugins.common.scanner.loop import EPOCHS, FOLDS, Loop
-from jobbus_plugins.common.scanner.printed import Statement
+from jobbus_plugins.common.scanner.printed import ANY_STEP, Statement, last_statements
 from jobbus_plugins.common.scanner.printed_counts import PrintedCounts
 
 _ASIDES = ("evaluation", "load", "download", "inner-")
@@ -22,27 +24,35 @@ class Loops:
     def __init__(self) -> None:
         self._epochs, self._folds = Loop(EPOCHS), Loop(FOLDS)
         self._printed = PrintedCounts()
+        self.announced = Announcements()
         self._first_fold = 0.0
         self._is_idle = True
         """Nothing has been printed that could be a loop, as in most logs with a bar."""
 
-    @property
-    def lines_wanted(self) -> int:
-        """How many of a read's last lines with a count should be taken."""
-        return 1 if self._printed.are_settled() else _LINES_TO_JUDGE_BY
+    def read(self, lines: bytes, occurring: set[str], only_headings: bool, now: float) -> bool:
+        """Take a read's printed lines. Return whether any had a count."""
+        self.announced.read(lines, occurring)
+        if not self.announced.total("step"):
+            occurring = occurring - {ANY_STEP}
+        wanted = 0 if only_headings else 1 if self._printed.are_settled() else _LINES_TO_JUDGE_BY
+        found = last_statements(lines, occurring, wanted)
+        self._take_statements(chain.from_iterable(found), now)
+        return bool(found)
 
-    def take_line(self, statements: Iterable[Statement], now: float) -> None:
+    def _take_statements(self, statements: Iterable[Statement], now: float) -> None:
         for it in statements:
             self._is_idle = False
             if it.kind in ("fold", "epoch"):
                 self.take_heading(it)
-            elif (count := self._printed.see(it, now)) and it.kind != "part":
-                self._epochs.step(count, in_order=True)
+            elif (whole := self._with_total(it)).total:
+                count = self._printed.see(whole, now)
+                if count and it.kind != "part":
+                    self._epochs.step(count, in_order=True)
 
     def take_heading(self, it: Statement) -> None:
         self._is_idle = False
         if it.kind == "epoch":
-            self._epochs.enter(it)
+            self._epochs.enter(self._with_total(it))
         elif it.kind == "fold":
             if not (self._folds.round and self._folds.round.total):
                 self._first_fold = it.number
@@ -93,6 +103,10 @@ class Loops:
             if count.reading.whole or meters[count].whole:
                 candidates.append(count)
         return self._within_folds(meters, candidates, now)
+
+    def _with_total(self, it: Statement) -> Statement:
+        total = None if it.total else self.announced.total(it.kind)
+        return replace(it, total=total, exact=True) if total and it.number <= total else it
 
     def _is_an_epochs(self, count: Count, printed: list[Count]) -> bool:
         epochs = self._epochs

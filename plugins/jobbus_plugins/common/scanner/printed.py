@@ -24,9 +24,10 @@ _ANY_COUNT = (
     r"\d ?(?:(?:/|of|out of) *\d+(?: ?$|[^\d \n]| [^\[\n]| \[[ \d]+[^\d:\n])|%(?:$|[^|\n]))"
     + _NOT_IN_A_TITLE
 )
-_ANY_EPOCH = r"(?i)\bep(?:och)?[ :=#\[(]+\d" + _NOT_IN_A_TITLE
+_ANY_EPOCH = r'(?i)\bep(?:och)?"?[ :=#\[(]+\d' + _NOT_IN_A_TITLE
 _ANY_FOLD = rf"(?i)\b(?:(?:{_FOLDS})[ :=#\[(]+\d+\]? ?(?:/|of) ?|fold[ :=#\[(]+)\d{_NOT_IN_A_TITLE}"
-REGEXES = (_ANY_COUNT, _ANY_EPOCH, _ANY_FOLD)
+ANY_STEP = r'(?i)(?:\b|global_)(?:step|iter|iteration)"?[ :=]+\d' + _NOT_IN_A_TITLE
+REGEXES = (_ANY_COUNT, ANY_STEP, _ANY_EPOCH, _ANY_FOLD)
 
 _INTEGER = rb"\d{1,12}+(?:,\d{3}(?!\d))*+"
 _COUNT = re.compile(
@@ -44,6 +45,8 @@ _BEFORE_THE_LABEL = re.compile(rb"\A.*(?:[,|;\d]|\b(?:nan|inf)\b)")
 _FOLD_WORDS = frozenset(_FOLDS.encode().split(b"|"))
 _UNEQUAL = (b"stage", b"phase")
 _EPOCH_WORDS = frozenset([b"epoch", b"epochs", b"ep"])
+_NUMBERED = _EPOCH_WORDS | {b"fold", b"step", b"iter", b"iteration"}
+"""What is taken with no total."""
 _PROGRESS = re.compile(rb"progress|process(?:ed|ing)|completed?|finished|done")
 _STEP_WORD = re.compile(
     rb"(?:(?:time)?step|it(?:er(?:ation)?|r)?|(?:mini)?batch|update|episode|generation|round|cycle"
@@ -58,9 +61,7 @@ _RESULT = re.compile(
     rb"(?:loss|acc|err|score|mse|auc|f1)\w*\W{1,4}\d|\b(?:done|finished|completed?|took|ended)\b"
 )
 _UNDER_WAY = re.compile(rb"\b(?:step|iter|iteration|batch|it)\W{1,3}\d")
-_REFERS_BACK = frozenset(
-    [b"best", b"at", b"from", b"until", b"after", b"for", b"start", b"max", b"num"]
-)
+_REFERS_BACK = frozenset([b"best", b"at", b"from", b"until", b"after", b"start", b"max", b"num"])
 _TO_END_OF_FRAME = re.compile(rb"\A.*\d\w{0,20} \[[\d:]+[<,][^\]]*\]")
 _OTHERS_LINES = re.compile(rb"%\||s/step|#(?:argo|jobbus)\b")
 _YOLO_TITLE = re.compile(rb" *(\d+/\d+) +[\d.]+G ")
@@ -77,12 +78,14 @@ class Statement(Struct, frozen=True, gc=False):
     word: bytes = b""
     finished: bool = False
     """The line comes after the round that it numbers, and not before it or during it."""
+    exact: bool = False
+    """Its total is how many rounds there are, and cannot be the last one's number."""
 
 
 def last_statements(lines: bytes, occurring: Container[str], counts: int) -> list[list[Statement]]:
     """Read the last `counts` lines that have a count, and the last headings, in their order."""
     found: dict[int, list[Statement]] = {}
-    for regex, wanted in zip(REGEXES, (counts, 1 if counts == 1 else 2, 1), strict=True):
+    for regex, wanted in zip(REGEXES, (counts, counts, 1 if counts == 1 else 2, 1), strict=True):
         if regex is _ANY_EPOCH and _ends_with_an_epoch(found, lines):
             continue
         candidates = expression(regex).last_lines(lines) if wanted and regex in occurring else ()
@@ -113,7 +116,7 @@ def headings_in_title(title: bytes) -> Iterator[Statement]:
 def _statements(line: bytes) -> list[Statement]:
     line = without_prefix(line.lower())
     found: list[Statement] = []
-    label_start = 0
+    label_start, follows_a_score = 0, False
     for match in _COUNT.finditer(line):
         label, label_start = line[label_start : match.start()], match.end()
         if match["percent"] and found:
@@ -121,7 +124,10 @@ def _statements(line: bytes) -> list[Statement]:
         after = _WORDS_AFTER.match(line, match.end())
         label = _BEFORE_THE_LABEL.sub(b"", label[-_LONGEST_LABEL:])
         kind, word = _classify(label, after[0] if after else b"", bool(match["percent"]))
-        if not kind or (match["number"] and word not in (*_EPOCH_WORDS, b"fold")):
+        if kind == "bare" and follows_a_score:  # as in `accuracy 45% (9/20)`
+            continue
+        follows_a_score = not (kind or match["number"])
+        if not kind or (match["number"] and word not in _NUMBERED):
             continue
         number = float((match["done"] or match["percent"] or match["number"]).replace(b",", b""))
         total = float(match["total"].replace(b",", b"")) if match["total"] else None
@@ -154,11 +160,14 @@ def _classify(label: bytes, after: bytes, is_percent: bool) -> tuple[Kind | None
 
 def _with_outer_count(found: list[Statement], line: bytes) -> list[Statement]:
     """Of two counts in a line with no epoch, the first stands where an epoch would."""
+    if any(it.total and it.kind not in ("fold", "epoch") for it in found):
+        found = [it for it in found if it.total or it.kind != "step"]
     kinds = [it.kind for it in found]
     if (
         "epoch" not in kinds
         and kinds[1:2] in (["step"], ["bare"])
         and kinds[0] not in ("fold", "part")
+        and found[0].total
     ):
         found[0] = replace(found[0], kind="epoch", word=found[0].word or b"round")
     headings = [it for it in found if it.kind in ("fold", "epoch")]

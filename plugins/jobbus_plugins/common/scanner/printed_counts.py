@@ -17,6 +17,7 @@ class PrintedCount:
         self.last = first
         self._seen_at = now
         self._stride = 0.0
+        self._has_fallen = False
         self._rises = self._even_rises = self._rises_over_time = 0
 
     def see(self, new: Statement, now: float) -> None:
@@ -28,6 +29,7 @@ class PrintedCount:
             self._stride, self._seen_at = stride, now
         elif stride < 0:
             self._rises = self._even_rises = self._rises_over_time = 0
+            self._has_fallen = True
         self.last = new
         if self.count:
             self.count.see(self._reading(), now)
@@ -42,8 +44,8 @@ class PrintedCount:
         if self.last.kind in ("step", "part"):
             return self._rises >= _RISES
         # Ranks count up all at once, and scores by uneven amounts.
-        is_even = self._even_rises or (self.last.kind == "bare" and self.last.total == 100)
-        return bool(is_even) and self._rises_over_time >= _RISES
+        is_percent = self.last.kind == "bare" and self.last.total == 100
+        return (is_percent or self._even_rises >= _RISES) and self._rises_over_time >= _RISES
 
     def _reading(self) -> Reading:
         it = self.last
@@ -51,7 +53,8 @@ class PrintedCount:
             "part" if it.kind == "part" else "count",
             it.number,
             it.total,
-            whole=it.kind != "part",
+            # A step that falls a little may be a slower rank's; any other count, a score.
+            whole=it.kind == "step" or not (it.kind == "part" or self._has_fallen),
             assumed=it.kind == "unknown" or it.word in _OF_AN_EPOCH,
             caveat="last" if it.number + self._stride >= (it.total or 0) else "",
         )

@@ -35,6 +35,7 @@ def frames(total, title, *counts):
         "[3/10][{}/500] Loss_D: 0.3",
         "step {}/500 (epoch 3/10)",
         "round 3/10, iteration {}/500",
+        "[rank 0/4] correct 9/12 ({0}%) ep 3/10 it {0}/500",
     ],
 )
 def test_an_epoch_and_a_step_on_one_line(form):
@@ -75,6 +76,7 @@ def test_a_percentage(form):
         "accuracy on the test images: {} %",
         "GPU memory {}/80 GB",
         "GPU {}%",
+        "success rate 13.5% ({}/200)",
         "{}/100 images correct",
         "Accuracy on the images: {}/100",
         "retry {}/20",
@@ -93,6 +95,18 @@ def test_an_unknown_word_must_rise_evenly_and_over_time():
     assert follow(*lines("galaxy {}/50", 1, 2, 3, 4))[-1] == "8.0?"
     assert not any(follow(*lines("solved {}/50", 11, 19, 22, 27, 28)))
     assert not any(follow("".join(lines("[{}/8] hello", *range(8))), "", ""))
+
+
+def test_a_total_among_the_settings():
+    steps = lines("Epoch: [2][{}/100]", 10, 20, 30)
+    assert (
+        follow("Namespace(epochs=9, warmup_epochs=2)\n", "Epoch: [0][1/100]\n", *steps)[-1]
+        == "25.6"
+    )
+    assert follow("warmup epochs: 5\n", *steps)[-1] is None
+    assert follow("epochs: 5\nepochs: 50\n", *steps)[-1] is None
+    assert follow("epochs: 3\n", *lines("Epoch {}", 1, 2, 3, 4, 5))[-1] is None
+    assert follow(*lines('{{"step": {}, "max_steps": 900}}', 30, 60, 90))[-1] == "10.0"
 
 
 def test_an_epochs_line_comes_before_it_or_after_it():

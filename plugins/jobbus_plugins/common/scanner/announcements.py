@@ -1,0 +1,35 @@
+"""Totals that a script prints among its settings, such as `epochs=10`, and not by its counts."""
+
+import re
+from collections.abc import Container
+from itertools import islice
+
+from jobbus_plugins.common.scanner.search import expression
+
+# A word just before it may make it another figure, as in `warmup epochs: 5`.
+REGEX = (
+    r"(?i)(?:^|[^\w \n-]) *(?:--)?"
+    r"(?:(?P<epochs>(?:(?:num|n|max|total|number of|num_train|train)[_ -])?epochs)"
+    r"|(?:max|total|num_train|max_train)[_ -](?:steps|iters|iterations))"
+    r"['\"]? ?[=:] ?(?P<total>\d{1,12})(?:\.0)?(?:$|[^\d./\n])"
+)
+_EACH = re.compile(REGEX.encode())
+_LINES_TRIED = 8
+
+
+class Announcements:
+    """How many epochs and steps there are to be. A total that is given two ways is unknown."""
+
+    def __init__(self) -> None:
+        self._totals: dict[str, float | None] = {}
+
+    def read(self, lines: bytes, occurring: Container[str]) -> None:
+        if REGEX in occurring:
+            for _, line in islice(expression(REGEX).last_lines(lines), _LINES_TRIED):
+                for match in _EACH.finditer(line):
+                    kind, total = "epoch" if match["epochs"] else "step", float(match["total"])
+                    if total > 1 and self._totals.setdefault(kind, total) != total:
+                        self._totals[kind] = None
+
+    def total(self, kind: str) -> float | None:
+        return self._totals.get(kind)
