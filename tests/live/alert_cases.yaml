@@ -67,6 +67,7 @@ tests:
       - {series: 'jobbus_job_loss_not_finite{job_id="2"}', values: 1x3 stale}
       - {series: 'jobbus_job_info{job_id="1", user="alice"}', values: 1x10}
     alert_rule_test:
+      - {alertname: JobbusJobLossNotFinite, eval_time: 4m, exp_alerts: []}
       - alertname: JobbusJobLossNotFinite
         eval_time: 6m
         exp_alerts:

@@ -60,7 +60,10 @@ collectors:
   nvml: {interval: 1s, ttl: 30s, slurm_order: pci}
   broken: {type: cgroup, root: nowhere, cluster: lab}
 """
-COUNT_TO = 'for n in $(seq {}); do echo "#jobbus progress=$n/{}"; sleep 0.3; done; sleep 900'
+COUNT_TO = (
+    'echo loss=nan; for n in $(seq {}); do echo "#jobbus progress=$n/{}"; sleep 0.3; done; '
+    "sleep 900"
+)
 LIMIT = 200 << 20
 WORK = f"""
 import time

@@ -90,7 +90,7 @@ class _Run:
         self._user = psutil.Process().username()
         name = self._job(command).name
         patterns = [it for it in settings.patterns if it.applies_to(name)]
-        self._output = Output(command.output_rings, patterns, context, command.start_time)
+        self._output = Output(command, patterns, context)
         self.agent = Agent(context)
 
     def advance(self, command: WrappedCommand) -> Iterator[Snapshot]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from jobbus.model import Meter
+from jobbus.model.commands import WrappedCommand
 from jobbus.plugin import Context
 from jobbus_plugins.common.scanner import Pattern, ProgramFiles, Scanner
 
@@ -20,15 +21,15 @@ class Output:
     """Scans the command's output for meters."""
 
     def __init__(
-        self, rings: Iterable[int], patterns: Iterable[Pattern], context: Context, start_time: float
+        self, command: WrappedCommand, patterns: Iterable[Pattern], context: Context
     ) -> None:
-        self.scanner = Scanner(patterns)
+        self.scanner = Scanner(patterns, is_array_task="_" in command.job_id)
         self._context = context
         # A file's times come from a coarser clock than ours.
         self._files = ProgramFiles(
-            str(Path("/proc/self/cwd").readlink()), os.getuid(), start_time - 1
+            str(Path("/proc/self/cwd").readlink()), os.getuid(), command.start_time - 1
         )
-        self._read_to = dict.fromkeys(rings, 0)
+        self._read_to = dict.fromkeys(command.output_rings, 0)
 
     def catch_up(self, ended: bool) -> None:
         now = time.time()

@@ -65,7 +65,7 @@ class Run:
         self.followed, self._parts = {}, {}
         for stream, before in kept.items():
             if stream.prefix not in scanners:
-                scanners[stream.prefix] = Scanner(self._patterns)
+                scanners[stream.prefix] = Scanner(self._patterns, bool(self.job.array))
             followed = before or Followed(self, make(stream), scanners[stream.prefix])
             self.followed[stream] = followed
             self._parts.setdefault(stream.prefix, []).append(followed)

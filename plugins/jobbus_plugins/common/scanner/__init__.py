@@ -12,7 +12,7 @@ from jobbus_plugins.common.scanner import announcements, printed, signs
 from jobbus_plugins.common.scanner.bars import Bars
 from jobbus_plugins.common.scanner.counts import Count
 from jobbus_plugins.common.scanner.keras import Keras
-from jobbus_plugins.common.scanner.loops import Loops
+from jobbus_plugins.common.scanner.loops import STOPPED_EARLY, Loops
 from jobbus_plugins.common.scanner.markers import read_markers, read_resumable
 from jobbus_plugins.common.scanner.patterns import Pattern
 from jobbus_plugins.common.scanner.program_files import FileLines, ProgramFiles, Wanted
@@ -41,13 +41,13 @@ class _Stream:
 class Scanner:
     """Finds the meters in one job's output. Give it only the patterns that apply to the job."""
 
-    def __init__(self, patterns: Iterable[Pattern] = ()) -> None:
+    def __init__(self, patterns: Iterable[Pattern] = (), is_array_task: bool = False) -> None:
         self.resumable = self.loss_not_finite = False
         patterns = tuple(patterns)
         self._has_patterns = bool(patterns)
         self._programs = Programs(patterns)
         self._index = _index(self._programs.regexes)
-        self._loops = Loops()
+        self._loops = Loops(is_array_task)
         self._bars = Bars(self._loops)
         self._streams: dict[str, _Stream] = {}
         self._reports: dict[str, Count] = {}
@@ -175,5 +175,12 @@ class Scanner:
 @lru_cache(64)
 def _index(of_patterns: tuple[str, ...]) -> Index:
     return Index(
-        (*of_patterns, *printed.REGEXES, *signs.REGEXES, announcements.REGEX, _LOGGED_FRAME)
+        (
+            *of_patterns,
+            *printed.REGEXES,
+            *signs.REGEXES,
+            announcements.REGEX,
+            STOPPED_EARLY,
+            _LOGGED_FRAME,
+        )
     )

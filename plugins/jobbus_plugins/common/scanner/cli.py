@@ -43,6 +43,8 @@ def scan(pattern: str | None, total: float | None, config: Path | None, log: Pat
                     click.echo(f"{share:4.0%} into the log  {meter.name}: {words}")
     if scanner.loss_not_finite:
         click.echo("Its last loss is NaN or infinite.")
+    if patterns and shown.keys().isdisjoint(it.meter for it in patterns):
+        raise click.ClickException(f"no line of {log} fits the pattern")
     if not shown:
         raise click.ClickException(f"no progress was found in {log}")
 
@@ -73,12 +75,18 @@ def _patterns_in(config: Path) -> list[Pattern]:
         collectors = msgspec.convert(YAML(typ="safe").load(config), _Config).collectors
     except (YAMLError, msgspec.ValidationError) as error:
         raise click.BadParameter(str(error), param_hint="--config") from None
-    listed = [it for settings in collectors.values() for it in (settings or {}).get("patterns", ())]
-    return _checked(listed, "--config")
+    listed = [
+        it for settings in collectors.values() for it in (settings and settings.patterns) or ()
+    ]
+    return _checked([it for it in listed if "regex" in it], "--config")  # `cgroup` has others
+
+
+class _Collector(msgspec.Struct):
+    patterns: list[dict[str, Any]] | None = None
 
 
 class _Config(msgspec.Struct):
-    collectors: dict[str, dict[str, Any] | None]
+    collectors: dict[str, _Collector | None] = {}
 
 
 def _checked(patterns: list[Any], option: str) -> list[Pattern]:

@@ -110,8 +110,19 @@ class Loop:
     def update(self, now: float) -> None:
         """Bring `count` up to date, once all that a read has stated has been taken."""
         rounds = self._rounds
-        believed = self.has_inner or (self.rises >= _RISES_ALONE and rounds >= _FEWEST_ROUNDS_ALONE)
-        if not (rounds and believed) or self.spanning:
+        # A number with no total beside it may only refer to an epoch.
+        is_mention = self.round and self.round.exact and self.round.number > 1 and not self.rises
+        believed = (self.has_inner and not is_mention) or (
+            self.rises >= _RISES_ALONE and rounds >= _FEWEST_ROUNDS_ALONE
+        )
+        # Counting from 0, a total is known only to within one round.
+        is_vague = (
+            self.round
+            and self._from_zero
+            and not self.round.exact
+            and rounds < _FEWEST_ROUNDS_ALONE
+        )
+        if not (rounds and believed) or is_vague or self.spanning:
             self.count = None
             return
         inner = self._inner if self._current else None

@@ -1,7 +1,7 @@
 """How a job's counts nest, and so which of them covers the whole run."""
 
 from collections.abc import Collection, Iterable
-from itertools import chain
+from math import inf
 
 from msgspec.structs import replace
 
@@ -13,6 +13,7 @@ from jobbus_plugins.common.scanner.printed import ANY_STEP, Statement, last_stat
 from jobbus_plugins.common.scanner.printed_counts import PrintedCounts
 
 _ASIDES = ("evaluation", "load", "download", "inner-")
+STOPPED_EARLY = r"(?i)early.?stop(?:ped|ping(?:\W*$| at| after| triggered))|(?:^|[^t] )converged\b"
 _LINES_TO_JUDGE_BY = 6
 _FEW_ROUNDS = 50
 """An outer bar with more is fine enough without its inner one."""
@@ -21,11 +22,15 @@ _FEW_ROUNDS = 50
 class Loops:
     """Folds around epochs around steps, as far as one job's output shows any of them."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_array_task: bool) -> None:
         self._epochs, self._folds = Loop(EPOCHS), Loop(FOLDS)
         self._printed = PrintedCounts()
         self.announced = Announcements()
         self._first_fold = 0.0
+        self._guessed_fold: tuple[bytes, float | None] | None = None
+        """The word and total of a count such as `Config 1/5`, which may be around the others."""
+        self._is_array_task = is_array_task
+        self._stopped_at: float | None = None
         self._is_idle = True
         """Nothing has been printed that could be a loop, as in most logs with a bar."""
 
@@ -34,10 +39,28 @@ class Loops:
         self.announced.read(lines, occurring)
         if not self.announced.total("step"):
             occurring = occurring - {ANY_STEP}
-        wanted = 0 if only_headings else 1 if self._printed.are_settled() else _LINES_TO_JUDGE_BY
+        wanted = 0 if only_headings else self._printed.settled() or _LINES_TO_JUDGE_BY
         found = last_statements(lines, occurring, wanted)
-        self._take_statements(chain.from_iterable(found), now)
+        for line in found:
+            if not (len(line) == 1 and self._is_taken_for_a_fold(line[0])):
+                self._take_statements(line, now)
+        if STOPPED_EARLY in occurring:
+            self._stopped_at = now
         return bool(found)
+
+    def _is_taken_for_a_fold(self, it: Statement) -> bool:
+        """A count at its start is taken for a fold, until it rises with nothing inside it."""
+        folds, key = self._folds, (it.word, it.total)
+        if key == self._guessed_fold and it.number > self._first_fold and not folds.has_inner:
+            self._folds, self._guessed_fold = Loop(FOLDS), None
+            return False
+        could_be = it.kind in ("step", "bare", "unknown") and (it.total or inf) <= _FEW_ROUNDS
+        comes_first = not (folds.round or self._epochs.round or self._printed.have_risen())
+        if could_be and it.number <= 1 and comes_first:
+            self._guessed_fold = key
+        if key == self._guessed_fold:
+            self.take_heading(replace(it, kind="fold"))
+        return key == self._guessed_fold and folds.has_inner
 
     def _take_statements(self, statements: Iterable[Statement], now: float) -> None:
         for it in statements:
@@ -45,7 +68,8 @@ class Loops:
             if it.kind in ("fold", "epoch"):
                 self.take_heading(it)
             elif (whole := self._with_total(it)).total:
-                count = self._printed.see(whole, now)
+                epoch = self._epochs.round
+                count = self._printed.see(whole, epoch.number if epoch else None, now)
                 if count and it.kind != "part":
                     self._epochs.step(count, in_order=True)
 
@@ -56,7 +80,7 @@ class Loops:
         elif it.kind == "fold":
             if not (self._folds.round and self._folds.round.total):
                 self._first_fold = it.number
-            self._folds.enter(it)
+            self._folds.enter(self._with_total(it))
 
     def take_outer_bar(self, done: float, total: float) -> None:
         """Take a bar with another inside it. Its steps are epochs, unless those are printed."""
@@ -80,7 +104,7 @@ class Loops:
         self, bars: list[Count], programs: list[Count], outermost: Collection[Count], now: float
     ) -> list[Meter]:
         """Judge all the counts. The `outermost` are never an epoch's, and replace our own."""
-        if self._is_idle:
+        if self._is_idle and not self.announced:
             return [it.meter() for it in (*bars, *programs)]
         epochs = None if outermost else self._epochs.count
         # A known program's lines often look like printed counts too.
@@ -102,15 +126,29 @@ class Loops:
                 continue
             if count.reading.whole or meters[count].whole:
                 candidates.append(count)
-        return self._within_folds(meters, candidates, now)
+        found = self._within_folds(meters, candidates, now)
+        if (stopped_at := self._stopped_at) is not None:
+            own = (*(it.reading.name for it in printed), EPOCHS, "keras")
+            return [
+                replace(it, whole=False, caveat="last")
+                if it.name in own and it.time <= stopped_at
+                else it
+                for it in found
+            ]
+        return found
 
     def _with_total(self, it: Statement) -> Statement:
         total = None if it.total else self.announced.total(it.kind)
-        return replace(it, total=total, exact=True) if total and it.number <= total else it
+        if not total or it.number > total:
+            return it
+        return replace(it, total=total, exact=True, word=b"step" if it.kind == "step" else it.word)
 
     def _is_an_epochs(self, count: Count, printed: list[Count]) -> bool:
         epochs = self._epochs
-        if not (epochs.round and epochs.encloses):
+        if not epochs.round:  # some scripts name an epoch only once it has ended
+            is_announced = self.announced.total("epoch") and not self.announced.total("step")
+            return bool(is_announced) and (count in printed or count.is_assumed())
+        if not epochs.encloses:
             return False
         if not epochs.round.word:  # the rounds are an outer bar's own steps
             return bool(epochs.count)
@@ -125,10 +163,17 @@ class Loops:
                 folds.step(max(candidates, key=lambda it: it.time), in_order=False)
             folds.update(now)
             # A job that begins with `Fold 3/5` may be one of five, each with its own fold.
-            if folds.count and (self._first_fold <= 1 or folds.rises):
-                joined.append(folds.count.meter())
+            has_all_folds = self._first_fold <= 1 and not (
+                self._is_array_task or self._guessed_fold
+            )
+            if folds.count and (has_all_folds or folds.rises):
+                meter = folds.count.meter()
+                # Even the first may be its only one, so there is no finish time or alarm yet.
+                joined.append(meter if folds.rises else replace(meter, caveat="unsure"))
             for count, meter in meters.items() if folds.encloses else ():
                 meters[count] = replace(meter, whole=meter.whole and count is folds.spanning)
-        elif folds.round or self._printed.has_one_at_its_start():
+        elif self.announced.total("fold"):
+            return [replace(it, whole=False) for it in meters.values()]
+        elif folds.round:
             return [replace(it, assumed=True) for it in meters.values()]
         return [*meters.values(), *joined]

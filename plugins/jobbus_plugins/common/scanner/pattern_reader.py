@@ -30,7 +30,7 @@ class PatternReader:
 
     def _forget_run(self) -> None:
         self._earlier: Groups = {}
-        self._in_doubt = False
+        self._in_doubt = self._has_ended = False
         self._forget_counts()
 
     def _forget_counts(self) -> None:
@@ -67,6 +67,7 @@ class PatternReader:
         if at < 0 or "adds" in self._earlier:
             return start
         self._is_a_later_run |= bool(self._counts) and "total" in before
+        self._has_ended = False
         self._forget_counts()
         return at
 
@@ -90,6 +91,7 @@ class PatternReader:
                 if self._count(groups):
                     self._counts[b""] = groups
                     break
+        self._has_ended |= bool(self._counts and _last(self.pattern.ends, lines, start))
         return self.reading()
 
     def read_inputs(self, texts: Iterable[bytes]) -> None:
@@ -121,7 +123,7 @@ class PatternReader:
         pattern = self.pattern
         return Reading(
             pattern.meter,
-            done,
+            total if total and self._has_ended else done,
             total,
             whole=bool(pattern.whole and total),
             assumed=pattern.whole == "if_long" or self._is_a_later_run,

@@ -13,7 +13,7 @@ from ruamel.yaml import YAML
 
 from jobbus.plugin import Settings, doc, matches_any
 from jobbus_plugins.common.scanner.markers import NAME
-from jobbus_plugins.common.scanner.search import expression
+from jobbus_plugins.common.scanner.search import Index, expression
 
 _UNNAMED = "pattern"
 _COUNTS = {"done", "percent"}
@@ -25,13 +25,18 @@ class Pattern(Settings, frozen=True, kw_only=True):
         str, doc("In RE2's syntax, with groups such as `(?P<done>...)` and `(?P<total>...)`.")
     ]
     meter: Annotated[str, doc("The meter's name.")] = _UNNAMED
-    total: Annotated[Annotated[float, Meta(gt=0)] | None, doc("For when no line gives it.")] = None
+    total: Annotated[
+        Annotated[float, Meta(gt=0, le=1e18)] | None, doc("For when no line gives it.")
+    ] = None
     earlier: Annotated[
         tuple[str, ...] | str, doc("Regexes of earlier lines, whose groups `regex` lacks.")
     ] = ()
     begins: Annotated[
         str | None, doc("The regex of a line that begins each run. Nothing counts before it.")
     ] = None
+    ends: Annotated[str | None, doc("The regex of a line that says that the run has finished.")] = (
+        None
+    )
     unless: Annotated[str | None, doc("The regex of a line that puts the total in doubt.")] = None
     input: Annotated[
         tuple[str, ...] | str, doc("Where to look for a file with the `earlier` lines.")
@@ -49,14 +54,16 @@ class Pattern(Settings, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         groups: set[str] = set()
-        for setting in ("regex", "earlier", "begins", "unless"):
+        for setting in ("regex", "earlier", "begins", "ends", "unless"):
             for regex in several(getattr(self, setting)):
                 try:
                     groups.update(expression(regex).groups)
+                    Index((regex,))
                 except ValueError as error:
                     raise ValueError(f"`{setting}` {error}") from None
         has_total = self.total or "total" in groups
-        if self.counts_lines and (_UNNAMED_NUMBER.search(self.regex) or not has_total):
+        has_a_group = expression(self.regex).groups or _UNNAMED_NUMBER.search(self.regex)
+        if self.counts_lines and (has_a_group or not has_total or not self.regex):
             raise ValueError(
                 "`regex` needs a group for the count, such as (?P<done>\\d+). "
                 "One with no group counts its lines, and needs a total"
@@ -74,7 +81,11 @@ class Pattern(Settings, frozen=True, kw_only=True):
 
     @property
     def regexes(self) -> tuple[str, ...]:
-        return self.regex, *several(self.earlier), *several(self.begins), *several(self.unless)
+        return (
+            self.regex,
+            *several(self.earlier),
+            *filter(None, (self.begins, self.ends, self.unless)),
+        )
 
     def applies_to(self, name: str, template: str = "") -> bool:
         return not self.jobs or any(matches_any(it, self.jobs) for it in (name, template) if it)

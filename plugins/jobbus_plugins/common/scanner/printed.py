@@ -24,7 +24,7 @@ _ANY_COUNT = (
     r"\d ?(?:(?:/|of|out of) *\d+(?: ?$|[^\d \n]| [^\[\n]| \[[ \d]+[^\d:\n])|%(?:$|[^|\n]))"
     + _NOT_IN_A_TITLE
 )
-_ANY_EPOCH = r'(?i)\bep(?:och)?"?[ :=#\[(]+\d' + _NOT_IN_A_TITLE
+_ANY_EPOCH = r'(?i)\bep(?:och)?"?[ :=#\[(]+(?:train\) +\[)?\d' + _NOT_IN_A_TITLE
 _ANY_FOLD = rf"(?i)\b(?:(?:{_FOLDS})[ :=#\[(]+\d+\]? ?(?:/|of) ?|fold[ :=#\[(]+)\d{_NOT_IN_A_TITLE}"
 ANY_STEP = r'(?i)(?:\b|global_)(?:step|iter|iteration)"?[ :=]+\d' + _NOT_IN_A_TITLE
 REGEXES = (_ANY_COUNT, ANY_STEP, _ANY_EPOCH, _ANY_FOLD)
@@ -62,6 +62,14 @@ _RESULT = re.compile(
 )
 _UNDER_WAY = re.compile(rb"\b(?:step|iter|iteration|batch|it)\W{1,3}\d")
 _REFERS_BACK = frozenset([b"best", b"at", b"from", b"until", b"after", b"start", b"max", b"num"])
+_OTHER_SPELLINGS = re.compile(rb"epoch\(train\)|\btrain:(?= \d+ \[)")
+"""Of the word epoch: MMEngine's and timm's."""
+_NOT_THE_WORK = re.compile(
+    rb"\b(?:building|compiling|linking|nvcc|installing|copying|equilibrat)"
+    rb"|evaluator|\(val\)|\w\.o\b|xfr#|: run "
+)
+_OF_A_CHECKPOINT = re.compile(rb"checkpoint|\b(?:loaded|loading|resum|restor)")
+_AFTER_A_BARE_PERCENTAGE = re.compile(rb"[^a-z]*(?:$|eta\b|elapsed|left|remaining)")
 _TO_END_OF_FRAME = re.compile(rb"\A.*\d\w{0,20} \[[\d:]+[<,][^\]]*\]")
 _OTHERS_LINES = re.compile(rb"%\||s/step|#(?:argo|jobbus)\b")
 _YOLO_TITLE = re.compile(rb" *(\d+/\d+) +[\d.]+G ")
@@ -114,7 +122,8 @@ def headings_in_title(title: bytes) -> Iterator[Statement]:
 
 
 def _statements(line: bytes) -> list[Statement]:
-    line = without_prefix(line.lower())
+    is_aside = bool(_NOT_THE_WORK.search(line := line.lower()))
+    line = _OTHER_SPELLINGS.sub(b"epoch ", without_prefix(line))
     found: list[Statement] = []
     label_start, follows_a_score = 0, False
     for match in _COUNT.finditer(line):
@@ -126,6 +135,16 @@ def _statements(line: bytes) -> list[Statement]:
         kind, word = _classify(label, after[0] if after else b"", bool(match["percent"]))
         if kind == "bare" and follows_a_score:  # as in `accuracy 45% (9/20)`
             continue
+        if (
+            kind == "bare"
+            and match["percent"]
+            and not _AFTER_A_BARE_PERCENTAGE.match(line, match.end())
+        ):
+            kind = None
+        if kind == "epoch" and match["number"] and _OF_A_CHECKPOINT.search(line, 0, match.start()):
+            kind = None
+        if is_aside and kind in ("step", "bare", "unknown") and not found:
+            kind = "part"
         follows_a_score = not (kind or match["number"])
         if not kind or (match["number"] and word not in _NUMBERED):
             continue

@@ -5,6 +5,10 @@ from jobbus_plugins.common.scanner.printed import Statement
 
 _MAX_COUNTS = 8
 _RISES = 2
+_UNEVEN_PERCENTAGES = 0.34
+_HIGHEST_FIRST_PERCENTAGE = 25
+_FEWEST_STEPS = 16
+"""Fewer are a script's stages, and of any length."""
 _OF_AN_EPOCH = (b"batch", b"batches", b"minibatch")
 
 
@@ -14,19 +18,22 @@ class PrintedCount:
     def __init__(self, first: Statement, now: float) -> None:
         self.count: Count | None = None
         """It has one once it has behaved like progress."""
-        self.last = first
+        self.last = self._first = first
+        self.epoch: float | None = None
         self._seen_at = now
-        self._stride = 0.0
+        self.stride = 0.0
         self._has_fallen = False
         self._rises = self._even_rises = self._rises_over_time = 0
 
-    def see(self, new: Statement, now: float) -> None:
-        stride = new.number - self.last.number
+    def see(self, new: Statement, epoch: float | None, now: float) -> None:
+        stride, is_new_epoch, self.epoch = new.number - self.last.number, epoch != self.epoch, epoch
         if stride > 0:
             self._rises += 1
-            self._even_rises += stride == self._stride
+            slack = _UNEVEN_PERCENTAGES * stride if new.total == 100 else 0
+            # What is printed once an epoch is a result.
+            self._even_rises += abs(stride - self.stride) <= slack and not is_new_epoch
             self._rises_over_time += now > self._seen_at
-            self._stride, self._seen_at = stride, now
+            self.stride, self._seen_at = stride, now
         elif stride < 0:
             self._rises = self._even_rises = self._rises_over_time = 0
             self._has_fallen = True
@@ -36,27 +43,26 @@ class PrintedCount:
         elif self._behaves_like_progress():
             self.count = Count("bar", self._reading(), now)
 
-    @property
-    def is_at_its_start(self) -> bool:
-        return not self.count and self.last.kind == "step" and self.last.number <= 1
-
     def _behaves_like_progress(self) -> bool:
         if self.last.kind in ("step", "part"):
             return self._rises >= _RISES
         # Ranks count up all at once, and scores by uneven amounts.
         is_percent = self.last.kind == "bare" and self.last.total == 100
-        return (is_percent or self._even_rises >= _RISES) and self._rises_over_time >= _RISES
+        if is_percent and self._first.number > _HIGHEST_FIRST_PERCENTAGE:
+            return False
+        return self._even_rises >= (1 if is_percent else _RISES) and self._rises_over_time >= _RISES
 
     def _reading(self) -> Reading:
         it = self.last
+        is_a_score = self._has_fallen and it.kind != "step"  # a step may be a slower rank's
+        are_stages = it.word in (b"step", b"") and (it.total or 0) < _FEWEST_STEPS
         return Reading(
             "part" if it.kind == "part" else "count",
             it.number,
             it.total,
-            # A step that falls a little may be a slower rank's; any other count, a score.
-            whole=it.kind == "step" or not (it.kind == "part" or self._has_fallen),
+            whole=not (it.kind == "part" or is_a_score or are_stages),
             assumed=it.kind == "unknown" or it.word in _OF_AN_EPOCH,
-            caveat="last" if it.number + self._stride >= (it.total or 0) else "",
+            caveat="last" if are_stages or it.number + self.stride >= (it.total or 0) else "",
         )
 
 
@@ -66,25 +72,24 @@ class PrintedCounts:
     def __init__(self) -> None:
         self._counts: dict[tuple[str, bytes, float | None], PrintedCount] = {}
 
-    def see(self, statement: Statement, now: float) -> Count | None:
+    def see(self, statement: Statement, epoch: float | None, now: float) -> Count | None:
         key = statement.kind, statement.word, statement.total
         if printed := self._counts.pop(key, None):
-            printed.see(statement, now)
+            printed.see(statement, epoch, now)
         self._counts[key] = printed = printed or PrintedCount(statement, now)
         if len(self._counts) > _MAX_COUNTS:
             del self._counts[min(self._counts, key=lambda it: bool(self._counts[it].count))]
         return printed.count
 
     def believed(self) -> list[Count]:
-        """Give one of each name: the last to move, of those under way that have never restarted."""
+        """Give one of each name: the last to move, of those that have never restarted."""
         counts = [it.count for it in self._counts.values() if it.count]
-        counts.sort(key=lambda it: (not it.restarts and it.share < 1, it.time))
+        counts.sort(key=lambda it: (not it.restarts, it.time))
         return list({it.reading.name: it for it in counts}.values())
 
-    def are_settled(self) -> bool:
-        """Whether all are believed, so that their last lines say all that is needed."""
-        return bool(self._counts) and all(it.count for it in self._counts.values())
+    def have_risen(self) -> bool:
+        return any(it.stride for it in self._counts.values())
 
-    def has_one_at_its_start(self) -> bool:
-        """Such as `file 1/20`, of which whatever else is counted may be a part."""
-        return any(it.is_at_its_start for it in self._counts.values())
+    def settled(self) -> int:
+        """Say how many there are if all are believed, so that their last lines are enough."""
+        return len(self._counts) if all(it.count for it in self._counts.values()) else 0

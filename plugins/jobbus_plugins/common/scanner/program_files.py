@@ -78,7 +78,7 @@ class ProgramFiles:
         if wanted not in self._inputs:
             self._inputs[wanted] = self._find(wanted.paths)
         texts = []
-        for path in filter(self._may_touch, self._inputs[wanted]):
+        for path in self._inside_the_folder(self._inputs[wanted]):
             with suppress(LogUnreadableError), OwnedFile(path, self._uid) as file:
                 if file.status.st_size <= _MAX_BYTES:
                     texts.append(file.read(0).replace(b"\r", b"\n") + b"\n")
@@ -99,4 +99,10 @@ class ProgramFiles:
     def _inside_the_folder(self, paths: Iterable[str]) -> Iterable[str]:
         full = (posixpath.normpath(posixpath.join(self._folder, it)) for it in paths)
         inside = (it for it in full if it.startswith(self._folder) and "\0" not in it)
-        return filter(self._may_touch, inside)
+        real = os.path.realpath(self._folder).rstrip("/") + "/"
+        # Links are followed only once that is known not to block.
+        return (it for it in filter(self._may_touch, inside) if _is_really_in(real, it))
+
+
+def _is_really_in(folder: str, path: str) -> bool:
+    return (os.path.realpath(posixpath.dirname(path)) + "/").startswith(folder)

@@ -38,7 +38,8 @@ class Programs:
         stated = []
         for number, reader in self._concerned(occurring):
             start = reader.read_set_up(lines, occurring, is_output=True)
-            if reader.pattern.regex in occurring and not reader.pattern.log:
+            pattern = reader.pattern
+            if occurring & {pattern.regex, pattern.ends} and not pattern.log:
                 stated.append(
                     self._state(number, reader.read_counts(lines, start, open_frame), now)
                 )

@@ -21,6 +21,7 @@ ffmpeg:
     - regex: 'size= *\S+ time=(?P<done>\d+:\d\d:[\d.]+) bitrate='
       earlier: '^  Duration: (?P<total>\d+:\d\d:[\d.]+),'
       unless: '^Input #[1-9]'
+      ends: ' Lsize=|^video:\S+ audio:'
   sample: "  Duration: 00:01:40.00, start: 0.000000, bitrate: 905 kb/s\n\
     frame=  377 fps= 31 q=28.0 size=    1280kB time=00:00:15.08 bitrate= 695.3kbits/s speed=1.2x\r"
   gives: 15.08/100
@@ -71,13 +72,13 @@ lammps:
     - begins: '^LAMMPS \('
       input: ['in.*', '*.in', '*.lmp', '*.lammps', 'input.*']
       earlier: &lammps_run '^\s*run\s+(?P<adds>\d+)\s*(?:#|$|p(?:re|ost) )'
-      unless: '^\s*(?:jump|include|if|minimize|read_restart|reset_timestep|run\s+(?:[^\d\s]|\d+\s+(?:upto|every)))'
+      unless: '^\s*(?:jump|include|if|minimize|read_restart|reset_timestep|run\s+(?:[^\d\s]|\d+\s+(?:upto|every))|thermo_style\s+(?:multi|yaml|custom\s+(?:[^s\s]|s[^t]))|(?:Time|Atoms|CPU|Temp|Elapsed) +[A-Zcfv]\w* +[A-Zcfv])'
       regex: &lammps_step '^ *(?P<done>\d+)(?: +-?\d[\d.e+-]*){2,} *$'
     # The log shows each run only as it begins, so more may follow.
     - begins: '^LAMMPS \(|^reset_timestep\s+0\b'
       log: log.lammps
       earlier: *lammps_run
-      unless: '^\s*(?:minimize|read_restart|reset_timestep\s+[1-9]|run\s+\d+\s+(?:upto|every))'
+      unless: '^\s*(?:minimize|read_restart|reset_timestep\s+[1-9]|run\s+\d+\s+(?:upto|every)|(?:Time|Atoms|CPU|Temp|Elapsed) +[A-Zcfv]\w* +[A-Zcfv])'
       regex: *lammps_step
       whole: if_long
   sample: |
@@ -126,6 +127,7 @@ openfoam:
       earlier: ['^Case +: (?P<case>.+)', '^\s*endTime\s+(?P<total>[\d.e+-]+)\s*;']
       input: ['{case}/system/controlDict', system/controlDict]
       unless: '^Exec +: \S*(?:Par|Mesh|VTK|Process|Fields)\b'
+      ends: '^End$'
       regex: '^Time = (?P<done>[\d.e+-]+)s?$'
   sample: |
     Exec   : icoFoam

@@ -6,6 +6,8 @@ from typing import Any
 
 from jobbus_plugins.common.scanner.text import MAX_LINE
 
+_BYTES_EACH = 8 << 20
+"""The most that RE2 may use for one expression."""
 _FIRST_WINDOW_BYTES = 2
 """So that the last line is tried alone."""
 
@@ -60,10 +62,13 @@ class Index:
         import re2
 
         self._regexes = regexes
-        self._set = re2.Set.SearchSet(_options())
+        self._set = re2.Set.SearchSet(_options(_BYTES_EACH * min(len(regexes), 8)))
         for regex in regexes:
             self._set.Add(_for_lines(regex))
-        self._set.Compile()
+        try:
+            self._set.Compile()
+        except re2.error:
+            raise ValueError("is too large") from None
 
     def occurring(self, lines: bytes) -> set[str]:
         return {self._regexes[at] for at in self._set.Match(lines) or ()}
@@ -73,9 +78,10 @@ def _for_lines(regex: str) -> bytes:
     return b"(?m)" + regex.encode()
 
 
-def _options() -> Any:
+def _options(max_bytes: int = _BYTES_EACH) -> Any:
     import re2
 
     options = re2.Options()
     options.log_errors = False
+    options.max_mem = max_bytes
     return options

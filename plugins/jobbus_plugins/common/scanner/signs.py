@@ -6,17 +6,21 @@ from itertools import islice
 
 from jobbus_plugins.common.scanner.search import expression
 
-_ANY_LOSS = r"(?i)loss\W{1,8}(?:tensor\()?(?:\d|nan|inf)"
-_BAD_LOSS = r"(?i)loss\W{1,8}(?:tensor\()?(?:nan|inf)\b"
+_ANY_LOSS = r"(?i)loss(?:_\w+| is)?\W{1,8}(?:tensor\()?(?:\d|nan|inf)"
+_BAD_LOSS = r"(?i)loss(?:_\w+| is)?\W{1,8}(?:tensor\()?(?:nan|inf)\b"
 _TRAINERS_LINE = r"\{'(?P<kind>loss|train_runtime)': .*'epoch': "
 REGEXES = (_BAD_LOSS, _TRAINERS_LINE)
 
 _LOSS = re.compile(
-    rb"""(?<![a-z_])(?P<label>(?:[a-z]+[ _/]){0,2}[a-z]*)loss['"]?[ ]*[:=]?[ ]*['"]?
-    (?:tensor\()?[-+]?(?:\d|(?P<bad>nan|inf)\b(?![ ](?:check|detect|filter|guard)))""",
+    rb"""loss(?:_(?!scale|thresh|weight|max|clip|limit)\w+|[ ]is)?
+    ['"]?[ ]*[:=]?[ ]*['"]?(?:tensor\()?[-+]?
+    (?:\d|(?P<bad>nan|inf)\b(?!:|[ ](?:check|count|detect|filter|guard)))""",
     re.VERBOSE,
 )
-_NOT_THE_CURRENT = re.compile(rb"best|min|max|lowest|init|prev|last|target|stop")
+_NOT_THE_CURRENT = re.compile(
+    rb"(?<![a-z])(?:best|min|max|lowest|init|initial|prev|last|target|stop|clip)(?![a-z])"
+    rb"[a-z_/. ()-]{0,20}\Z"
+)
 _LINES_TRIED = 8
 
 _BLOCK_BYTES = 4096
@@ -29,8 +33,12 @@ def is_loss_bad(lines: bytes, occurring: Container[str], was_bad: bool) -> bool:
     """Whether the last loss is NaN or infinite. A best loss often starts as infinite."""
     if was_bad or _BAD_LOSS in occurring:
         for _, line in islice(expression(_ANY_LOSS).last_lines(lines), _LINES_TRIED):
-            losses = _LOSS.finditer(line.lower())
-            if current := [it for it in losses if not _NOT_THE_CURRENT.search(it["label"])]:
+            losses = _LOSS.finditer(line := line.lower())
+            if current := [
+                it
+                for it in losses
+                if not _NOT_THE_CURRENT.search(line, max(0, it.start() - 30), it.start())
+            ]:
                 return any(it["bad"] for it in current)
     return was_bad
 

@@ -25,7 +25,11 @@ def test_the_patterns_of_a_configuration(scan, tmp_path):
 
 @pytest.mark.parametrize(
     ("options", "status", "said"),
-    [([], 1, "no progress was found in log"), (["--pattern", "("], 2, "RE2's syntax")],
+    [
+        ([], 1, "no progress was found in log"),
+        (["--pattern", "x(?P<done>.)"], 1, "fits the pattern"),
+        (["--pattern", "("], 2, "RE2's syntax"),
+    ],
 )
 def test_what_finds_nothing_says_so(scan, options, status, said):
     result = scan(*options)

@@ -171,6 +171,8 @@ def test_patterns():
     [
         ({"regex": r"(?P<done>\d+)\1"}, "RE2's syntax: invalid escape"),
         ({"regex": r"\d+"}, "needs a group"),
+        ({"regex": r"step (?P<don>\d+)", "total": 9}, "needs a group"),
+        ({"regex": r"(?P<done>\d+)\pL{300}"}, "too large"),
         ({"regex": r"step (\d+)", "total": 9}, "needs a group"),
         ({"regex": r"(?P<done>\d+)", "earlier": "("}, "`earlier` is not in RE2's syntax"),
         ({"regex": r"(?P<done>\d+)", "log": "{name.x}.log"}, "braces must hold just the name"),

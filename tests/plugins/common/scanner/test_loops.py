@@ -76,6 +76,16 @@ def test_a_percentage(form):
         "accuracy on the test images: {} %",
         "GPU memory {}/80 GB",
         "GPU {}%",
+        "[{:3}%] Building CXX object f.cpp.o",
+        "[{}/200] Building CXX object",
+        "| {}%   60C    P2   250W / 350W |",
+        "Copying file {}/100 to scratch",
+        "Equilibration step {}/1000",
+        "d2.evaluation.evaluator INFO: Inference done {}/500.",
+        "Step {}/12: align",
+        "Epoch {0}: 80{0:02} / 10000",
+        "Train: 0 [{}/1251 ( 1%)]",
+        "Epoch(train)  [1][ {}/1000]",
         "success rate 13.5% ({}/200)",
         "{}/100 images correct",
         "Accuracy on the images: {}/100",
@@ -93,6 +103,7 @@ def test_what_rises_and_is_not_the_jobs_progress(form):
 
 def test_an_unknown_word_must_rise_evenly_and_over_time():
     assert follow(*lines("galaxy {}/50", 1, 2, 3, 4))[-1] == "8.0?"
+    assert not any(follow(*lines("{}%", 80, 81, 82, 83)))
     assert not any(follow(*lines("solved {}/50", 11, 19, 22, 27, 28)))
     assert not any(follow("".join(lines("[{}/8] hello", *range(8))), "", ""))
 
@@ -167,7 +178,33 @@ def test_a_job_that_may_have_only_one_of_the_folds_gives_no_share():
 
 
 def test_a_program_in_a_loop_over_files_is_not_known_to_be_the_job():
-    assert follow("Processing file 1/20\n", "[####      ] | 40% Completed | 9 s\n")[-1] == "40.0?"
+    assert follow("Processing file 1/20\n", "[####      ] | 40% Completed | 9 s\n")[-1] is None
+
+
+def test_an_outer_count_with_any_word_is_joined_once_it_has_risen():
+    epochs = lines("Epoch {}/20 loss 0.3", *range(1, 21))
+    shares = follow("=== Config 1/5 ===\n", *epochs, "=== Config 2/5 ===\n", *epochs[:10])
+    assert (any(shares[:21]), shares[-1]) == (False, "30.0")
+
+
+def test_an_arrays_task_may_have_only_the_first_fold():
+    scanner = Scanner(is_array_task=True)
+    for now, text in enumerate(["Fold 1/5\n", *lines("Epoch {}/10", 1, 2, 3, 4)]):
+        scanner.feed("out", text.encode(), now)
+    assert [it.whole for it in scanner.meters()] == [False]
+
+
+def test_a_list_of_seeds_means_that_one_training_is_not_the_job():
+    assert not any(follow("lr=0.1 seeds=[0, 42]\n", frames(200, "epochs", 0, 50)))
+
+
+def test_a_checkpoints_epoch_is_not_the_current_one():
+    reads = "epochs=100\n=> loaded checkpoint (epoch 90)\n", frames(200, "", 0, 50)
+    assert not any(follow(*reads))
+
+
+def test_a_loop_that_has_stopped_early_has_no_share():
+    assert follow(*lines("Epoch {}/100", 1, 2, 3), "Early stopping\n")[-2:] == ["2.0", None]
 
 
 def test_a_later_stage_of_like_length_is_not_the_job():
@@ -183,7 +220,10 @@ def test_a_later_stage_of_like_length_is_not_the_job():
         ("lm loss: -INF |", True),
         ("train/loss tensor(nan, grad_fn=x)", True),
         (frames(9, "", 0) + frames(9, "", 1)[:-1] + ", train_loss=nan]", True),
-        ("best val loss: inf", False),
+        ("Loss is nan, stopping training", True),
+        ("minibatch loss_cls: nan", True),
+        ("loss: 0.3, best (val) loss: inf", False),
+        ("loss NaN count: 0", False),
         ("val_loss improved from inf to 0.3", False),
         ("loss scale: 1024 | number of nan iterations: 0 | loss info", False),
         ("loss=nan\nloss=0.3", False),

@@ -98,6 +98,11 @@ def test_a_workflow_has_no_total_while_a_process_has_no_tasks(job):
     assert job.prints(redraw("[0f/aaaaaa] process > B (1) [  0%] 0 of 2")) == "1/4"
 
 
+def test_ffmpeg_has_finished_at_its_last_line_whatever_the_time_there(job):
+    job.prints(PROGRAMS["ffmpeg"].sample)
+    assert job.prints("frame= 9 Lsize= 32kB time=00:01:39.88 bitrate= 6kbits/s\n") == "100/100"
+
+
 def test_ffmpeg_with_two_inputs_has_no_total(job):
     sample = "Input #1, wav\n" + PROGRAMS["ffmpeg"].sample
     assert job.prints(sample) == "15.08 of a part"
@@ -109,6 +114,7 @@ def test_ffmpeg_with_two_inputs_has_no_total(job):
         {"in.a": "run 1500\n", "in.b": "run 9000\n"},
         {"in.a": "run 1500\nrun ${n}\n"},
         {"in.a": "run 1500\nreset_timestep 0\nrun 100\n"},
+        {"in.a": "thermo_style custom time temp\nrun 1500\n"},
         {"in.a": "label a\nrun 1500\njump SELF a\n"},
     ],
 )
@@ -134,6 +140,7 @@ def test_only_the_users_own_files_in_the_working_folder_are_read(tmp_path):
         (case / "system/controlDict").write_text("endTime 10;\n")
     (folder / "link/system").mkdir(parents=True)
     (folder / "link/system/controlDict").symlink_to(folder / "inside/system/controlDict")
+    (folder / "out").symlink_to(tmp_path / "elsewhere")
 
     def read(case, uid=os.getuid()):  # noqa: B008
         job = Job(folder)
@@ -142,7 +149,7 @@ def test_only_the_users_own_files_in_the_working_folder_are_read(tmp_path):
 
     assert read(folder / "inside") == "5/10"
     assert read(folder / "inside", uid=os.getuid() + 1) == "5 of a part"
-    for case in (tmp_path / "elsewhere", "../elsewhere", "link", "a\0b"):
+    for case in (tmp_path / "elsewhere", "../elsewhere", "link", "out", "a\0b"):
         assert read(case) == "5 of a part"
 
 
