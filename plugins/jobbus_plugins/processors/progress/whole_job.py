@@ -11,7 +11,7 @@ from jobbus_plugins.processors.progress.tracks import Track
 _PRECEDENCE = {"report": 2, "bar": 1, "steps": 0}
 _SHORTEST_BAR_SECONDS = 30
 _SHARE_OF_LIMIT = 0.25
-_LONG_ENOUGH_SECONDS = 3600
+_LONG_ENOUGH_SECONDS = 900
 _LONG_ENOUGH_WITH_NO_LIMIT_SECONDS = 300
 _STEPS_FOR_A_PACE = 3
 _LARGEST_BUFFER_LAG = 0.1

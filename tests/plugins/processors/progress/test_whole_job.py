@@ -12,10 +12,10 @@ ERROR = "jobbus_finish_prediction_error_ratio"
 @pytest.mark.parametrize(
     ("seconds", "limit", "is_believed"),
     [
-        (1000, 3600, True),
-        (600, 3600, False),
-        (4000, 7 * 86400, True),
-        (3000, 7 * 86400, False),
+        (700, 2400, True),
+        (500, 2400, False),
+        (1000, 7 * 86400, True),
+        (800, 7 * 86400, False),
         (400, None, True),
         (200, None, False),
     ],
