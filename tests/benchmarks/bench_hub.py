@@ -4,6 +4,7 @@ import gc
 import itertools
 import logging
 import resource
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -146,6 +147,9 @@ def main():
         print(f"{'receiving alone':16}{measure(folder, receiver, hub_keys, keys, False)}")
         whole = [*JOBBUS, "run", "-c", "hub.yaml"]
         print(f"{'the whole hub':16}{measure(folder, whole, hub_keys, keys, True)}")
+        (folder / "hub.yaml").write_text(CONFIG.replace("sinks: {", "sinks: {history: {}, "))
+        shutil.rmtree(folder / "state")
+        print(f"{'with history':16}{measure(folder, whole, hub_keys, keys, True)}")
 
 
 if __name__ == "__main__":

@@ -79,6 +79,7 @@ def test_built_in_processors(name):
 def test_built_in_sinks(name, tmp_path, cleanup):
     receiver = cleanup.enter_context(closing(Receiver("udp", tmp_path)))
     settings = {
+        "history": f"database: {tmp_path}/history.sqlite",
         "json": f"path: {tmp_path}/log",
         "prometheus": "listen: 0",
         "record": f"path: {tmp_path}",

@@ -46,7 +46,7 @@ install_tools
 mkdir -p "$lab"
 rm -rf "$layers"
 "$python" -m pip wheel --quiet --no-deps --wheel-dir "$layers/wheel" "$checkout"
-build_root bookworm "$common,slurmdbd,mariadb-server"
+build_root bookworm "$common,slurmdbd,mariadb-server,postgresql"
 build_root trixie "$common,promtool"
 install_jobbus bookworm
 install_jobbus trixie

@@ -104,9 +104,12 @@ class Slurm:
         more_nodes=(),
         gres=_GRES_CONF,
         cgroup_conf="",
+        zone="UTC0",
     ):
         self.sandbox = sandbox
         self.release = release
+        self.zone = zone
+        """In which slurmdbd adds up each hour."""
         self.run = sandbox.run
         extras = LAB / "slurm-extras" / SUITES[release] / "usr"
         subprocess.run(["cp", "-a", extras, sandbox.path("/")], check=True)
@@ -237,7 +240,7 @@ class Slurm:
         grant = "create user slurm@localhost; grant all on slurm_acct_db.* to slurm@localhost"
         eventually(lambda: database.run("mariadb", "-e", grant), 90)
         self._configure("slurmdbd.conf", _DBD_CONF + _JWT).chmod(0o600)
-        self.sandbox.start("slurmdbd", "-D")
+        self.sandbox.start("env", f"TZ={self.zone}", "slurmdbd", "-D")
         eventually(lambda: self.run("sacctmgr", "-i", "add", "cluster", "lab"), 90)
         self.run("sacctmgr", "-i", "add", "account", "physics,ml")
         self.run("sacctmgr", "-i", "add", "user", "alice,bob,monitor", "account=physics,ml")

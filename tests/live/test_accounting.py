@@ -22,7 +22,7 @@ OUTCOMES = {"COMPLETED": "completed", "FAILED": "failed", "CANCELLED": "cancelle
 POLL_SECONDS = 1
 
 
-def a_day(slurm, seed):
+def a_day(slurm, seed, *more_steps):
     """Return the job that was preempted. Slurm keeps a requeued job waiting for a few seconds."""
     dice = random.Random(seed)
 
@@ -55,6 +55,7 @@ def a_day(slurm, seed):
         lambda: interrupt("scontrol requeue"),
         lambda: interrupt("scontrol suspend", "scontrol resume"),
         lambda: interrupt("scancel"),
+        *more_steps,
     ]
     dice.shuffle(steps)
     time.sleep(3)
@@ -63,7 +64,7 @@ def a_day(slurm, seed):
     for step in steps:
         step()
     slurm.run("scancel", waiting)
-    eventually(lambda: not slurm.run("squeue", "-h").strip(), 150)
+    eventually(lambda: not slurm.run("squeue", "-hu", "alice").strip(), 150)
     return victim
 
 

@@ -37,6 +37,9 @@ class LiveJobsRig(Rig):
             privacy=self.output.privacy,
             time=self.output.time,
         )
+        self.deliver(batch)
+
+    def deliver(self, batch):
         self.live.update(batch)
 
     def ids(self, **query):

@@ -31,7 +31,7 @@ class Host:
         pseudonymizer = pseudonymizer_for(loaded.daemon, keep_key=False)
         try:
             self.loop = MainLoop(
-                loaded, services, loaded.of_role("sink"), pseudonymizer, linked=True
+                loaded, services, loaded.of_role("sink"), pseudonymizer, is_daemon=True
             )
         except BaseException:
             self.journal.close()

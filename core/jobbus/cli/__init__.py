@@ -1,16 +1,17 @@
 """The `jobbus` command."""
 
 from importlib import import_module
+from keyword import iskeyword
 
 import click
 
 from jobbus import __version__
 
 _COMMANDS = (
-    *("check", "demo", "exec", "job", "keygen", "once"),
-    *("plugins", "replay", "run", "tail", "top"),
+    *("check", "demo", "exec", "history", "import", "job", "keygen", "once"),
+    *("plugins", "replay", "report", "run", "tail", "top"),
 )
-"""Each is a module here, with a command of the same name."""
+"""Each is a module here, with a command of the same name. A keyword gets an underscore."""
 
 
 class _ImportedOnDemand(click.Group):
@@ -20,8 +21,9 @@ class _ImportedOnDemand(click.Group):
         return sorted([*_COMMANDS, *_of_plugins()])
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        module = f"jobbus.cli.{cmd_name}" if cmd_name in _COMMANDS else _of_plugins().get(cmd_name)
-        return getattr(import_module(module), cmd_name) if module else None
+        name = cmd_name + "_" * iskeyword(cmd_name)
+        module = f"jobbus.cli.{name}" if cmd_name in _COMMANDS else _of_plugins().get(name)
+        return getattr(import_module(module), name) if module else None
 
 
 def _of_plugins() -> dict[str, str]:

@@ -21,7 +21,9 @@ from jobbus.wrapper.findings import Findings, receive_findings
 from jobbus.wrapper.identity import Identity, Wrapped
 
 _UNOBSERVED = "The telemetry did not finish, so these are only the kernel's totals for the command."
-_NOT_REPORTED = ("id", "time", "submit_time", "tasks", "run_seconds", "start_time", "requeued")
+_NOT_REPORTED = (
+    *("id", "time", "submit_time", "tasks", "run_seconds", "start_time", "requeued", "by_node"),
+)
 
 
 def conclude(wrapped: Wrapped, exit_fields: dict[str, Any], link: socket.socket) -> None:

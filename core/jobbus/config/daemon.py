@@ -13,7 +13,7 @@ from msgspec import Meta, field
 from jobbus.config.convert import convert_struct, entries, suggest, without_secrets
 from jobbus.config.document import ConfigError, Item, read_document
 from jobbus.model.health import Role
-from jobbus.plugin import CollectorSettings, NameKind, Processor, Settings, doc
+from jobbus.plugin import CollectorSettings, NameKind, Processor, Settings, Sink, doc
 from jobbus.plugin.base import Plugin
 from jobbus.plugin.deadline_thread import describe
 from jobbus.plugin.declarations import check_configured
@@ -22,6 +22,7 @@ from jobbus.transport.settings import BusSettings
 
 log = logging.getLogger("jobbus")
 
+_HISTORY = "history"
 SECTIONS: dict[str, Role] = {"collectors": "collector", "processors": "processor", "sinks": "sink"}
 
 
@@ -95,6 +96,10 @@ class Config:
     def of_role(self, role: Role) -> list[Entry]:
         return [entry for entry in self.entries if entry.plugin.role == role]
 
+    @property
+    def history(self) -> Entry | None:
+        return next(filter(_keeps_history, self.entries), None)
+
 
 def load_config(path: Path, registry: Registry) -> Config:
     return _config_of(read_document(path), registry)
@@ -116,10 +121,12 @@ def _config_of(document: Item, registry: Registry) -> Config:
     ]
     usable = [(item, each) for item, each in listed if isinstance(each, Entry)]
     _refuse_rival_collectors(usable, daemon.cluster)
+    for item, _ in [it for it in usable if _keeps_history(it[1])][1:]:
+        raise item.error("a daemon keeps one history, and another sink has it already")
     _refuse_needs_for_hidden_names(usable, daemon.hide)
     return Config(
         daemon,
-        _with_standard_processors([entry for _, entry in usable], registry),
+        _with_standard_plugins([entry for _, entry in usable], registry),
         tuple(each for _, each in listed if isinstance(each, Unloadable)),
         {
             entry.name: without_secrets(item.plain(), entry.settings)
@@ -139,12 +146,12 @@ def detect_config(registry: Registry) -> Config:
                 log.info("using the %s %s: %s", name, role, reason)
         except (Exception, SystemExit) as error:
             log.warning("not using the %s %s: %s", name, role, describe(error))
-    return Config(DaemonSettings(), _with_standard_processors(found, registry))
+    return Config(DaemonSettings(), _with_standard_plugins(found, registry))
 
 
 def bare_config(registry: Registry) -> Config:
     """Configure the standard processors, and nothing else."""
-    return Config(DaemonSettings(), _with_standard_processors([], registry))
+    return Config(DaemonSettings(), _with_standard_plugins([], registry))
 
 
 def _entry(role: Role, name: str, item: Item, registry: Registry) -> Entry | Unloadable:
@@ -167,6 +174,10 @@ def _entry(role: Role, name: str, item: Item, registry: Registry) -> Entry | Unl
     elsewhere = [other for other, its_name in registry.plugins if its_name == type_name]
     hint = f"it belongs under `{elsewhere[0]}s`" if elsewhere else suggest(type_name, installed)
     raise (type_item or item).error(f"unknown {role} `{type_name}`; {hint}")
+
+
+def _keeps_history(entry: Entry) -> bool:
+    return issubclass(entry.plugin, Sink) and entry.plugin.keeps_history
 
 
 def _refuse_rival_collectors(listed: list[tuple[Item, Entry]], default_cluster: str) -> None:
@@ -195,11 +206,17 @@ def _refuse_needs_for_hidden_names(
                 )
 
 
-def _with_standard_processors(listed: list[Entry], registry: Registry) -> tuple[Entry, ...]:
+def _with_standard_plugins(listed: list[Entry], registry: Registry) -> tuple[Entry, ...]:
     tuned = {entry.plugin for entry in listed}
     standard = [
         Entry(name, each.plugin, each.plugin.settings_type()())
         for name, each in registry.of_role("processor").items()
         if issubclass(each.plugin, Processor) and each.plugin.always_on and each.plugin not in tuned
     ]
+    sinks = [it.plugin for it in listed if issubclass(it.plugin, Sink)]
+    if any(it.reads_history for it in sinks) and not any(it.keeps_history for it in sinks):
+        registry.load_deferred(_HISTORY)
+        if history := registry.of_role("sink").get(_HISTORY):
+            name = _HISTORY + "_" * any(it.name == _HISTORY for it in listed)
+            standard.append(Entry(name, history.plugin, history.plugin.settings_type()()))
     return (*listed, *standard)

@@ -6,22 +6,34 @@ from jobbus.jobs.api_types import (
     EventView,
     GpuView,
     HealthView,
+    HistoryPage,
     JobDetail,
     JobList,
     JobView,
     NodeView,
+    Report,
+    RunView,
     TrendPoint,
 )
+from jobbus.jobs.history_sink import HistorySink
 from jobbus.jobs.live import AmbiguousJobError, LiveJobs, LiveJobsSink, UnknownFlagError
+from jobbus.jobs.periods import parse_moment
 from jobbus.jobs.query import JobQuery, Sort
+from jobbus.storage.history import HistoryError
+from jobbus.storage.history.reading import Filters
+from jobbus.storage.history.report import ReportKey
 
 __all__ = [
     "AmbiguousJobError",
     "DaemonHealth",
     "EventPage",
     "EventView",
+    "Filters",
     "GpuView",
     "HealthView",
+    "HistoryError",
+    "HistoryPage",
+    "HistorySink",
     "JobDetail",
     "JobList",
     "JobQuery",
@@ -29,7 +41,11 @@ __all__ = [
     "LiveJobs",
     "LiveJobsSink",
     "NodeView",
+    "Report",
+    "ReportKey",
+    "RunView",
     "Sort",
     "TrendPoint",
     "UnknownFlagError",
+    "parse_moment",
 ]

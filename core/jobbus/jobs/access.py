@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from jobbus.jobs.api_types import DaemonHealth
 from jobbus.model import Fact, ForeignFact, Job, JobKey, ProgressFact
+from jobbus.model.history import Run
 from jobbus.model.privacy import Privacy, Viewer
 
 PRIVATE_JOBS = "other users' jobs, in a queue that is private or not yet heard from"
@@ -24,11 +25,11 @@ class Rights:
         limited = not (self.viewer.sees_all or self.viewer.only_own)
         return PRIVATE_JOBS if limited and self._privacy.hides_jobs() else ""
 
-    def sees_output(self, job: Job) -> bool:
+    def sees_output(self, job: Job | Run) -> bool:
         return self.viewer.sees_all or self.viewer.owns(job.user, job.uid)
 
-    def sees_job(self, key: JobKey, job: Job) -> bool:
-        return self.sees_output(job) or self._is_public(
+    def sees_job(self, key: JobKey, job: Job | Run) -> bool:
+        return self.sees_output(job) or self.is_public(
             key.cluster, key.scheduler, bool(job.user or job.name)
         )
 
@@ -36,7 +37,7 @@ class Rights:
         user, scheduler = _field(fact, "user"), _field(fact, "scheduler")
         if self.viewer.sees_all or self.viewer.owns(user):
             return True
-        public = self._is_public(fact.cluster, scheduler, bool(user or _field(fact, "job_name")))
+        public = self.is_public(fact.cluster, scheduler, bool(user or _field(fact, "job_name")))
         return public and not isinstance(fact, ProgressFact)
 
     def health(self, node: DaemonHealth) -> DaemonHealth:
@@ -46,7 +47,7 @@ class Rights:
         plugins = tuple(replace(it, error=it.error and "failing") for it in node.plugins)
         return replace(node, plugins=plugins, drops=() if self.viewer.only_own else node.drops)
 
-    def _is_public(self, cluster: str, scheduler: str, named: bool) -> bool:
+    def is_public(self, cluster: str, scheduler: str, named: bool) -> bool:
         return not self.viewer.only_own and self._privacy.shows_jobs(cluster, scheduler, named)
 
 

@@ -99,6 +99,71 @@ class TrendPoint(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False
     gpu_ratio: float | None = None
 
 
+class RunView(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """One attempt in the history. The fields are those of `JobView` and `JobSummary`."""
+
+    cluster: str
+    scheduler: str
+    id: str
+    name: str = ""
+    user: str = ""
+    account: str = ""
+    queue: str = ""
+    tasks: int = 1
+    attempt: int = 0
+    outcome: Outcome | None = None
+    requeued: bool = False
+    exit_code: int | None = None
+    signal: int | None = None
+    submit_time: float | None = None
+    start_time: float | None = None
+    end_time: float | None = None
+    run_seconds: float | None = None
+    time_limit: float | None = None
+    nodes: tuple[str, ...] = ()
+    cpus: float | None = None
+    gpus: int | None = None
+    memory_bytes: int | None = None
+    sampled_ratio: float | None = None
+    cpu_efficiency: float | None = None
+    gpu_efficiency: float | None = None
+    peak_memory_bytes: int | None = None
+    progress: float | None = None
+    """The last that was known."""
+
+
+class Spread(Struct, frozen=True):
+    """Of one figure, over those of an array's tasks that have it."""
+
+    least: float
+    median: float
+    most: float
+    tasks: int
+
+
+class ArrayView(Struct, frozen=True, kw_only=True):
+    """An array's tasks that have ended."""
+
+    outcomes: dict[str, int]
+    spread: dict[str, Spread]
+    """By the name of a field of `RunView`."""
+    cpu_hours: float
+    gpu_hours: float
+
+
+class HistoryPage(Struct, frozen=True, kw_only=True):
+    jobs: tuple[RunView, ...] = ()
+    """The last attempt of each, the latest to end first."""
+    more: bool = False
+    """Whether the limit has left some out."""
+    withheld: str = ""
+
+
+class Report(Struct, frozen=True, kw_only=True):
+    rows: tuple[dict[str, str | int | float | None], ...] = ()
+    withheld: str = ""
+
+
 class JobDetail(Struct, frozen=True, kw_only=True):
     now: float
     """The daemon's time, or in a replay the recording's."""
@@ -108,7 +173,10 @@ class JobDetail(Struct, frozen=True, kw_only=True):
     gpus: tuple[GpuView, ...] = ()
     trend: tuple[TrendPoint, ...] = ()
     tasks: dict[str, int] = {}
-    """Of a whole array: how many of those that its scheduler lists are in each state or outcome."""
+    """Of a whole array: how many are in each state or outcome."""
+    array: ArrayView | None = None
+    attempts: tuple[RunView, ...] = ()
+    """From the history, the first first."""
     attributes: dict[str, str] = {}
     unmeasured: str = ""
     """Why a running job's use is unknown: `no_cgroup`, or `no_agent` if its nodes send none."""

@@ -2,18 +2,29 @@
 
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import count
 from typing import Any, TypeVar, cast, get_args
 
 from msgspec.structs import replace
 
-from jobbus.jobs import rows, summary
+from jobbus.jobs import past_detail, rows
 from jobbus.jobs.access import ERRORS, OTHERS_PROGRESS, PRIVATE_JOBS, Rights
-from jobbus.jobs.advice import advise, advise_unmeasured
-from jobbus.jobs.api_types import DaemonHealth, EventPage, HealthView, JobDetail, JobList
-from jobbus.jobs.events import Events
-from jobbus.jobs.listed import MAX_ENDED, Entry, ListedJobs
+from jobbus.jobs.advice import advise_unmeasured
+from jobbus.jobs.api_types import (
+    DaemonHealth,
+    EventPage,
+    HealthView,
+    HistoryPage,
+    JobDetail,
+    JobList,
+    Report,
+)
+from jobbus.jobs.events import MAX_EVENTS, Events
+from jobbus.jobs.history_sink import HistoryContext
+from jobbus.jobs.history_writer import HistoryWriter
+from jobbus.jobs.listed import Entry, ListedJobs
+from jobbus.jobs.past import PastJob, PastJobs
 from jobbus.jobs.query import JobQuery, select
 from jobbus.jobs.results import JobResults, gravest_first
 from jobbus.jobs.trends import Trends
@@ -24,26 +35,27 @@ from jobbus.model import (
     Fact,
     Health,
     Job,
-    JobEnded,
     JobFigures,
     JobKey,
-    JobSummary,
     Queue,
     Result,
     Snapshot,
 )
+from jobbus.model.history import RunAccounted
 from jobbus.model.names import NodeNames
 from jobbus.model.privacy import ADMIN, Privacy, Viewer
 from jobbus.model.results import Flag, SilentNodes
 from jobbus.plugin import Batch, Context, PluginError, Settings, Sink, SinkSettings
+from jobbus.storage.history import HistoryError
+from jobbus.storage.history.reading import Filters
+from jobbus.storage.history.report import ReportKey
 
 SnapshotT = TypeVar("SnapshotT", bound=Snapshot)
 
 _KEPT = (Capacity, Health)
-_FACTS_PER_JOB = 4
 
 
-class AmbiguousJobError(LookupError):
+class AmbiguousJobError(PluginError):
     """More than one cluster or scheduler has a job of that id."""
 
 
@@ -54,7 +66,10 @@ class UnknownFlagError(PluginError):
 class LiveJobs:
     """Answers questions about jobs, events and health. Any thread may call it."""
 
-    def __init__(self, note: str = "") -> None:
+    def __init__(self, note: str = "", past: PastJobs | None = None) -> None:
+        """`past` is the history that something else writes. Without it, one is kept in memory."""
+        self._past = past or PastJobs()
+        self._writer = None if past else HistoryWriter(self._past)
         self.note = note
         """Shown with every view, to say that it is a recording, for example."""
         self.public = False
@@ -70,17 +85,15 @@ class LiveJobs:
         self._flags = set[str](get_args(Flag))
 
     def update(self, batch: Batch) -> None:
+        if self._writer:
+            self._writer.write(batch)
         with self._lock:
             self._now, self._ready = batch.time or self._now, batch.ready
             self._privacy = batch.privacy
             numbers = batch.fact_numbers or count(self._events.last + 1)
             for number, fact in zip(numbers, batch.facts, strict=False):
-                if number > self._events.last:
+                if number > self._events.last and not fact.event.internal:
                     self._events.add(number, fact)
-                    if isinstance(fact.event, JobEnded) or (
-                        isinstance(fact.event, JobSummary) and not fact.event.requeued
-                    ):
-                        self._listed.see_ending(fact.event)
             for key in batch.gone:
                 self._listed.withdraw(key)
                 self._snapshots.pop(key, None)
@@ -102,7 +115,9 @@ class LiveJobs:
         with self._lock:
             rights = self._rights(viewer)
             query = replace(query, flags=tuple(map(self._known_flag, query.flags)))
-            everyones = entries = self._listed.entries(self._results.measured())
+            everyones = entries = self._listed.entries(
+                self._results.measured(), self._past.recent()
+            )
             # Before any filter or order, or those would give away what is left out.
             if not rights.viewer.sees_all:
                 entries = [it for it in entries if rights.sees_job(*it)]
@@ -128,20 +143,39 @@ class LiveJobs:
         self, job_id: str, cluster: str = "", scheduler: str = "", viewer: Viewer = ADMIN
     ) -> JobDetail | None:
         """Find one job, or an array. It is as if those that `viewer` may not see did not exist."""
+
+        def is_there(key: JobKey) -> bool:
+            return cluster in ("", key.cluster) and scheduler in ("", key.scheduler)
+
+        rights = self._rights(viewer)
         with self._lock:
-            rights = self._rights(viewer)
-            found = [
-                (key, job)
-                for key, job in self._listed.find(job_id, self._results.measured())
-                if cluster in ("", key.cluster) and scheduler in ("", key.scheduler)
-                if rights.sees_job(key, job)
-            ]
-            if len(found) > 1:
-                places = ", ".join(f"{key.cluster} ({key.scheduler})" for key, _ in found)
-                raise AmbiguousJobError(
-                    f"there is a job {job_id} in each of {places}: name the cluster or scheduler"
-                )
-            return self._detail(*found[0], rights) if found else None
+            found = self._listed.find(job_id, self._results.measured())
+        found = [it for it in found if is_there(it[0]) and rights.sees_job(*it)]
+        past, problem = self._past_of(job_id, found, rights)
+        if not found:
+            found = [(it.key, past_detail.record_of(it)) for it in past if is_there(it.key)]
+        if len(found) > 1:
+            places = ", ".join(f"{key.cluster} ({key.scheduler})" for key, _ in found)
+            raise AmbiguousJobError(
+                f"there is a job {job_id} in each of {places}: name the cluster or scheduler"
+            )
+        if not found:
+            return None
+        ((key, job),) = found
+        with self._lock:
+            detail, flags = self._detail(key, job, rights), self._request_flags(key)
+        for it in past:
+            if past_detail.is_about(it, key, job):
+                return past_detail.with_past(detail, it, flags, rights.sees_output(job))
+        return replace(detail, note=problem or detail.note)
+
+    def history(
+        self, filters: Filters, limit: int, offset: int = 0, viewer: Viewer = ADMIN
+    ) -> HistoryPage:
+        return self._past.ended(filters, self._rights(viewer), limit, offset)
+
+    def report(self, by: Sequence[ReportKey], filters: Filters, viewer: Viewer = ADMIN) -> Report:
+        return self._past.report(by, filters, self._rights(viewer))
 
     def hidden_jobs(self, viewer: Viewer) -> str:
         return self._rights(viewer).hidden_jobs
@@ -200,10 +234,6 @@ class LiveJobs:
         if not rights.sees_output(job):
             trend = tuple(replace(it, progress=None, rate=None) for it in trend)
         names = NodeNames(it.event for it in self._latest(Capacity) if it.cluster == key.cluster)
-        closing = self._listed.summary(key, job)
-        queue = self._listed.index.queue(key.cluster, key.scheduler)
-        flags = queue.event.request_flags if queue else {}
-        done = trend[-1].progress if trend else None
         return JobDetail(
             now=self._now,
             job=rows.job_view(key, job, results),
@@ -211,7 +241,7 @@ class LiveJobs:
             nodes=tuple(rows.node_views(job, usage, names)),
             gpus=tuple(rows.gpu_views(usage, progress)),
             trend=trend,
-            tasks=self._listed.count_tasks(key),
+            tasks=dict(self._listed.count_tasks(key).most_common()),
             attributes=dict(job.attributes),
             unmeasured=usage.problem
             or (
@@ -223,12 +253,27 @@ class LiveJobs:
             progress_hint=rows.progress_hint(job, progress) if rights.sees_output(job) else "",
             note=self.note,
             withheld=withheld,
-            summary=closing,
-            summary_lines=tuple(summary.describe(closing)) if closing else (),
-            advice=tuple(
-                advise(closing, flags, done) if closing else advise_unmeasured(job, flags)
-            ),
+            advice=tuple(advise_unmeasured(job, self._request_flags(key))),
         )
+
+    def _past_of(
+        self, job_id: str, listed: list[Entry], rights: Rights
+    ) -> tuple[list[PastJob], str]:
+        """A job that is listed is shown even if the history fails. Then also say why it did."""
+        job = listed[0][1] if listed else None
+        is_array = bool(listed and self._listed.index.tasks_of(listed[0][0]))
+        if job and job.state != "ended" and not (job.attempt or is_array):
+            return [], ""
+        try:
+            return self._past.find(job.id if job else job_id, rights), ""
+        except HistoryError:
+            if not job:
+                raise
+            return [], "Its history cannot be read now."
+
+    def _request_flags(self, key: JobKey) -> dict[str, str]:
+        queue = self._listed.index.queue(key.cluster, key.scheduler)
+        return queue.event.request_flags if queue else {}
 
     def _latest(self, kind: type[SnapshotT]) -> Iterator[Envelope[SnapshotT]]:
         return (it for it in self._snapshots.values() if isinstance(it.event, kind))
@@ -248,15 +293,16 @@ def _trouble_first(node: DaemonHealth) -> tuple[bool, bool, str, str]:
 class LiveJobsSink(Sink):
     """Keeps a `LiveJobs` up to date."""
 
-    recalls = _FACTS_PER_JOB * MAX_ENDED
+    recalls = MAX_EVENTS
+    reads_history = True
 
     def __init__(self, settings: Settings, context: Context) -> None:
         super().__init__(settings, context)
-        self.live = LiveJobs()
+        self.live = LiveJobs(past=context.past if isinstance(context, HistoryContext) else None)
 
     @classmethod
     def inputs(cls, settings: SinkSettings) -> tuple[type[Event | Result], ...]:
-        return Result, Fact, Queue, *_KEPT
+        return Result, Fact, RunAccounted, Queue, *_KEPT
 
     def write(self, batch: Batch) -> None:
         self.live.update(batch)

@@ -1,8 +1,9 @@
 """A job's closing summary in words."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
+from jobbus.jobs.api_types import ArrayView
 from jobbus.model import JobSummary, Meter
 from jobbus.wording import counted, duration, size
 
@@ -30,6 +31,29 @@ def describe_progress(meter: Meter | None) -> list[tuple[str, str]]:
     percent = math.floor(100 * meter.done / meter.total)  # 100% only if it has finished
     text = f"{meter.done:,.15g} of {meter.total:,.15g}, {percent}%"
     return [("Progress", f"{text}: {meter.message}" if meter.message else text)]
+
+
+def describe_array(array: ArrayView) -> tuple[tuple[str, str], ...]:
+    """Say how each figure is spread over the tasks that have ended."""
+    spellings: dict[str, tuple[str, Callable[[float], str]]] = {
+        "run_seconds": ("Time", duration),
+        "cpu_efficiency": ("CPU", "{:.0%}".format),
+        "peak_memory_bytes": ("Memory", size),
+        "gpu_efficiency": ("GPU", "{:.0%}".format),
+    }
+    lines = [
+        (
+            label,
+            f"median {spell(it.median)}, from {spell(it.least)} to {spell(it.most)}, "
+            f"of {counted(it.tasks, 'task')}",
+        )
+        for name, (label, spell) in spellings.items()
+        if (it := array.spread.get(name))
+    ]
+    held = f"{array.cpu_hours:,.1f} CPU-hours" + f", {array.gpu_hours:,.1f} GPU-hours" * bool(
+        array.gpu_hours
+    )
+    return (*lines, ("In all", held)) if lines else ()
 
 
 def lay_out(rows: Iterable[tuple[str, str]]) -> list[str]:

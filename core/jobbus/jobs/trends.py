@@ -1,16 +1,18 @@
 """A few figures of each job over its run, thinned so that a long run takes no more room."""
 
+import struct
 from array import array
-from collections import OrderedDict
 from math import isnan, nan
 
 from jobbus.jobs.api_types import TrendPoint
-from jobbus.jobs.listed import MAX_ENDED
 from jobbus.jobs.results import JobResults
 from jobbus.model import Job, JobIndex, JobKey, RunKey
 
 MAX_POINTS = 64
 _FIRST_STEP_SECONDS = 5.0
+_KEPT_SECONDS = 900
+"""After its figures have gone: for a gap in them, or until its job is known to have ended."""
+_BEGAN = struct.Struct("<d")
 _FIELDS = TrendPoint.__struct_fields__
 _WIDTH = len(_FIELDS)
 
@@ -24,6 +26,16 @@ class _Trend:
         self.step = _FIRST_STEP_SECONDS
         self.values = array("f")
         """Point after point: seconds since `began`, and then its figures or NaN."""
+
+    @classmethod
+    def decode(cls, stored: bytes, run: RunKey | None = None) -> "_Trend":
+        trend = cls(run, *_BEGAN.unpack_from(stored))
+        trend.values.extend(it for (it,) in struct.iter_unpack("<f", stored[_BEGAN.size :]))
+        trend.step = max(trend.step, trend.values[-_WIDTH] * _WIDTH / len(trend.values))
+        return trend
+
+    def encode(self) -> bytes:
+        return _BEGAN.pack(self.began) + struct.pack(f"<{len(self.values)}f", *self.values)
 
     def is_of(self, run: RunKey) -> bool:
         """One that began before any queue listed its job fits whichever run is listed."""
@@ -48,37 +60,55 @@ class _Trend:
 
 
 class Trends:
-    """Samples the results of running jobs, and keeps the series for a while after they end."""
+    """Samples the results of running jobs."""
 
     def __init__(self) -> None:
-        self._live: dict[JobKey, _Trend] = {}
-        self._past: OrderedDict[JobKey, _Trend] = OrderedDict()
+        self._trends: dict[JobKey, _Trend] = {}
         self._sampled_at = 0.0
 
-    def sample(self, now: float, results: JobResults, index: JobIndex) -> None:
+    def __contains__(self, key: JobKey) -> bool:
+        return key in self._trends
+
+    def sample(self, now: float, results: JobResults, index: JobIndex) -> list[JobKey]:
+        """Return the jobs that have a new point."""
         if 0 <= now - self._sampled_at < _FIRST_STEP_SECONDS:
-            return
-        self._sampled_at = now
-        points = {key: _figures(key, results) for key in {*results.usage, *results.progress}}
-        keys = {key for key, figures in points.items() if not all(map(isnan, figures))}
-        for key in self._live.keys() - keys:
-            self._past[key] = self._live.pop(key)
-        while len(self._past) > MAX_ENDED:
-            self._past.popitem(last=False)
+            return []
+        self._sampled_at, sampled = now, []
+        keys = {*results.usage, *results.progress}
+        for key in self._trends.keys() - keys:
+            if now > self._trends[key].due + _KEPT_SECONDS:
+                del self._trends[key]
         for key in keys:
-            run = RunKey.of(key, job) if (job := index.get(key)) else None
-            trend = self._live.get(key) or self._past.pop(key, None)
-            if not trend or now < trend.began or (run and not trend.is_of(run)):
-                trend = _Trend(run, now)
-            trend.run = run or trend.run
-            self._live[key] = trend
-            if now >= trend.due:
-                trend.add(now, points[key])
+            trend, job = self._trends.get(key), index.get(key)
+            run = RunKey.of(key, job) if job else None
+            if trend and (now < trend.began or (run and run != trend.run and not trend.is_of(run))):
+                trend = None
+            if trend and now < trend.due:
+                continue
+            if not all(map(isnan, figures := _figures(key, results))):
+                trend = self._trends[key] = trend or _Trend(run, now)
+                trend.run = run or trend.run
+                trend.add(now, figures)
+                sampled.append(key)
+        return sampled
 
     def of(self, key: JobKey, job: Job) -> tuple[TrendPoint, ...]:
-        trend = self._live.get(key) or self._past.get(key)
+        trend = self._trends.get(key)
         fits = trend and job.state != "pending" and trend.is_of(RunKey.of(key, job))
         return trend.points() if trend and fits else ()
+
+    def encoded(self, run: RunKey) -> bytes:
+        """Give a run's series as the history stores it, if there is one."""
+        trend = self._trends.get(run.job)
+        return trend.encode() if trend and trend.is_of(run) else b""
+
+    def restore(self, run: RunKey, stored: bytes) -> None:
+        """Go on from where the series was before a restart."""
+        self._trends[run.job] = _Trend.decode(stored, run)
+
+
+def stored_points(stored: bytes) -> tuple[TrendPoint, ...]:
+    return _Trend.decode(stored).points() if stored else ()
 
 
 def _figures(key: JobKey, results: JobResults) -> list[float]:

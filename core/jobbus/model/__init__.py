@@ -93,6 +93,7 @@ from jobbus.model.usage import (
     JobGpuFault,
     JobOomKill,
     JobSummary,
+    NodeTotals,
     NodeUsage,
     Owner,
 )
@@ -157,6 +158,7 @@ __all__ = [
     "MeterSource",
     "Metrics",
     "Node",
+    "NodeTotals",
     "NodeUsage",
     "Origin",
     "Outcome",

@@ -18,6 +18,8 @@ class Event(Struct, frozen=True, omit_defaults=True):
 
     kind: ClassVar[str]
     """The type's name on the wire and in logs."""
+    internal: ClassVar[bool] = False
+    """Whether only a sink that names its very class gets it. It is no part of the API."""
 
 
 class Snapshot(Event, frozen=True):

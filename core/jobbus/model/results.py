@@ -12,7 +12,7 @@ from msgspec import Struct
 from jobbus.model.events import Origin
 from jobbus.model.jobs import JobKey
 from jobbus.model.progress import OutlierGpu
-from jobbus.model.usage import Gpu
+from jobbus.model.usage import Gpu, NodeTotals
 
 Flag = Literal[
     "stalled",
@@ -129,6 +129,8 @@ class JobUsage(JobResult, frozen=True, kw_only=True, gc=False):
     """Those that have measured something of it."""
     problem: str = ""
     """Why a node that reports has no CPU or memory figures for it: `no_cgroup`."""
+    totals: tuple[NodeTotals, ...] = ()
+    """What it has used so far on those nodes."""
 
     @property
     def empty(self) -> bool:

@@ -155,6 +155,27 @@ class JobOomKill(JobFact, frozen=True, kw_only=True):
     """How many of its processes the kernel has killed on the node since the sample before."""
 
 
+class NodeTotals(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """What one attempt has used on one node so far. Most fields are as in `JobSummary`."""
+
+    node: str
+    sampled_seconds: float = 0.0
+    cpu_seconds: float | None = None
+    sampled_cpu_seconds: float = 0.0
+    """Those that it used while it was sampled."""
+    sampled_held_cpu_seconds: float = 0.0
+    """Those that it held meanwhile."""
+    held_memory_bytes: float | None = None
+    peak_memory_bytes: int | None = None
+    peak_memory_with_cache_bytes: int | None = None
+    oom_kills: int | None = None
+    gpus_used: int = 0
+    gpu_observed_seconds: float = 0.0
+    gpu_busy_seconds: float = 0.0
+    peak_gpu_memory_bytes: int | None = None
+    gpu_energy_joules: float | None = None
+
+
 class JobSummary(JobFact, frozen=True, kw_only=True):
     """What one attempt held and used. Ratios cover the time and the nodes that were sampled."""
 
@@ -199,3 +220,5 @@ class JobSummary(JobFact, frozen=True, kw_only=True):
     peak_gpu_memory_bytes: int | None = None
     """On any one GPU."""
     gpu_energy_joules: float | None = None
+
+    by_node: tuple[NodeTotals, ...] = ()

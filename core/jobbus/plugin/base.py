@@ -140,6 +140,10 @@ class Sink(Plugin, ABC):
     """How many facts that it has already taken come again when it starts, to refill its memory."""
     holds_back: ClassVar[bool] = False
     """Whether it spreads its output over writes. Shutdown then allows the last its `timeout`."""
+    reads_history: ClassVar[bool] = False
+    """It is for the built-in sinks, and no part of the API."""
+    keeps_history: ClassVar[bool] = False
+    """It too is no part of the API."""
 
     settings: SinkSettings
 

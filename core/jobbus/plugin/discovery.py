@@ -14,6 +14,7 @@ from jobbus import model
 from jobbus.model import Event
 from jobbus.model.commands import CommandView, WrappedCommand
 from jobbus.model.health import Role
+from jobbus.model.history import EarlierRuns, RunAccounted
 from jobbus.plugin import hooks
 from jobbus.plugin.base import Plugin
 from jobbus.plugin.cgroups import CgroupLayout
@@ -21,6 +22,7 @@ from jobbus.plugin.deadline_thread import DeadlineThread, describe
 from jobbus.plugin.declarations import check_event_class, check_plugin_class
 from jobbus.plugin.errors import PluginError
 
+_PRIVATE_EVENTS = (CommandView, WrappedCommand, RunAccounted, EarlierRuns)
 _IMPORT_TIMEOUT = 20.0
 _DEFERRABLE = re.compile(r"\.(collectors|sinks)\.")
 
@@ -48,7 +50,7 @@ class Broken:
 
 
 def _model_events() -> dict[str, type[Event]]:
-    exported = [*(getattr(model, name) for name in model.__all__), CommandView, WrappedCommand]
+    exported = [*(getattr(model, name) for name in model.__all__), *_PRIVATE_EVENTS]
     classes = [each for each in exported if inspect.isclass(each) and issubclass(each, Event)]
     return {event.kind: event for event in classes if hasattr(event, "kind")}
 

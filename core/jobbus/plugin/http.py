@@ -4,7 +4,7 @@ urllib3 is imported where it is used: most agents call no API, and it would cost
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self, TypeVar
@@ -127,7 +127,7 @@ class HttpClient:
         deadline: Deadline,
         *,
         method: str = "GET",
-        query: Mapping[str, str | int] | None = None,
+        query: Mapping[str, str | int | Sequence[str]] | None = None,
         headers: Mapping[str, str] | None = None,
         body: bytes | None = None,
     ) -> Iterator[Reply]:
@@ -137,7 +137,7 @@ class HttpClient:
         with _explained(shown, deadline):
             response = self._pool.urlopen(
                 method,
-                self._prefix + path + (f"?{urlencode(query)}" if query else ""),
+                self._prefix + path + (f"?{urlencode(query, doseq=True)}" if query else ""),
                 body=body,
                 headers={"User-Agent": "jobbus", "Accept-Encoding": "gzip", **(headers or {})},
                 timeout=_time_left(deadline),

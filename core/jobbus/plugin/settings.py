@@ -10,7 +10,6 @@ from msgspec import Meta, Struct
 
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION_PART = re.compile(r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d) ?")
-_LONGEST_DURATION = 365 * 86400
 
 NameKind = Literal["job_names", "users"]
 """What the top-level `hide` can replace with pseudonyms."""
@@ -25,6 +24,7 @@ class Duration(float):
     """Seconds, written `30s`, `1m30s`, `500ms` or as a plain number."""
 
     _may_be_zero: ClassVar[bool] = False
+    _longest_days: ClassVar[int] = 365
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -33,8 +33,10 @@ class Duration(float):
             raise ValueError(f"expected a duration such as 30s, 5m or 1h30m, got {text!r}")
         parts = _DURATION_PART.findall(spelt)
         seconds = round(sum(float(number) * _UNIT_SECONDS[unit] for number, unit in parts), 6)
-        if seconds > _LONGEST_DURATION or not (seconds or cls._may_be_zero):
-            raise ValueError(f"a duration must be above zero and at most 365d, got {text!r}")
+        if seconds > cls._longest_days * 86400 or not (seconds or cls._may_be_zero):
+            raise ValueError(
+                f"a duration must be above zero and at most {cls._longest_days}d, got {text!r}"
+            )
         return cls(seconds)
 
     def __str__(self) -> str:

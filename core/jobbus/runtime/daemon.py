@@ -51,7 +51,7 @@ class Daemon:
         overflowed = self._monitor.journal_overflowed
         with open_journal(settings.state_path, settings.max_facts, overflowed, fingerprint) as it:
             services = Services.of(it, self._registry, self._monitor)
-            loop = MainLoop(config, services, config.of_role("sink"), pseudonymizer, linked=True)
+            loop = MainLoop(config, services, config.of_role("sink"), pseudonymizer, is_daemon=True)
             with closing(loop):
                 try:
                     self._serve(loop, notifier, load_again)

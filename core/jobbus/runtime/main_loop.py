@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from jobbus.config import Config, DaemonSettings, Entry
 from jobbus.model import Envelope, Health, Progress, Snapshot
+from jobbus.model.history import EarlierRuns
 from jobbus.plugin import CollectorSettings, PluginError
 from jobbus.plugin.context import SnapshotT
 from jobbus.runtime.pipeline import Pipeline
@@ -22,6 +23,7 @@ from jobbus.transport.reactor import Reactor
 from jobbus.transport.settings import GATHER_SECONDS
 
 if TYPE_CHECKING:
+    from jobbus.runtime.history import DaemonHistory
     from jobbus.runtime.links import Links
     from jobbus.runtime.pseudonyms import Pseudonymizer
 
@@ -53,7 +55,7 @@ class MainLoop:
         services: Services,
         sinks: list[Entry],
         pseudonymizer: "Pseudonymizer | None" = None,
-        linked: bool = False,
+        is_daemon: bool = False,
     ) -> None:
         self.config = config
         self.services = services
@@ -72,7 +74,7 @@ class MainLoop:
                 bus.inbox, lambda inbox: self._accept_message(inbox.recv_multipart())
             )
             self._links: Links | None = None
-            if linked and (config.daemon.bus.listen or config.daemon.bus.connect):
+            if is_daemon and (config.daemon.bus.listen or config.daemon.bus.connect):
                 from jobbus.runtime import links  # a daemon on its own is spared the memory
 
                 self._links = links.Links(
@@ -82,6 +84,10 @@ class MainLoop:
             self.pipeline = stack.enter_context(closing(pipeline))
             self._recorder = Recorder(pipeline, services, config)
             self.collectors = CollectorPool(services, bus, self.latest)
+            self._is_daemon = is_daemon
+            self._history: DaemonHistory | None = None
+            stack.callback(lambda: self._history.close() if self._history else None)
+            self._use_history()
             self.sinks = stack.enter_context(closing(SinkPool(services)))
             for entry in sinks:
                 self._add_sink(entry)
@@ -118,6 +124,7 @@ class MainLoop:
                 if entry.plugin.role == "collector":
                     self._withdraw_all_of(entry.name)
         self.pipeline.use(config.of_role("processor"), self._on_an_agent)
+        self._use_history()
         self._recorder.describe(config.processors_section)
         if self._links:
             self._links.use(config)
@@ -136,8 +143,17 @@ class MainLoop:
             context = self._monitor.context(broken.role, broken.name)
             self._monitor.report(broken.role, context, PluginError(broken.error))
 
+    def _use_history(self) -> None:
+        if self._history:
+            self._history.use(self.config)
+        elif self._is_daemon and self.config.history:
+            from jobbus.runtime import history  # an agent is spared the memory
+
+            hiding = self._pseudonymizer.fingerprint if self._pseudonymizer else ""
+            self._history = history.DaemonHistory(self.config, self.services, self.bus, hiding)
+
     def _add_sink(self, entry: Entry) -> SinkRunner:
-        runner = self.sinks.add(entry)
+        runner = self.sinks.add(entry, self._history.lend if self._history else None)
         if runner.chunks:
             self._recorder.add(runner.chunks, time.time(), time.monotonic())
         return runner
@@ -190,7 +206,7 @@ class MainLoop:
             envelope = self._pseudonymizer.hide(envelope, uptime)
         if self.pipeline.accept(envelope, uptime):
             self._recorder.note(envelope, uptime)
-            if self._links and not envelope.relayed:
+            if self._links and not (envelope.relayed or isinstance(envelope.event, EarlierRuns)):
                 self._links.offer(envelope)
 
     def tick(self, last: bool = False) -> bool:

@@ -173,10 +173,11 @@ class Journal:
                     if not db.execute(stored, (owner, *key)).fetchone():
                         del changes[key]
 
-    def cursor(self, reader: str) -> int:
-        """Return the position of the last fact that `reader` took. A new one starts at the end."""
+    def cursor(self, reader: str, from_oldest: bool = False) -> int:
+        """Return the position of the last fact that `reader` took, or where a new one starts."""
         with self._transaction() as db:
-            start = "INSERT OR IGNORE INTO cursors SELECT ?, coalesce(max(position), 0) FROM facts"
+            place = "min(position) - 1" if from_oldest else "max(position)"
+            start = f"INSERT OR IGNORE INTO cursors SELECT ?, coalesce({place}, 0) FROM facts"
             db.execute(start, (reader,))
             query = "SELECT position FROM cursors WHERE reader = ?"
             self._cursors[reader] = db.execute(query, (reader,)).fetchone()[0]

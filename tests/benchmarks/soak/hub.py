@@ -8,8 +8,10 @@ from pathlib import Path
 from jobbus.cli.logs import start_logging
 from jobbus.cli.shared import collect_garbage_rarely
 from jobbus.config import load_config
-from jobbus.jobs import events, listed, trends
+from jobbus.jobs import events, past
+from jobbus.jobs.history_sink import HistoryContext
 from jobbus.plugin.discovery import discover
+from jobbus.runtime.history import history_of
 from jobbus.runtime.monitor import Monitor
 from jobbus.runtime.pipeline import Pipeline, TickOutput
 from jobbus.runtime.runners.sink import SinkPool
@@ -21,9 +23,7 @@ from jobbus_plugins.sinks.statsd import series
 
 _BOUNDS = [
     (events, "MAX_EVENTS"),
-    (listed, "MAX_ENDED"),
-    (listed, "_MAX_NEVER_RAN"),
-    (trends, "MAX_ENDED"),
+    (past, "MAX_RECENT"),
     (past_durations, "MAX_KINDS"),
     (series, "_REMEMBERED_COUNTERS"),
 ]
@@ -55,8 +55,13 @@ def main(path, driver, scale, now):
         ) as line,
         closing(SinkPool(services)) as sinks,
     ):
+        history = past.PastJobs(history_of(config, ""))
+
+        def lend(context):
+            return HistoryContext(**vars(context), past=history, publish=lambda *event: None)
+
         for entry in config.of_role("sink"):
-            sinks.add(entry)
+            sinks.add(entry, lend)
 
         def tick(frames=(), ready=True, last=False):
             for frame in frames:

@@ -13,7 +13,7 @@ from jobbus.jobs import (
     LiveJobsSink,
     Sort,
     events,
-    listed,
+    past,
     trends,
 )
 from jobbus.model import Health, JobMeters, Meter, PluginStatus, Progress
@@ -200,14 +200,13 @@ def test_a_reader_keeps_its_place_while_the_journal_is_read_again():
 
 
 def test_memory_is_bounded(rig, monkeypatch):
-    monkeypatch.setattr(listed, "MAX_ENDED", 2)
-    monkeypatch.setattr(listed, "_MAX_NEVER_RAN", 1)
+    monkeypatch.setattr(past, "MAX_RECENT", 2)
     monkeypatch.setattr(trends, "MAX_POINTS", 8)
     rig.tick(queue())
-    cancelled = [job(it, "cancelled", start_time=None) for it in range(5, 9)]
-    rig.tick(queue(job(2, "failed"), job(3, "failed"), job(4, "failed"), *cancelled), node="poller")
+    rig.tick(queue(job(2, "failed"), job(3, "failed"), job(4, "failed")), node="poller")
     train(rig, FakeNode(rig), queue(job(1)), rounds=50)
-    assert rig.ids() == ["1", "3", "4", "8"]
+    assert rig.ids() == ["1", "3", "4"]
+    assert rig.live.job("2").job.outcome == "failed"
     times = [it.time - START for it in rig.live.job("1").trend]
     assert len(times) <= 8
     assert times[0] < 20

@@ -155,7 +155,7 @@ def test_ended_jobs_and_event_numbers_outlast_a_restart(tmp_path, caplog):
 
             def found():
                 host.turn()
-                return fetch(f"{url}api/v1/jobs/1")[2].count(b'"outcome":"failed"') == 1
+                return b'"outcome":"failed"' in fetch(f"{url}api/v1/jobs/1")[2]
 
             eventually(found)
             events = json.loads(fetch(f"{url}api/v1/events")[2])["events"]

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from jobbus.cli.screens import words
 from jobbus.cli.screens.words import count, listed, moment, percent, span, text
-from jobbus.jobs import GpuView, JobDetail, JobView, NodeView
+from jobbus.jobs import GpuView, JobDetail, JobView, NodeView, RunView
 from jobbus.model import MeterProgress
 from jobbus.wording import size
 
@@ -78,6 +78,8 @@ def _plain_rows(detail: JobDetail) -> Iterator[tuple[str, str]]:
     yield "Where", listed(_named("queue", job.queue), f"cluster {job.cluster}", job.scheduler)
     yield "Attributes", listed(*map("=".join, detail.attributes.items()))
     yield from _times(job, now)
+    for attempt in detail.attempts if len(detail.attempts) > 1 else ():
+        yield f"Attempt {attempt.attempt + 1}", _attempt(attempt, now)
     held = {"pending": "Asks for", "ended": "Held"}.get(job.state, "Holds")
     yield held if job.start_time or job.state != "ended" else "Asked for", words.resources(job)
     yield "Uses", _use(job) or _UNMEASURED.get(detail.unmeasured, "")
@@ -110,6 +112,16 @@ def _times(job: JobView, now: float) -> Iterator[tuple[str, str]]:
         yield "Started", f"{moment(job.start_time, now)}, {span(now - job.start_time)} ago"
     if job.end_time and job.state == "ended":
         yield "Ended", listed(moment(job.end_time, now), _named("after", span(ran)))
+
+
+def _attempt(run: RunView, now: float) -> str:
+    ending = f"requeued ({run.outcome})" if run.requeued else run.outcome or ""
+    return listed(
+        f"started {moment(run.start_time, now)}" if run.start_time else "never started",
+        _named("ran", span(run.run_seconds)),
+        _named("on", ",".join(run.nodes[:1]) + ",..." * (len(run.nodes) > 1)),
+        ending.replace("_", " "),
+    )
 
 
 def _use(job: JobView) -> str:

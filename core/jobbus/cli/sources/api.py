@@ -1,12 +1,23 @@
 """The client of the `web` sink's JSON API."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from http import HTTPStatus
+from math import isfinite
 from pathlib import Path
 from typing import Annotated, TypeVar
 from urllib.parse import quote
 
-from jobbus.jobs import EventPage, HealthView, JobDetail, JobList, JobQuery
+from jobbus.jobs import (
+    EventPage,
+    Filters,
+    HealthView,
+    HistoryPage,
+    JobDetail,
+    JobList,
+    JobQuery,
+    Report,
+    ReportKey,
+)
 from jobbus.plugin import (
     ClientTls,
     Deadline,
@@ -22,6 +33,7 @@ from jobbus.plugin import (
 ShapeT = TypeVar("ShapeT")
 
 _TIMEOUT_SECONDS = 10.0
+_HISTORY_SECONDS = 130.0
 _NO_LIMIT = 10**9
 
 
@@ -70,18 +82,42 @@ class Api:
                 raise
         return None
 
+    def history(self, filters: Filters, limit: int, offset: int = 0) -> HistoryPage:
+        fields = _fields_of(filters) | {"limit": str(limit), "offset": str(offset)}
+        return self._get("history", fields, HistoryPage, _HISTORY_SECONDS)
+
+    def report(self, by: Sequence[ReportKey], filters: Filters) -> Report:
+        fields = _fields_of(filters) | {"by": ",".join(by)}
+        return self._get("report", fields, Report, _HISTORY_SECONDS)
+
     def events(self, after: int) -> EventPage:
         return self._get("events", {"after": str(after)}, EventPage)
 
     def health(self) -> HealthView:
         return self._get("health", {}, HealthView)
 
-    def _get(self, path: str, fields: Mapping[str, str], shape: type[ShapeT]) -> ShapeT:
+    def _get(
+        self,
+        path: str,
+        fields: Mapping[str, str],
+        shape: type[ShapeT],
+        seconds: float = _TIMEOUT_SECONDS,
+    ) -> ShapeT:
         token = read_token(self._settings.token, self._settings.token_file)
         with self._client.request(
             f"/api/v1/{path}",
-            Deadline(_TIMEOUT_SECONDS),
+            Deadline(seconds),
             query={name: value for name, value in fields.items() if value},
             headers={"Authorization": f"Bearer {token}"} if token else None,
         ) as reply:
             return reply.json(shape)
+
+
+def _fields_of(filters: Filters) -> dict[str, str]:
+    lists = ("user", "account", "queue", "name", "node", "outcome")
+    period = {"since": filters.since, "until": filters.until}
+    return {
+        **{it: ",".join(getattr(filters, f"{it}s")) for it in lists},
+        **{name: f"{it:014.3f}" for name, it in period.items() if isfinite(it)},
+        "cluster": filters.cluster,
+    }

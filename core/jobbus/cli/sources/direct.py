@@ -15,7 +15,7 @@ from jobbus.cli.sources.feed import feeding
 from jobbus.config import Entry, detect_config
 from jobbus.config.convert import convert_struct
 from jobbus.config.document import Item
-from jobbus.jobs import AmbiguousJobError, HealthView, JobDetail, JobList, JobQuery, LiveJobs
+from jobbus.jobs import HealthView, JobDetail, JobList, JobQuery, LiveJobs
 from jobbus.plugin import Collector, PluginError
 from jobbus.plugin.accounts import account_name
 from jobbus.plugin.discovery import Registry, discover
@@ -46,10 +46,7 @@ class Direct:
 
     def job(self, job_id: str, cluster: str, scheduler: str) -> JobDetail | None:
         self._check_the_scheduler()
-        try:
-            detail = self._live.job(job_id, cluster, scheduler)
-        except AmbiguousJobError as error:
-            raise PluginError(str(error)) from None
+        detail = self._live.job(job_id, cluster, scheduler)
         return detail if detail and detail.job.user in self._own else None
 
     def health(self) -> HealthView:

@@ -14,6 +14,7 @@ from jobbus.model import SchedulerLatency, Snapshot, Table
 from jobbus.model.health import Component
 from jobbus.plugin import CollectorSettings, Context, Sink, SinkSettings, check_writable
 from jobbus.plugin.discovery import Registry
+from jobbus.runtime.history import history_of
 from jobbus.runtime.in_memory import in_memory
 from jobbus.runtime.main_loop import pseudonymizer_for
 from jobbus.runtime.preflight import wording
@@ -112,7 +113,19 @@ class Preflight:
 
     def _sink_checks(self) -> Iterable[Callable[[], None]]:
         for entry in self._config.of_role("sink"):
-            yield partial(self._attempt, "sink", entry.name, partial(_open_and_close, entry))
+            is_history = entry is self._config.history
+            check = self._check_history if is_history else partial(_open_and_close, entry)
+            yield partial(self._attempt, "sink", entry.name, check)
+
+    def _check_history(self, context: Context) -> None:
+        hider = pseudonymizer_for(self._config.daemon, keep_key=False)
+        history = history_of(self._config, hider.fingerprint if hider else "")
+        if path := history.location.path:
+            check_writable(path.parent, makes_folders=True)
+            warn_if_networked(path.parent, context.log)
+        if not path or path.exists():
+            history.check()
+        context.found(f"keeps the history in {history.location}")
 
     def _link_checks(self) -> Iterable[Callable[[], None]]:
         bus = self._config.daemon.bus

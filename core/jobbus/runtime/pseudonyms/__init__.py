@@ -17,7 +17,7 @@ class Pseudonymizer:
     def __init__(self, settings: DaemonSettings, keep_key: bool) -> None:
         """Without `keep_key`, a key that has to be made lasts only for this run."""
         names = Pseudonyms(load_key(settings, keep_key), settings.hide)
-        self._mask = EventMask(names)
+        self.mask = EventMask(names)
         self.fingerprint = names.fingerprint
         self.originals = SnapshotStore()
         """For collectors alone: `logs` and `reports` must know whose a job is."""
@@ -27,7 +27,7 @@ class Pseudonymizer:
             self.originals.put(envelope, uptime)
         elif not isinstance(envelope.event, Fact):
             self.originals.withdraw(envelope)
-        event = self._mask.apply(envelope.event)
+        event = self.mask.apply(envelope.event)
         return replace(
             envelope, event=event, key=event.id if isinstance(event, Fact) else envelope.key
         )

@@ -25,6 +25,7 @@ from jobbus.model import (
     make_key,
 )
 from jobbus.model.commands import CommandView, WrappedCommand
+from jobbus.model.history import Run, RunAccounted
 from jobbus.runtime.pseudonyms.names import Pseudonyms
 
 
@@ -49,6 +50,8 @@ class EventMask:
                 return replace(event, jobs=tuple(map(self._job, event.jobs)), unreadable=unreadable)
             case Progress():
                 return replace(event, jobs=tuple(map(self._job_meters, event.jobs)))
+            case RunAccounted():
+                return replace(event, run=self.run(event.run))
             case NodeUsage():
                 return replace(event, groups=tuple(map(self._cgroup, event.groups)))
             case AllocationSummary():
@@ -70,6 +73,19 @@ class EventMask:
                 return replace(event, fields=fields)
         changes = self._changes(asdict(event), isinstance(event, Fact))
         return replace(event, **changes) if changes else event
+
+    def run(self, run: Run) -> Run:
+        names = self._names
+        return replace(
+            run,
+            job_id=names.job_id(run.job_id),
+            native_id=names.native_id(run.native_id),
+            name=names.job_name(run.name),
+            template=names.job(run.template),
+            user=names.user(run.user),
+            uid=None if names.hides_users else run.uid,
+            attributes=(),
+        )
 
     def _changes(self, fields: Mapping[str, Any], is_fact: bool) -> dict[str, str]:
         changes = {

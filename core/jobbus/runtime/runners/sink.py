@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar, cast
 
 from jobbus.config import Entry
 from jobbus.model import Envelope, Fact, Result, Snapshot, Table
-from jobbus.plugin import Batch, Sink, SinkSettings
+from jobbus.plugin import Batch, Context, Sink, SinkSettings
 from jobbus.plugin.deadline_thread import describe
 from jobbus.plugin.recording import ChunkQueue, RecordingContext, RecordingSink
 from jobbus.runtime.pipeline import TickOutput
@@ -19,6 +19,8 @@ from jobbus.runtime.runners.handle import PluginHandle
 from jobbus.runtime.services import Services
 
 ItemT = TypeVar("ItemT")
+Lend = Callable[[Context], Context]
+"""Adds the history to a sink's context."""
 
 _FACTS_PER_WRITE = 2000
 _LAST_OFFER_SECONDS = 2.0
@@ -58,7 +60,7 @@ class _Backlog(Generic[ItemT]):
 class SinkRunner:
     """Writes to one sink, and retries. `run` is for the sink's own thread."""
 
-    def __init__(self, entry: Entry, services: Services) -> None:
+    def __init__(self, entry: Entry, services: Services, lend: Lend | None = None) -> None:
         sink = cast(type[Sink], entry.plugin)
         self._journal, self._codec, self._monitor = (
             services.journal,
@@ -72,6 +74,9 @@ class SinkRunner:
         self.chunks = ChunkQueue(self._context) if issubclass(sink, RecordingSink) else None
         if self.chunks:
             self._context = RecordingContext(**vars(self._context), chunks=self.chunks)
+        if lend and sink.reads_history:
+            self._context = lend(self._context)
+        self.keeps_history = sink.keeps_history
         self._handle = PluginHandle(sink, self._settings, self._context)
 
         self._lock = threading.Condition()
@@ -84,7 +89,9 @@ class SinkRunner:
         self._has_news = self._abandoned = False
 
         self._takes_facts = any(issubclass(kind, Fact) for kind in self._inputs)
-        self._taken_before = self._journal.cursor(entry.name) if self._takes_facts else 0
+        self._taken_before = 0
+        if self._takes_facts:
+            self._taken_before = self._journal.cursor(entry.name, from_oldest=sink.keeps_history)
         self._cursor = max(0, self._taken_before - sink.recalls)
         self._tried = threading.Event()
         self._opening_error = ""
@@ -215,7 +222,8 @@ class SinkRunner:
         self._journal.advance(self._context.name, last)
 
     def _takes(self, envelope: Envelope[Any]) -> bool:
-        wanted = isinstance(envelope.event, self._inputs)
+        event = envelope.event
+        wanted = type(event) in self._inputs if event.internal else isinstance(event, self._inputs)
         return wanted and self._selects(envelope.kind, envelope.cluster)
 
     def _decoded(self, stored: list[tuple[int, bytes]]) -> Iterator[tuple[int, Envelope[Any]]]:
@@ -237,10 +245,11 @@ class SinkPool:
 
     @property
     def all_failed_to_open(self) -> bool:
-        return bool(self._running) and all(it.failed_to_open for it, _ in self._running.values())
+        outputs = [it for it, _ in self._running.values() if not it.keeps_history]
+        return bool(outputs) and all(it.failed_to_open for it in outputs)
 
-    def add(self, entry: Entry) -> SinkRunner:
-        runner = SinkRunner(entry, self._services)
+    def add(self, entry: Entry, lend: Lend | None = None) -> SinkRunner:
+        runner = SinkRunner(entry, self._services, lend)
         thread = threading.Thread(target=runner.run, daemon=True)
         self._running[entry.name] = runner, thread
         thread.start()

@@ -141,6 +141,9 @@ def _job(
     if job.state == "ended":
         stopped_at = record.submit_time / NANOSECONDS if record.stop else None
         ending = ending_of(record, allocations, run.had_queued)
+        if len(allocations) == 1 and run.start_time:  # so it held the same throughout
+            held = _holding(job, (place(allocations[0], nodes.get(allocations[0].node_id)),))
+            job = replace(held, placements=())
         run.ended = replace(job, end_time=end_time(allocations) or stopped_at, **ending._asdict())
         run.after_index = max([record.modify_index, *(it.create_index for it in allocations)])
         return run.ended

@@ -1,13 +1,17 @@
 """The `slurm` collector."""
 
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from functools import cached_property
 
 from msgspec.structs import replace
 
 from jobbus.model import Capacity, Event, FairShare, Queue
+from jobbus.model.history import Run
 from jobbus.plugin import CallTimer, Collector, PluginError, Register, hookimpl
+from jobbus_plugins.collectors.slurm.accounting import Accounting
+from jobbus_plugins.collectors.slurm.accounting.listing import read_listing
 from jobbus_plugins.collectors.slurm.commands import Commands
 from jobbus_plugins.collectors.slurm.jobs import JobReader
 from jobbus_plugins.collectors.slurm.listing import TextReader
@@ -16,13 +20,13 @@ from jobbus_plugins.collectors.slurm.output import OutputFiles
 from jobbus_plugins.collectors.slurm.requeues import Requeues
 from jobbus_plugins.collectors.slurm.rest import Rest
 from jobbus_plugins.collectors.slurm.schema import SCHEDULER
-from jobbus_plugins.collectors.slurm.settings import Part, SlurmSettings
+from jobbus_plugins.collectors.slurm.settings import DEFAULT_PARTS, Part, SlurmSettings
 from jobbus_plugins.collectors.slurm.visibility import Visibility
 from jobbus_plugins.common.slurm_notation import REQUEST_FLAGS
 
 
 class SlurmCollector(Collector):
-    """Jobs, nodes, scheduler statistics and fair share from Slurm 21.08 to 26.05."""
+    """Jobs, nodes, accounting, scheduler statistics and fair share from Slurm 21.08 to 26.05."""
 
     settings: SlurmSettings
 
@@ -48,6 +52,7 @@ class SlurmCollector(Collector):
         commands = self._source if isinstance(self._source, Commands) else None
         self._visibility = Visibility(commands, self.context.log)
         self._requeues = commands and Requeues(commands, self.context.log)
+        self._accounting = Accounting(self._source, self.context)
         self._output = OutputFiles()
         self.context.offer_logs(self._output)
 
@@ -78,24 +83,43 @@ class SlurmCollector(Collector):
 
     def _extras(self) -> Iterator[Event]:
         """These fail the poll only if it has nothing else to show."""
-        extras: dict[Part, Callable[[], Event]] = {
-            "scheduler": self._source.statistics,
-            "fairshare": self._shares,
+        extras: dict[Part, Callable[[], Iterable[Event]]] = {
+            "scheduler": lambda: [self._source.statistics()],
+            "fairshare": lambda: [self._shares()],
+            "accounting": self._accounted,
         }
         failures = {}
         for part in filter(self.settings.collect.__contains__, extras):
             try:
-                with self._timer.timing(part):
-                    event = extras[part]()
+                with nullcontext() if part == "accounting" else self._timer.timing(part):
+                    yield from extras[part]()
             except PluginError as error:
                 failures[part] = f"cannot collect `{part}`: {error}"
-            else:
-                yield event
         if failures.keys() == set(self.settings.collect):
             raise PluginError("; ".join(failures.values()))
         for part, failure in failures.items():
             self.context.log.warning("%s (to do without it, take it out of `collect`)", failure)
             self.context.dropped(f"{part}_failed")
+
+    def _accounted(self) -> Iterator[Event]:
+        is_asked_for = self.settings.collect != DEFAULT_PARTS
+        self._visibility.is_private()  # which reads Slurm's configuration
+        if self._source.has_accounting():
+            is_all = self.settings.collect == ("accounting",)
+            yield from self._accounting.poll(at_once=is_all or self.context.checking)
+        elif is_asked_for:
+            raise PluginError(
+                "it needs slurmdbd; and with `url`, the slurmdb routes of Slurm 23.11"
+            )
+
+    def past_runs(self, since: float, until: float) -> Iterator[Run]:
+        """For `jobbus import --since`."""
+        self._visibility.is_private()
+        if not self._source.has_accounting():
+            raise PluginError("Slurm does not answer here, or has no accounting that can be read")
+        return self._accounting.past(since, until)
+
+    read_listing = staticmethod(read_listing)
 
     def _shares(self) -> FairShare:
         shares = self._source.shares(lambda error: self._skip("a share", error))

@@ -2,8 +2,9 @@
 
 import os
 import re
+import secrets
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import TypeVar
@@ -18,13 +19,14 @@ from jobbus.plugin import (
     run_command,
     stream_command,
 )
+from jobbus_plugins.collectors.slurm.accounting.rows import COLUMNS, ENDED_STATES
 from jobbus_plugins.collectors.slurm.reply import Reader
 from jobbus_plugins.collectors.slurm.shares import SSHARE_COLUMNS, OnMalformed, parse_sshare
 from jobbus_plugins.collectors.slurm.statistics import parse_sdiag
 
 ResultT = TypeVar("ResultT")
 
-_FILTER_VARIABLES = ("SQUEUE_", "SINFO_", "SCONTROL_")
+_FILTER_VARIABLES = ("SQUEUE_", "SINFO_", "SCONTROL_", "SACCT_")
 _THIS_CLUSTER_ONLY = {"SQUEUE_LOCAL": "1", "SINFO_LOCAL": "1"}
 """Under `fed_display` they would list the whole federation, less any cluster that is down."""
 _SACCT_SECONDS = 2.0
@@ -87,9 +89,26 @@ class Commands:
         text = re.sub(r"\ACLUSTER: .*\n", "", self._text("sshare", *options))
         return parse_sshare(text, on_malformed)
 
+    def has_accounting(self) -> bool:
+        """It is known once `private_data` has been asked for."""
+        return bool(re.search(r"^AccountingStorageType\s*=.*slurmdbd", self._config, re.MULTILINE))
+
+    def ended_runs(self, since: int, until: int, deadline: Deadline) -> Iterator[list[str]]:
+        # No job's name can hold this, and so pass for a row of its own.
+        separator = f"|{secrets.token_hex(4)}|"
+        options = ["--allusers", "--duplicates", "--allocations", "--noheader", "--parsable2"]
+        options += [f"--delimiter={separator}", f"--format={','.join(COLUMNS)}"]
+        options += [f"--starttime=uts{since}", f"--endtime=uts{until}"]
+        options += [f"--state={','.join(ENDED_STATES)}"]
+        options += [f"--clusters={self._cluster}" if self._cluster else "--local"]
+        env = self._env | {"SLURM_TIME_FORMAT": "%s"}
+        lines = run_command([self._path("sacct"), *options], deadline, env).split("\n")
+        rows = (line.split(separator) for line in lines)
+        return (fields for fields in rows if len(fields) == len(COLUMNS))
+
     def attempts(self, job_ids: list[str]) -> list[tuple[str, str, str]]:
         """Return the raw id, state and end of each attempt. With no accounting there are none."""
-        if not re.search(r"^AccountingStorageType\s*=.*slurmdbd", self._config, re.MULTILINE):
+        if not self.has_accounting():
             return []
         options = ["--duplicates", "--allocations", "--noheader", "--parsable2"]
         options += [f"--jobs={','.join(job_ids)}", "--format=JobIDRaw,State,End"]

@@ -45,7 +45,7 @@ from jobbus_plugins.common.slurm_notation import (
     parse_tres,
 )
 
-_OUTCOMES: dict[str, Outcome] = {
+OUTCOMES: dict[str, Outcome] = {
     "COMPLETED": "completed",
     "FAILED": "failed",
     "CANCELLED": "cancelled",
@@ -60,7 +60,7 @@ _STATES: dict[str, JobState] = {
     "PENDING": "pending",
     "RUNNING": "running",
     "SUSPENDED": "suspended",
-    **dict.fromkeys(_OUTCOMES, "ended"),
+    **dict.fromkeys(OUTCOMES, "ended"),
     # Up to 23.02 a flag is printed in place of the state that it goes with.
     **dict.fromkeys(["CONFIGURING", "RESIZING", "SIGNALING", "STOPPED"], "running"),
     **dict.fromkeys(
@@ -180,7 +180,7 @@ def _job(record: JobRecord, quota: ArrayQuota) -> Job:
         suspended_since=suspended_since,
         end_time=_real(record.end_time) if state == "ended" or is_completing else None,
         time_limit=minutes * 60.0 if minutes and minutes != _UNLIMITED_MINUTES else None,
-        outcome=_OUTCOMES[flags[0]] if state == "ended" else None,
+        outcome=OUTCOMES[flags[0]] if state == "ended" else None,
         exit_code=exit_code,
         signal=signal,
         ran_out_of_memory=has_run and _is_out_of_memory(record.derived_exit_code),

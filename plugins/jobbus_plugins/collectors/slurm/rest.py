@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from http import HTTPStatus
@@ -13,6 +13,7 @@ from msgspec import Raw, Struct
 from jobbus.model import FairShare, SchedulerStats
 from jobbus.plugin import (
     CollectorContext,
+    Deadline,
     HttpClient,
     HttpError,
     PluginError,
@@ -21,6 +22,8 @@ from jobbus.plugin import (
     Url,
     read_token,
 )
+from jobbus_plugins.collectors.slurm.accounting.rows import ENDED_STATES
+from jobbus_plugins.collectors.slurm.accounting.slurmdb import FIRST_VERSION, JobsReply
 from jobbus_plugins.collectors.slurm.reply import Reader, reported_error
 from jobbus_plugins.collectors.slurm.settings import SlurmSettings
 from jobbus_plugins.collectors.slurm.shares import OnMalformed, read_shares
@@ -52,6 +55,7 @@ class Rest:
         self._settings = settings
         self._client = HttpClient(url, settings.tls)
         self._version = settings.api_version
+        self._lacks_slurmdb = False
 
     def close(self) -> None:
         self._client.close()
@@ -73,6 +77,21 @@ class Rest:
                 f"{error}. Shares need v0.0.40 (Slurm 23.11); before that, collect `fairshare` "
                 "with a second `slurm` collector that has no `url`"
             ) from None
+
+    def has_accounting(self) -> bool:
+        self._version = self._version or self._find_version()
+        return int(self._version.rpartition(".")[2]) >= FIRST_VERSION and not self._lacks_slurmdb
+
+    def ended_runs(self, since: int, until: int, deadline: Deadline) -> Iterator[list[str]]:
+        switches = ("show_duplicates", "skip_steps", "disable_truncate_usage_time")
+        query = {"start_time": str(since), "end_time": str(until), "state": ENDED_STATES}
+        query |= dict.fromkeys(switches, "true")
+        try:
+            with self._get(f"/slurmdb/{self._version}/jobs", query, deadline) as reply:
+                return reply.json(JobsReply).rows()
+        except _NotServedError:
+            self._lacks_slurmdb = True
+            raise
 
     def _ask(self, resource: str, read: Callable[[Reply], ResultT]) -> ResultT:
         version = self._version = self._version or self._find_version()
@@ -100,6 +119,7 @@ class Rest:
                 f"{error}; check that `url` is slurmrestd's, with no /slurm/... at its end. "
                 "Behind a proxy that hides this path, set `api_version` to one that is served"
             ) from None
+        self._lacks_slurmdb = not any(it.startswith("/slurmdb/") for it in paths)
         served = {int(match[1]) for match in map(_JOBS_PATH.fullmatch, paths) if match}
         usable = {each for each in served if each >= _OLDEST_VERSION}
         if not usable:
@@ -111,7 +131,9 @@ class Rest:
         return f"v0.0.{max(known) if known else min(usable)}"
 
     @contextmanager
-    def _get(self, path: str) -> Iterator[Reply]:
+    def _get(
+        self, path: str, query: Mapping[str, Sequence[str]] = {}, deadline: Deadline | None = None
+    ) -> Iterator[Reply]:
         token = self._token()
         claims = read_claims(token)
         # Up to 22.05, a token is refused unless its user is named too.
@@ -122,7 +144,8 @@ class Rest:
         headers = {"Accept": "application/json"} | {k: v for k, v in given.items() if v}
         reply = None
         try:
-            with self._client.request(path, self._context.deadline, headers=headers) as reply:
+            deadline = deadline or self._context.deadline
+            with self._client.request(path, deadline, query=query, headers=headers) as reply:
                 yield reply
         except HttpError as error:
             raise _explain(error, self._client.url, path, token) from None

@@ -8,7 +8,8 @@ from msgspec import field
 
 from jobbus.plugin import ClientTls, CollectorSettings, Duration, Secret, Url, doc
 
-Part = Literal["jobs", "nodes", "scheduler", "fairshare"]
+Part = Literal["jobs", "nodes", "scheduler", "fairshare", "accounting"]
+DEFAULT_PARTS: tuple[Part, ...] = ("jobs", "nodes", "scheduler", "accounting")
 
 
 class SlurmSettings(CollectorSettings, frozen=True, kw_only=True):
@@ -17,8 +18,9 @@ class SlurmSettings(CollectorSettings, frozen=True, kw_only=True):
         Duration, doc("For a whole poll. Slurm takes 10s to say that its controller is down.")
     ] = Duration(25)
     collect: Annotated[
-        tuple[Part, ...], doc("What to ask for. `scheduler` is sdiag, and `fairshare` sshare.")
-    ] = ("jobs", "nodes", "scheduler")
+        tuple[Part, ...],
+        doc("What to ask for. `scheduler` is sdiag, `fairshare` sshare, and `accounting` sacct."),
+    ] = DEFAULT_PARTS
     format: Annotated[
         Literal["auto", "text", "json"],
         doc("How squeue lists the queue. `auto` is `text` from Slurm 24.05.1, and else `json`."),

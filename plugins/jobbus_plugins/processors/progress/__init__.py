@@ -20,6 +20,7 @@ from jobbus.model import (
     RunKey,
     Table,
 )
+from jobbus.model.history import EarlierRuns
 from jobbus.plugin import Processor, Register, Tick, hookimpl, matches_any
 from jobbus_plugins.processors.clock import ClockSteps
 from jobbus_plugins.processors.job_tables import JobTables
@@ -46,7 +47,7 @@ _METER = itemgetter(0)
 class ProgressProcessor(Processor):
     """How far each job has got, when it will finish, and whether it has stalled."""
 
-    inputs = (Queue, Progress, JobEnded)
+    inputs = (Queue, Progress, JobEnded, EarlierRuns)
     families = (*tables.FAMILIES, ERROR)
     order = 350  # after `utilization`, whose GPU figures go into the facts
     always_on = True
@@ -63,7 +64,13 @@ class ProgressProcessor(Processor):
     def process(self, tick: Tick) -> Iterator[Table | Fact | JobProgress]:
         self._now, self._today = tick.now, int(tick.now // _DAY)
         self._states = tick.state.rows("watches", ProgressState)
-        self._durations = PastDurations(tick.state, self.settings.generic_names)
+        if not self._swept_on_day:
+            self._durations = PastDurations(tick.state, self.settings.generic_names)
+        earlier = [(it, True) for it in tick.gone(EarlierRuns)] + [
+            (it, False) for it in tick.changed(EarlierRuns)
+        ]
+        for snapshot, has_gone in earlier:
+            self._durations.see(snapshot, has_gone)
         if step := self._clock.since_last(tick.now, tick.uptime):
             self._states.update(
                 {key: it.after_clock_step(step) for key, it in self._states.items()}
@@ -78,7 +85,7 @@ class ProgressProcessor(Processor):
                 accuracy.score(ending, last.predictions)
             if job := job if job and job.state != "pending" else tick.jobs.get(ending.job):
                 self._durations.learn(ending, job)
-        for queue in tick.changed(Queue):
+        for queue in tick.latest(Queue) if earlier else tick.changed(Queue):
             due |= self._find_those_with_durations(queue)
         for key in sorted(due):
             yield from self._look_at(key, tick)

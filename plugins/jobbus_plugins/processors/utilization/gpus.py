@@ -6,8 +6,9 @@ from math import inf
 from msgspec.structs import replace
 
 from jobbus.model import Gpu, GpuProcess, HeldGpu
+from jobbus.model.summaries import known_sum
 from jobbus_plugins.processors.utilization.allocations import NodeAllocation
-from jobbus_plugins.processors.utilization.totals import GpuTotals, higher, increase, total
+from jobbus_plugins.processors.utilization.totals import GpuTotals, higher, increase
 
 _UNUSED = Gpu(uuid="", processes=())
 
@@ -90,7 +91,7 @@ def _share(
         schedulers = {owner.scheduler for owner in allocation.owners}
         strangers = any(it.owner and it.owner.scheduler not in schedulers for it in processes)
         return (None, None) if strangers else (0.0, 0)
-    mine, everyones = (total(*(it.utilization for it in each)) for each in (own, processes))
+    mine, everyones = (known_sum(it.utilization for it in each) for each in (own, processes))
     if everyones:
         return (mine or 0.0) / everyones, memory
     return 0.0 if gpu.utilization == 0 else None, memory

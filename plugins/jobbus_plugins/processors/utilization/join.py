@@ -188,8 +188,8 @@ class Join:
             return
         granted = self._store.granted(key)
         if all_totals := self._store.close(key):
-            last_sampled = max(totals.attempt for totals in all_totals)
-            all_totals = [totals for totals in all_totals if totals.attempt == last_sampled]
+            last_sampled = max(totals.attempt for totals in all_totals.values())
+            all_totals = {node: it for node, it in all_totals.items() if it.attempt == last_sampled}
             seconds = ending.run_seconds if ending.attempt == last_sampled else None
             yield facts.summary_of_listed(ending, seconds, granted, all_totals)
 
@@ -205,5 +205,5 @@ class Join:
                 self._store.close(key)  # the queue has another name for it
             elif all(it and it.has_lost(key, now - self._store.last_seen(key)) for it in nodes):
                 all_totals = self._store.close(key)
-                if any(totals.groups for totals in all_totals):
+                if any(totals.groups for totals in all_totals.values()):
                     yield facts.summary_of_unlisted(key, all_totals, now)

@@ -45,6 +45,9 @@ def job_usage(key: JobKey, samples: Collection[UsageSample]) -> JobUsage:
         gpu_power_ratio=watts / watt_limit if watt_limit else None,
         observed_nodes_ratio=seen_nodes / nodes if nodes and seen_nodes else None,
         nodes=parts,
+        totals=tuple(
+            it.totals.on(it.usage.node) for it in samples if it.totals.groups or it.totals.gpus
+        ),
         problem="no_cgroup" if all(it.lacks_cgroup for it in samples) and samples else "",
     )
 

@@ -68,7 +68,7 @@ class UsageStore:
     def last_seen(self, key: JobKey) -> float:
         return max(self._totals[*key, node].last_seen for node in self._nodes_of[key])
 
-    def close(self, key: JobKey) -> list[UsageTotals]:
+    def close(self, key: JobKey) -> dict[str, UsageTotals]:
         """Forget a job, and return its totals on each node."""
         self._granted.pop(key, None)
         nodes = sorted(self._nodes_of.pop(key, ()))
@@ -76,7 +76,7 @@ class UsageStore:
             self._jobs_on[key.cluster, node].discard(key)
             if not self._jobs_on[key.cluster, node]:
                 del self._jobs_on[key.cluster, node]
-        return [self._totals.pop((*key, node)) for node in nodes]
+        return {node: self._totals.pop((*key, node)) for node in nodes}
 
     def sweep(self, now: float) -> None:
         """Forget the jobs whose ending we have evidently missed."""

@@ -1,8 +1,8 @@
 """What is saved of a job's use so far. Add fields only at the end, with defaults."""
 
-from functools import reduce
-
 from msgspec import Struct
+
+from jobbus.model import NodeTotals
 
 COUNTERS = (
     "cpu_seconds",
@@ -67,6 +67,37 @@ class UsageTotals(Struct, frozen=True, array_like=True, gc=False):
     gpu_clock: float = 0.0
     """Of the last sample of the node's GPUs. A GPU with an older `clock` was not the job's then."""
 
+    def on(self, node: str) -> NodeTotals:
+        groups, gpus = self.groups or _NO_GROUPS, self.gpus.values()
+        sampled, kills = groups.sampled_seconds, groups.totals[OOM_KILLS]
+        if not self.groups:
+            longest = max((it.observed_seconds for it in gpus), default=0.0)
+            sampled = min(longest, self.last_seen - self.first_seen)
+        used, observed, busy, peak, energy = 0, 0.0, 0.0, None, None
+        for it in gpus:
+            used, peak = used + it.was_busy, higher(peak, it.peak_memory_bytes)
+            observed, busy = observed + it.observed_seconds, busy + it.busy_seconds
+            energy = energy if it.energy_joules is None else (energy or 0.0) + it.energy_joules
+        return NodeTotals(
+            node=node,
+            sampled_seconds=sampled,
+            cpu_seconds=groups.totals[CPU_SECONDS],
+            sampled_cpu_seconds=groups.sampled_cpu_seconds,
+            sampled_held_cpu_seconds=groups.sampled_held_cpu_seconds,
+            held_memory_bytes=groups.held_memory_bytes,
+            peak_memory_bytes=groups.peak_memory_bytes,
+            peak_memory_with_cache_bytes=groups.peak_memory_with_cache_bytes,
+            oom_kills=None if kills is None else int(kills),
+            gpus_used=used,
+            gpu_observed_seconds=observed,
+            gpu_busy_seconds=busy,
+            peak_gpu_memory_bytes=peak,
+            gpu_energy_joules=energy,
+        )
+
+
+_NO_GROUPS = GroupTotals(0.0, {}, (None,) * len(COUNTERS))
+
 
 class Granted(Struct, frozen=True, array_like=True, gc=False):
     """What the queue last said of a running job. Its record may say less once it has ended."""
@@ -85,15 +116,5 @@ def increase(before: float, now: float) -> float:
     return now if now < before else now - before
 
 
-def total(*figures: float | None) -> float | None:
-    """Add up those that are known."""
-    known = [figure for figure in figures if figure is not None]
-    return sum(known) if known else None
-
-
 def higher(first: int | None, second: int | None) -> int | None:
     return first if second is None or (first is not None and first > second) else second
-
-
-def highest(*figures: int | None) -> int | None:
-    return reduce(higher, figures, None)

@@ -47,6 +47,8 @@ class WebSink(LiveJobsSink):
         views: dict[str, _View] = {
             "/api/v1/jobs": api.jobs,
             "/api/v1/jobs/{id...}": api.job,
+            "/api/v1/history": api.history,
+            "/api/v1/report": api.report,
             "/api/v1/events": api.events,
             "/api/v1/health": api.health,
         }

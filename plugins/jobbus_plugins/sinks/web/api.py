@@ -1,8 +1,11 @@
 """The JSON API."""
 
 import re
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from http import HTTPStatus
+from math import inf
 from typing import Any, NoReturn, TypeVar, get_args
 
 import msgspec
@@ -11,22 +14,30 @@ from msgspec.structs import replace
 from jobbus.jobs import (
     AmbiguousJobError,
     EventPage,
+    Filters,
     HealthView,
+    HistoryError,
+    HistoryPage,
     JobDetail,
     JobList,
     JobQuery,
     LiveJobs,
+    Report,
+    ReportKey,
     Sort,
     UnknownFlagError,
+    parse_moment,
 )
-from jobbus.model import JobState
+from jobbus.model import JobState, Outcome
 from jobbus.model.privacy import Viewer
 from jobbus_plugins.common.http_server import Request, RequestError, Response
 
-AnswerT = TypeVar("AnswerT", JobList, JobDetail, EventPage, HealthView)
+AnswerT = TypeVar("AnswerT", JobList, JobDetail, EventPage, HealthView, HistoryPage, Report)
 
 _DEFAULT_LIMIT = 1000
 _MAX_VALUE_LENGTH = 2000
+_MAX_HISTORY_LIMIT = 10_000
+_FILTERS = "user account queue name node outcome cluster since until"
 
 
 class Api:
@@ -58,7 +69,10 @@ class Api:
     def job(self, request: Request, viewer: Viewer) -> Response:
         given, job_id = _Parameters(request, "cluster scheduler"), request.params["id"]
         try:
-            detail = self._live.job(job_id, given.text("cluster"), given.text("scheduler"), viewer)
+            with _history_failures(viewer):
+                detail = self._live.job(
+                    job_id, given.text("cluster"), given.text("scheduler"), viewer
+                )
         except AmbiguousJobError as error:
             raise RequestError(HTTPStatus.CONFLICT, str(error)) from None
         if not detail:
@@ -67,6 +81,19 @@ class Api:
                 problem += f". {self._explain(viewer, hidden)}"
             raise RequestError(HTTPStatus.NOT_FOUND, problem)
         return self._json(detail, viewer)
+
+    def history(self, request: Request, viewer: Viewer) -> Response:
+        given = _Parameters(request, f"{_FILTERS} limit offset")
+        limit = min(given.number("limit", _DEFAULT_LIMIT), _MAX_HISTORY_LIMIT)
+        with _history_failures(viewer):
+            page = self._live.history(given.filters(), limit, given.number("offset", 0), viewer)
+        return self._json(page, viewer)
+
+    def report(self, request: Request, viewer: Viewer) -> Response:
+        given = _Parameters(request, f"{_FILTERS} by")
+        by = tuple(dict.fromkeys(given.several("by", get_args(ReportKey)))) or ("user",)
+        with _history_failures(viewer):
+            return self._json(self._live.report(by, given.filters(), viewer), viewer)
 
     def events(self, request: Request, viewer: Viewer) -> Response:
         given = _Parameters(request, "after limit")
@@ -83,6 +110,16 @@ class Api:
         return Response([msgspec.json.encode(answer), b"\n"], content_type="application/json")
 
 
+@contextmanager
+def _history_failures(viewer: Viewer) -> Iterator[None]:
+    """The text of an error names the database, and so is for admins."""
+    try:
+        yield
+    except HistoryError as error:
+        problem = str(error) if viewer.sees_all else "the history cannot be read now"
+        raise RequestError(HTTPStatus.SERVICE_UNAVAILABLE, problem) from None
+
+
 class _Parameters:
     """A request's query. An empty value, as a form sends for an empty field, is none."""
 
@@ -92,6 +129,8 @@ class _Parameters:
             if name not in known.split():
                 takes = ", ".join(known.split()) or "none"
                 _refuse(f"unknown parameter {name!r}; this path takes {takes}")
+            if "\0" in value:
+                _refuse(f"`{name}` has a NUL")
             if len(value) > _MAX_VALUE_LENGTH:
                 _refuse(f"`{name}` may have at most {_MAX_VALUE_LENGTH:,} characters")
 
@@ -111,6 +150,22 @@ class _Parameters:
         if not re.fullmatch(r"-?[0-9]{1,18}" if signed else r"[0-9]{1,18}", text):
             _refuse(f"`{name}` must be a whole number{'' if signed else ' from 0'}, not {text!r}")
         return int(text)
+
+    def filters(self) -> Filters:
+        return Filters(
+            **{f"{it}s": self.several(it) for it in ("user", "account", "queue", "node")},
+            names=tuple(filter(None, [self.text("name")])),
+            outcomes=self.several("outcome", get_args(Outcome)),
+            cluster=self.text("cluster"),
+            since=self._moment("since", -inf),
+            until=self._moment("until", inf),
+        )
+
+    def _moment(self, name: str, default: float) -> float:
+        try:
+            return parse_moment(self.text(name), time.time()) if self.text(name) else default
+        except ValueError as error:
+            _refuse(f"`{name}`: {error}")
 
 
 def _one_of(name: str, value: str, allowed: Sequence[str]) -> str:

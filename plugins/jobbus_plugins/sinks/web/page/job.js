@@ -39,6 +39,7 @@ export function render(detail) {
     detail.progress_hint !== "" && parts.card(null, parts.nothing(detail.progress_hint)),
     detail.unmeasured !== "" && parts.card(null, parts.nothing(UNMEASURED[detail.unmeasured])),
     plots(detail.trend, now),
+    detail.attempts.length > 1 && listing("Attempts", attemptColumns(now), detail.attempts),
     listing("Meters", METER_COLUMNS, meters),
     listing("Nodes", NODE_COLUMNS, nodes),
     listing("GPUs", GPU_COLUMNS, gpus),
@@ -132,6 +133,14 @@ const METER_COLUMNS = [
   ["Rate", (meter) => format.rate(meter.rate)],
   ["Source", (meter) => meter.source],
   ["Message", (meter) => meter.message, "prose"],
+];
+
+const attemptColumns = (now) => [
+  ["Attempt", (run) => format.number((run.attempt ?? 0) + 1)],
+  ["Started", (run) => format.moment(run.start_time, now)],
+  ["Ran for", (run) => format.duration(run.run_seconds)],
+  ["Nodes", (run) => run.nodes?.join(", "), "prose"],
+  ["Ended", (run) => format.joined(run.requeued && "requeued", run.outcome && format.words(run.outcome))],
 ];
 
 const NODE_COLUMNS = [
