@@ -1,6 +1,7 @@
 """A real file system that is full or read-only: a small tmpfs in the test's own mount namespace."""
 
 import json
+import shlex
 import subprocess
 from contextlib import closing
 
@@ -148,3 +149,23 @@ def test_json_lines_stay_whole_while_a_full_disk_is_freed_bit_by_bit(site, disk,
     assert daemon.stop() == 0
     ids = [json.loads(line)["id"] for line in disk.shell("cat events").splitlines()]
     assert len(ids) == len(set(ids)) == 600
+
+
+def test_a_history_on_a_full_disk_waits_for_it(site, disk, tmp_path):
+    def failed():
+        rows = disk.shell(f"{shlex.join(JOBBUS)} report --json --database history")
+        return sum(it["jobs_failed"] for it in json.loads(rows)["rows"])
+
+    sink = f"history: {{database: {disk.path}/history}}"
+    daemon = disk.start_daemon(site.config(sink), state_dir=tmp_path / "state")
+    site.counted_by(daemon)
+    daemon.wait_for(lambda page: page.value("jobbus_sink_up", sink="history") == 1)
+    disk.fill()
+    site.fail_jobs(600)
+    site.counted_by(daemon)
+    daemon.wait_for(lambda page: "disk is full" in daemon.log)
+    site.slurm.script("squeue", """echo '{"jobs": []}'""")
+    daemon.wait_for(lambda page: not page.total("jobbus_jobs"))
+    disk.shell("rm filler")
+    assert daemon.stop() == 0
+    assert failed() == 600
