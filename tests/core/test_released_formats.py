@@ -1,16 +1,21 @@
 """What a release has stored must open whole in every later one. Add folders; never edit one."""
 
+import json
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from jobbus.model import Snapshot
+from jobbus.storage.history import History, Location
 from jobbus.storage.recording import TickRecord, read_records
 from tests.support.daemon import run_jobbus
+from tests.support.history import accounted, store
 from tests.support.samples import Samples
 
-FORMATS = sorted((Path(__file__).parents[1] / "data" / "formats").iterdir())
+SAMPLES = Path(__file__).parents[1] / "data" / "formats"
+FORMATS, HISTORIES = sorted(SAMPLES.glob("[0-9]*")), sorted(SAMPLES.glob("history-*"))
 CONFIG = """
 processors:
   lifecycle: {by: [user]}
@@ -58,3 +63,23 @@ def test_a_state_folder_goes_on_where_it_stopped(folder, tmp_path, make_rig):
     assert {key: resumed.get(key) for key in kept} == pytest.approx(kept)
     assert {"job_stalled", "job_summary", "job_ended"} <= {fact.kind for fact in facts}
     assert rig.facts() == facts
+
+
+def without_additions(given, kept):
+    """Later releases may add fields to an answer."""
+    if isinstance(kept, dict):
+        return {name: without_additions(given.get(name), it) for name, it in kept.items()}
+    if isinstance(kept, list):
+        return [without_additions(*it) for it in zip(given, kept, strict=True)]
+    return given
+
+
+@pytest.mark.parametrize("folder", HISTORIES, ids=lambda it: it.name)
+def test_a_history_gives_the_answers_that_it_gave_and_takes_more(folder, tmp_path):
+    database = shutil.copy(folder / "history.sqlite", tmp_path)
+    for command, kept in json.loads((folder / "answers.json").read_text()).items():
+        result = run_jobbus(*command.split(), "--json", "--database", database)
+        assert without_additions(json.loads(result.stdout), kept) == kept
+    with closing(History(Location(database))) as history:
+        store(history, accounted(200))
+    assert run_jobbus("job", 200, "--database", database).returncode == 0

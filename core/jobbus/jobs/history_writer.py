@@ -40,7 +40,7 @@ class HistoryWriter:
         """When each running job's measurements were."""
         self._last_progress: dict[JobKey, float] = {}
         self._now = self._delete_at = 0.0
-        self._has_begun = False
+        self._is_working = False
 
     def write(self, batch: Batch) -> None:
         queues = [
@@ -54,11 +54,11 @@ class HistoryWriter:
         for it in batch.results:
             if isinstance(it, JobProgress) and it.ratio is not None:
                 self._last_progress[it.job] = it.ratio
-        if not self._has_begun:
+        if not self._is_working:  # the database may be a new one
             with self._history.writing():
-                pass
+                self._written.clear()
             self._past.recall()
-            self._has_begun = True
+        self._is_working = False
         # In the order in which they happened: a queue is newer than the facts that come with it.
         self._store([it for queue in queues for it in self._no_longer_listed(queue)])
         self._store(list(self._from_facts(batch)))
@@ -67,6 +67,7 @@ class HistoryWriter:
         if batch.time:
             self._store_measurements(batch.time)
             self._delete_old(batch.time)
+        self._is_working = True
 
     def _no_longer_listed(self, queue: Envelope[Queue]) -> Iterator[_Record]:
         """Their hours stop at the last poll that listed them. It is for a fact to end them."""
@@ -83,7 +84,7 @@ class HistoryWriter:
                 yield Run(*key, start_time=start, end_time=end, vanished=True), b""
             elif job.state == "pending":  # as between two of a Nomad job's allocations
                 yield Run(*key, start_time=start, listed_at=queue.time), b""
-            elif series.get(row):
+            elif series.get(row) and key not in self._trends:
                 self._trends.restore(RunKey.of(key, job), series[row])
 
     def _from_facts(self, batch: Batch) -> Iterator[_Record]:

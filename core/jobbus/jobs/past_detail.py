@@ -86,11 +86,10 @@ def _nodes(held: Sequence[NodeView], run: Run) -> tuple[NodeView, ...]:
     )
 
 
-def _covering(closing: JobSummary, others: Sequence[Run]) -> JobSummary:
+def _covering(closing: JobSummary, runs: Sequence[Run]) -> JobSummary:
     """Raise its figures to the largest of the recent runs, so that advice would do for them all."""
     if closing.outcome != "completed":
         return closing
-    runs = [it for it in others if it.outcome in ("completed", "timeout", "oom")]
     summaries = [closing, *filter(None, map(run_views.summary_of, runs))]
 
     def largest(name: str) -> dict[str, float]:

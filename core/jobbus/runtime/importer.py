@@ -18,10 +18,12 @@ from jobbus.runtime.history import history_of
 from jobbus.runtime.main_loop import pseudonymizer_for
 from jobbus.runtime.monitor import Monitor
 from jobbus.storage.history import Connection, History, Location, reading, writing
+from jobbus.storage.history.schema import DAY
 from jobbus.storage.saved_state import SavedState
 
 _COLLECTOR = "slurm"
-_RUNS_PER_TRANSACTION = 5 * writing.RUNS_PER_WRITE
+_RUNS_PER_TRANSACTION = 15 * writing.RUNS_PER_WRITE
+_RUNS_COMPARED = 50
 _WINDOW_SECONDS = 120
 
 
@@ -58,6 +60,9 @@ class Importer:
         hiding = self._hider.fingerprint if self._hider else ""
         self._history = History(database, hiding) if database else history_of(config, hiding)
         self.location = self._history.location
+        self._is_the_default = not (database or is_the_daemons)
+        if self._is_the_default and any(config.daemon.state_path.glob("history-*.sqlite")):
+            raise PluginError("the daemon here has `hide`: give its configuration with -c")
         self._clusters: dict[str, str] = {}
         """Ours, by Slurm's names for them."""
 
@@ -92,6 +97,7 @@ class Importer:
                 if any(native != ours for native, ours in self._clusters.items()):
                     batch = [replace(it, cluster=self._clusters[it.cluster]) for it in batch]
                 batch = list(map(self._hider.mask.run, batch)) if self._hider else batch
+                _refuse_another_zone(db, batch[:_RUNS_COMPARED])
                 parts = range(0, len(batch), writing.RUNS_PER_WRITE)
                 written = (
                     writing.write(db, batch[at : at + writing.RUNS_PER_WRITE]) for at in parts
@@ -103,17 +109,47 @@ class Importer:
         return counts
 
     def _cluster_of(self, db: Connection, native: str) -> str:
-        if self._cluster:
-            if others := [it for it in self._clusters if it and native]:
-                raise PluginError(
-                    f"it has the clusters {others[0]} and {native}, which cannot both be "
-                    f"`{self._cluster}`: save a listing for each"
-                )
-            writing.note_queue(db, (self._cluster, _COLLECTOR), native_cluster=native or None)
-            return self._cluster
-        if native:
-            return reading.clusters_by_native_name(db, _COLLECTOR).get(native, native)
-        known = [cluster for cluster, scheduler in reading.queues(db) if scheduler == _COLLECTOR]
-        if len(known) > 1:
-            raise PluginError(f"it has no column Cluster, so give --cluster: {', '.join(known)}")
-        return known[0] if known else self._monitor.cluster
+        """`native` is empty for a listing with no column Cluster."""
+        known = {
+            it.cluster: it.native for it in reading.queue_rows(db) if it.scheduler == _COLLECTOR
+        }
+        same = [ours for ours, its in known.items() if native and native == (its or ours)]
+        possible = [ours for ours, its in known.items() if not (its and native)]
+        if self._cluster or same:
+            ours = self._cluster or same[0]
+        elif len(possible) == 1 and (self._is_the_default or not native):
+            ours = possible[0]
+        elif possible:
+            raise PluginError(
+                f"the history has the cluster {' and '.join(possible)}: "
+                f"say with --cluster which this is, or give it a new name"
+            )
+        else:
+            is_first = self._is_the_default and not known
+            ours = self._monitor.cluster if is_first or not native else native
+        if native and known.get(ours, "") not in ("", native):
+            raise PluginError(
+                f"`{ours}` is Slurm's cluster {known[ours]}, and not {native}: import each "
+                "cluster from a listing of its own, with its own --cluster"
+            )
+        writing.note_queue(db, (ours, _COLLECTOR), native_cluster=native or None)
+        return ours
+
+
+def _refuse_another_zone(db: Connection, runs: list[Run]) -> None:
+    """Read in another zone, each run that is there already would be stored a second time."""
+    shifted = alike = 0
+    for run in (it for it in runs if it.start_time):
+        twins = (it for _, it in reading.runs_of_job(db, run.job_id) if it.job == run.job)
+        shifts = {
+            abs((it.start_time or 0) - (run.start_time or 0))
+            for it in twins
+            if (it.user, it.run_seconds()) == (run.user, run.run_seconds())
+        }
+        alike += 0 in shifts
+        shifted += 0 not in shifts and any(not it % 900 and it < DAY for it in shifts)
+    if shifted > alike:
+        raise PluginError(
+            "the history has these jobs some hours earlier or later: set TZ to the zone in which "
+            "the listing was saved. If an earlier import had the wrong one, use a new database"
+        )

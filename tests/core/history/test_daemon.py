@@ -26,6 +26,7 @@ def start(tmp_path, location, cleanup, caplog):
     caplog.set_level("INFO")
 
     def start(sinks="web: {listen: 0}"):
+        caplog.clear()
         config = f"state_dir: {tmp_path}\nsinks: {{{sinks}}}"
         host = cleanup.enter_context(closing(Host(tmp_path, "hub", config)))
         host.url = eventually(lambda: re.findall(r"is at (\S+)", caplog.text) or False)[-1]
@@ -98,6 +99,21 @@ def test_a_locked_database_holds_up_nothing_else_and_loses_nothing(start, locati
         answer(host, "jobs/2", lambda it: "database is locked" in host.problem)
     assert answer(host, "history", lambda it: it["jobs"])["jobs"][0]["outcome"] == "failed"
     assert not host.drops
+
+
+def test_a_history_that_is_moved_is_filled_again_and_one_that_is_deleted_goes_on(start, tmp_path):
+    host = start()
+    host.publish(as_fact(accounted(1)))
+    answer(host, "history", lambda it: it["jobs"])
+    host.loop.tick(last=True)
+    host.loop.sinks.join()
+    host.close()
+    host = start(f"history: {{database: {tmp_path}/moved}}, web: {{listen: 0}}")
+    answer(host, "history", lambda it: it["jobs"])
+    for path in tmp_path.glob("moved*"):
+        path.unlink()
+    host.publish(queue(job(2, "failed")))
+    answer(host, "history", lambda it: [job["id"] for job in it["jobs"]] == ["2"])
 
 
 def test_on_upgrade_it_is_filled_from_the_released_journal(start, location, tmp_path):

@@ -12,6 +12,7 @@ from click.testing import CliRunner
 
 from jobbus.cli import main
 from jobbus.storage.history import History, Location
+from jobbus_plugins.collectors.slurm.accounting import times
 from tests.support.history import all_runs
 
 LISTING = """\
@@ -158,6 +159,8 @@ def test_the_hour_that_comes_twice_is_told_by_the_elapsed_time(jobbus):
         ("2026-03-13T14:00:00", "2026-03-12T14:00:00", "before its start"),
         ("|n3||=1+1", "", "it has 11 fields, and the header has 14"),
         ("|n3|", "|n[3|", "n[3"),
+        ("|cpu=2|n3", "||cpu=2|n3", "out of place"),
+        ("bob|bio|cpu|NODE", "|bio|cpu|NODE", "it has no user"),
         ("cpu=2|n3", "cpu=two|n3", "'two' is not an amount"),
         ("|01:00:00|", "|09:00:00|", "longer than from its start to its end"),
     ],
@@ -213,3 +216,38 @@ def test_a_real_sites_rows_give_its_totals(jobbus, shared_data):
             since, until = period.split("..")
             found = totals(jobbus, "--since", since, "--until", until)
             assert found == {user: pytest.approx(it, abs=0.001) for user, it in users.items()}
+
+
+def of_cluster(name):
+    return "".join(
+        f"{it}|{line}\n"
+        for it, line in zip(["Cluster", *[name] * 9], LISTING.splitlines(), strict=False)
+    )
+
+
+def test_a_cluster_is_never_guessed_at(jobbus, location):
+    jobbus("import", "--cluster", "lab", listing=LISTING)
+    assert "say with --cluster" in jobbus("import", listing=of_cluster("hpc"), status=1).stderr
+    assert "0 new" in jobbus("import", "--cluster", "lab", listing=of_cluster("hpc")).stdout
+    assert "`lab`" in jobbus("import", listing=of_cluster("hpc")).stdout
+    refusal = jobbus("import", "--cluster", "lab", listing=of_cluster("other"), status=1)
+    assert "`lab` is Slurm's cluster hpc, and not other" in refusal.stderr
+    assert "4 new" in jobbus("import", listing=of_cluster("other")).stdout
+
+
+def test_with_no_options_it_is_for_the_daemon_with_none(jobbus, tmp_path):
+    assert "`default`" in jobbus("import", listing=of_cluster("hpc"), database=None).stdout
+    (tmp_path / "state" / "jobbus" / "history-hidden-1.sqlite").touch()
+    assert "has `hide`" in jobbus("import", listing=LISTING, database=None, status=1).stderr
+
+
+def test_the_same_listing_in_another_zone_is_refused(jobbus, monkeypatch):
+    jobbus("import", listing=LISTING)
+    before = totals(jobbus)
+    with monkeypatch.context() as zone:
+        zone.setenv("TZ", "UTC")
+        time.tzset()
+        times._hours.cache_clear()
+        assert "set TZ" in jobbus("import", listing=LISTING, status=1).stderr
+    times._hours.cache_clear()
+    assert totals(jobbus) == before

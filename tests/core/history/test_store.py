@@ -158,6 +158,12 @@ def test_tasks_that_never_started_share_a_row_and_count_once(history):
     assert LiveJobs(past=PastJobs(history)).job("7_5000").job.outcome == "cancelled"
 
 
+def test_tasks_that_are_cancelled_later_do_not_move_the_earlier_ones(history):
+    store(history, accounted("7_[1-50]", None, START, "cancelled", indexes=((1, 50),)))
+    store(history, accounted("7_51", None, START + 3 * DAY, "cancelled"))
+    assert [it["jobs"] for it in report(history, "day").values()] == [50, 1]
+
+
 def test_retention_takes_old_runs_out_of_the_totals_too(history):
     store(history, accounted(1, START - 9 * DAY, START - 8 * DAY), accounted(2, user="bob"))
     with history.writing() as db:

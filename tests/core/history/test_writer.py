@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from jobbus.jobs import Filters
 from jobbus.model.privacy import Viewer
+from jobbus.storage.history.writing import note_queue
 from tests.support.history import DAY, HOUR, HistoryRig, accounted, all_runs, as_fact, store
 from tests.support.jobs import job, queue, task, waiting_tasks
 from tests.support.rig import START
@@ -135,6 +136,15 @@ def test_a_job_that_vanishes_holds_nothing_after_it_was_last_listed(hub):
         hub.tick(queue(), after=DAY)
     row = hub.totals()["alice"]
     assert (row["jobs_unknown"], row["cpu_hours"]) == (1, 1)
+
+
+def test_a_job_that_was_imported_under_slurms_name_for_the_cluster_counts_once(hub):
+    store(hub.history, accounted(1, cluster="hpc"))
+    with hub.history.writing() as db:
+        note_queue(db, ("hpc", "slurm"), native_cluster="hpc")
+    hub.tick(queue(job(1, "completed")))
+    hub.tick(replace(as_fact(accounted(1)), native_cluster="hpc"))
+    assert {name: it["jobs"] for name, it in hub.totals("cluster").items()} == {"lab": 1}
 
 
 def test_the_queue_and_the_accounting_tell_of_the_same_attempts(hub):

@@ -205,8 +205,8 @@ def test_memory_is_bounded(rig, monkeypatch):
     rig.tick(queue())
     rig.tick(queue(job(2, "failed"), job(3, "failed"), job(4, "failed")), node="poller")
     train(rig, FakeNode(rig), queue(job(1)), rounds=50)
-    assert rig.ids() == ["1", "3", "4"]
-    assert rig.live.job("2").job.outcome == "failed"
+    assert len(rig.ids(states=("ended",))) == 2
+    assert [rig.live.job(it).job.outcome for it in "234"] == ["failed"] * 3
     times = [it.time - START for it in rig.live.job("1").trend]
     assert len(times) <= 8
     assert times[0] < 20

@@ -90,8 +90,11 @@ class SinkRunner:
 
         self._takes_facts = any(issubclass(kind, Fact) for kind in self._inputs)
         self._taken_before = 0
+        # A history that is moved elsewhere starts again from the oldest fact.
+        database = getattr(self._settings, "database", None) if sink.keeps_history else None
+        self._reader = f"{entry.name} {database}" if database else entry.name
         if self._takes_facts:
-            self._taken_before = self._journal.cursor(entry.name, from_oldest=sink.keeps_history)
+            self._taken_before = self._journal.cursor(self._reader, from_oldest=sink.keeps_history)
         self._cursor = max(0, self._taken_before - sink.recalls)
         self._tried = threading.Event()
         self._opening_error = ""
@@ -141,7 +144,7 @@ class SinkRunner:
         with self._lock:
             self._abandoned = True
             self._lock.notify_all()
-        self._journal.set_healthy(self._context.name, False)
+        self._journal.set_healthy(self._reader, False)
 
     def run(self) -> None:
         opening = partial(self._handle.call, lambda opened: None, self._settings.timeout)
@@ -188,7 +191,7 @@ class SinkRunner:
     def _report(self, error: Exception | None) -> None:
         self._monitor.report("sink", self._context, error)
         if not self._abandoned:
-            self._journal.set_healthy(self._context.name, error is None)
+            self._journal.set_healthy(self._reader, error is None)
 
     def _write(self, batch: Batch) -> None:
         """Write it with the facts that are due, in several parts if they are many."""
@@ -219,7 +222,7 @@ class SinkRunner:
             self._context.log.error("%d facts left the journal unread; raise `max_facts`", lost)
             self._context.dropped("journal_full", lost)
         self._cursor = last
-        self._journal.advance(self._context.name, last)
+        self._journal.advance(self._reader, last)
 
     def _takes(self, envelope: Envelope[Any]) -> bool:
         event = envelope.event

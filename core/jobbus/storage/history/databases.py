@@ -17,7 +17,7 @@ WAIT_SECONDS = 5
 QUERY_SECONDS = 120
 
 _WRITERS_LOCK = 0x6A6F6262
-_CACHE_KIB = 32_000
+_CACHE_KIB = 64_000
 
 
 class HistoryError(PluginError):

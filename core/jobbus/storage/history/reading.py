@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -118,16 +118,24 @@ def series_of(db: Connection, row: int) -> bytes:
     return next((it for (it,) in db.execute("SELECT points FROM series WHERE run = ?", [row])), b"")
 
 
+class QueueRow(NamedTuple):
+    cluster: str
+    scheduler: str
+    seen_at: float | None
+    native: str
+    """The scheduler's own name for the cluster, if that is known."""
+
+
+def queue_rows(db: Connection) -> list[QueueRow]:
+    """Give each cluster and scheduler that has runs, first those whose queue has been seen."""
+    columns = "cluster, scheduler, seen_at, coalesce(native_cluster, '')"
+    query = f"SELECT {columns} FROM queues ORDER BY seen_at IS NULL, cluster"
+    return [QueueRow(*it) for it in db.execute(query)]
+
+
 def queues(db: Connection) -> dict[Row, float | None]:
-    """Give each cluster and scheduler that has runs, and when its queue was last seen."""
-    return {it[:2]: it[2] for it in db.execute("SELECT cluster, scheduler, seen_at FROM queues")}
-
-
-def clusters_by_native_name(db: Connection, scheduler: str) -> dict[str, str]:
-    query = (
-        "SELECT native_cluster, cluster FROM queues WHERE scheduler = ? AND native_cluster <> ''"
-    )
-    return dict(db.execute(query, [scheduler]))
+    """Say when each was last seen."""
+    return {it[:2]: it.seen_at for it in queue_rows(db)}
 
 
 def _joined(word: str, parts: Sequence[Condition]) -> Condition:

@@ -11,6 +11,9 @@ from jobbus.model import Row
 from jobbus.model.history import Run, kind_of
 from jobbus.storage.history.sums import jobs_ended
 
+TELLING_OUTCOMES = ("completed", "timeout", "oom")
+"""Runs that end otherwise say nothing of what the next will need."""
+
 decode = msgspec.msgpack.Decoder(Run).decode
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -18,7 +21,9 @@ _encode = msgspec.msgpack.Encoder().encode
 def columns(run: Run, amounts: tuple[float, ...]) -> tuple[Any, ...]:
     """Give those of `schema.RUN_COLUMNS` after the id."""
     jobs = jobs_ended(run)
-    has_a_kind = jobs and run.start_time and (run.name or run.template)
+    has_a_kind = (
+        jobs and run.outcome in TELLING_OUTCOMES and run.start_time and (run.name or run.template)
+    )
     return (
         run.job_id,
         run.native_id if run.native_id not in ("", run.job_id) else None,

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 from operator import add, sub
 from typing import Any
 
@@ -15,6 +16,7 @@ from jobbus.model.ranges import IndexRanges, count_indexes, merge_indexes, subtr
 from jobbus.storage.history import sums
 from jobbus.storage.history.databases import Connection
 from jobbus.storage.history.merging import in_sequence, is_same_array, is_same_attempt, merged
+from jobbus.storage.history.reading import queue_rows
 from jobbus.storage.history.records import columns, decode, marks, tasks_of
 from jobbus.storage.history.schema import DAY_KEYS, RUN_COLUMNS, SUMS
 
@@ -127,28 +129,36 @@ class _Changes:
         self._rows: defaultdict[JobKey, list[StoredRun]] = defaultdict(list)
         self._loaded: set[int] = set()
         ((self._last_id,),) = db.execute("SELECT coalesce(max(id), 0) FROM runs")
+        queues = queue_rows(db)
+        for queue in {(it.cluster, it.scheduler) for it in runs} - {it[:2] for it in queues}:
+            note_queue(db, queue)
+        self._aliases = {
+            imported.cluster: polled.cluster
+            for imported, polled in product(queues, queues)
+            if polled.seen_at and not imported.seen_at and imported.native == polled.native != ""
+        }
+        """An import may have come first, and used another name than the daemon does."""
         ids = {it.job_id for it in runs}
         ids |= {
             task[1] + WAITING_TASKS for it in ids if "_" in it and (task := _TASK.fullmatch(it))
         }
         if ids:
             self._load(f"job_id IN ({marks(ids)})", sorted(ids))
-        known = set(map(tuple, db.execute("SELECT cluster, scheduler FROM queues")))
-        for queue in {(it.cluster, it.scheduler) for it in runs} - known:
-            note_queue(db, queue)
 
     def take(self, run: Run) -> StoredRun:
+        run = self._renamed(run)
         task = _TASK.fullmatch(run.job_id) if "_" in run.job_id else None
         own = self._rows[run.job]
         if task and run.start_time is None and run.outcome and not _has_rows_of(run, own):
             indexes = run.indexes or (((int(task[2]),) * 2,) if task[2] else ())
             if indexes:
                 return self._share_a_row(replace(run, job_id=task[1], indexes=indexes))
-        row = next((it for it in own if it.run and is_same_attempt(it.run, run)), None)
-        if row and row.run:
-            row.run = merged(row.run, run)
-        else:
-            row = self._add(run)
+        same = [it for it in own if it.run and is_same_attempt(it.run, run)]
+        # One attempt has two rows if it was stored under each of its cluster's names.
+        for row in reversed(same if self._aliases else same[:1]):
+            run, row.run = merged(row.run, run) if row.run else run, None
+        row = same[0] if same else self._add(run)
+        row.run = run
         if task and task[2]:
             # A task that was requeued may have been cancelled later, while it waited.
             self._unshare(run, task[1], ((int(task[2]),) * 2,), only_vanished=run.requeued)
@@ -158,7 +168,7 @@ class _Changes:
         for key, rows in self._rows.items():
             if len(rows) > 1 and not key.id.endswith(WAITING_TASKS):
                 runs = in_sequence([it.run for it in rows if it.run])
-                for row, run in zip(rows, runs, strict=True):
+                for row, run in zip([it for it in rows if it.run], runs, strict=True):
                     row.run = run
             yield from rows
 
@@ -167,8 +177,12 @@ class _Changes:
         for id, record in self._db.execute(query, parameters):
             if id not in self._loaded:
                 self._loaded.add(id)
-                run = decode(record)
-                self._rows[run.job].append(StoredRun(id, run, run))
+                run = self._renamed(before := decode(record))
+                self._rows[run.job].append(StoredRun(id, before, run))
+
+    def _renamed(self, run: Run) -> Run:
+        alias = self._aliases.get(run.cluster)
+        return replace(run, cluster=alias) if alias else run
 
     def _add(self, run: Run) -> StoredRun:
         self._last_id += 1
@@ -176,7 +190,7 @@ class _Changes:
         return row
 
     def _share_a_row(self, tasks: Run) -> StoredRun:
-        """`tasks` has its array's id. There is one row for each outcome."""
+        """`tasks` has its array's id. There is a row for each outcome, and minute of ending."""
         array_id, indexes = tasks.job_id, tasks.indexes
         if count_indexes(indexes) > 1:
             self._load(*tasks_of(array_id))
@@ -188,20 +202,16 @@ class _Changes:
                 if index.isdecimal() and _has_rows_of(tasks, rows, ended=not tasks.vanished)
             ]
             indexes = subtract_indexes(indexes, merge_indexes(ended))
-        shared = self._shared_rows(tasks, array_id)
-        if tasks.vanished:
-            known = (it.run.indexes for it in shared if it.run and not it.run.vanished)
-            indexes = subtract_indexes(indexes, merge_indexes(*known))
-        else:
+        if not tasks.vanished:
             self._unshare(tasks, array_id, indexes, only_vanished=True)
-        row = next((it for it in shared if it.run and it.run.outcome == tasks.outcome), None)
-        row = row or self._add(
-            replace(tasks, job_id=array_id + WAITING_TASKS, native_id="", indexes=())
-        )
-        assert row.run
-        if (indexes := merge_indexes(row.run.indexes, indexes)) != row.run.indexes:
-            row.run = replace(row.run, end_time=max(row.run.end_time or 0, tasks.end_time or 0))
-        row.run = _with_indexes(row.run, indexes)
+        shared = [(it, it.run) for it in self._shared_rows(tasks, array_id) if it.run]
+        new = subtract_indexes(indexes, merge_indexes(*(run.indexes for _, run in shared)))
+        for row, run in shared:
+            if _ending(run) == _ending(tasks) or not new:
+                row.run = _with_indexes(run, merge_indexes(run.indexes, new))
+                return row
+        row = self._add(tasks := replace(tasks, job_id=array_id + WAITING_TASKS, native_id=""))
+        row.run = _with_indexes(tasks, new)
         return row
 
     def _unshare(self, task: Run, array_id: str, indexes: IndexRanges, only_vanished: bool) -> None:
@@ -212,6 +222,10 @@ class _Changes:
     def _shared_rows(self, task: Run, array_id: str) -> list[StoredRun]:
         rows = self._rows.get(task.job._replace(id=array_id + WAITING_TASKS), ())
         return [it for it in rows if it.run and is_same_array(it.run, task)]
+
+
+def _ending(run: Run) -> tuple[str | None, float]:
+    return run.outcome, (run.end_time or 0) // 60
 
 
 def _with_indexes(run: Run, indexes: IndexRanges) -> Run | None:

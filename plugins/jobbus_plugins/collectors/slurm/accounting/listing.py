@@ -96,7 +96,7 @@ class _Table:
 
 def _fitted(fields: list[str], width: int, name: int | None, separator: str) -> list[str]:
     """`sacct` does not escape its separator, so fields beyond the header's belong to the name."""
-    if len(fields) < width or name is None:
+    if len(fields) < width or name is None or separator == ",":
         raise ValueError(f"it has {len(fields)} fields, and the header has {width}")
     end = name + len(fields) - width + 1
     return [*fields[:name], separator.join(fields[name:end]), *fields[end:]]

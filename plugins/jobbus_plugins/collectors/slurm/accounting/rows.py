@@ -42,8 +42,7 @@ class RowReader:
         """Raise ValueError for a header that lacks a column."""
         names = [_SYNONYMS.get(it, it) for it in (name.strip().lower() for name in header)]
         places = {name: names.index(name.lower()) for name in _READ if name.lower() in names}
-        places.setdefault("JobID", places.get("JobIDRaw", -1))
-        missing = [it for it in _NEEDED if places.get(it, -1) < 0]
+        missing = [it for it in _NEEDED if it not in places]
         if "AllocTRES" not in places and "NCPUS" not in places:
             missing.append("AllocTRES")
         if missing:
@@ -61,9 +60,14 @@ class RowReader:
             exit_code, submit, start, end, elapsed_raw, minutes, held, requested,
             nodes, name, elapsed, suspended, limit, cpu_count, _,
         ) = self._pick(fields)  # fmt: skip
-        # A spreadsheet makes the step `7.0` into `7`, but only a job has a user.
-        if ("." in job_id and _JOB_ID.fullmatch(job_id.partition(".")[0])) or not (user or uid):
+        if "." in job_id and _JOB_ID.fullmatch(job_id.partition(".")[0]):
             return None
+        if not (user or uid):
+            if queue:
+                raise ValueError("it has no user")
+            return None  # a spreadsheet makes the step `7.0` into `7`
+        if "=" in nodes or (held and "cpu=" not in held):
+            raise ValueError("its fields are out of place, as when one holds the separator")
         state = state.strip().partition(" ")[0].upper()
         if state in _NOT_RUN_HERE:
             return None
@@ -76,6 +80,8 @@ class RowReader:
         if nodes == "None assigned" or indexes or not (nodes or held or start_time != end_time):
             nodes, start_time = "", None
         if not outcome and start_time:
+            if seconds is None:
+                self._on_doubt("it is still running, and without Elapsed has no hours yet")
             end_time = start_time + (seconds or 0) + (times.duration(suspended) or 0)
         if end_time is None or (start_time and end_time < start_time):
             raise ValueError(f"it is {state}, but its end is missing, or before its start")
