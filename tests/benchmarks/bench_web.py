@@ -1,5 +1,6 @@
 """The CPU time that the web API takes to answer, beside that of encoding the queue as JSON once."""
 
+import itertools
 import statistics
 import tempfile
 import time
@@ -16,8 +17,15 @@ from tests.support.rig import START
 from tests.support.web import WebRig
 
 ROUNDS = 5
+_REQUESTS = itertools.count()
 RUNNING_SHARE = 0.2
-PATHS = ("jobs?limit=100", "jobs?limit=100&sort=gpu", "jobs?limit=100&q=train-77", "jobs/77")
+PATHS = (
+    "jobs?limit=100",
+    "jobs?limit=100&sort=gpu",
+    "jobs?limit=100&sort=user",
+    "jobs?limit=100&q={}",
+    "jobs/77",
+)
 
 
 def timed(action, before=lambda: None):
@@ -63,7 +71,8 @@ def measure(rig, jobs):
 
 def ask(rig, path):
     def action():
-        assert fetch(f"{rig.url}/api/v1/{path}")[0] == 200
+        word = 770 + next(_REQUESTS)  # a new one each time
+        assert fetch(f"{rig.url}/api/v1/{path.format(word)}")[0] == 200
 
     return action
 

@@ -81,6 +81,7 @@ def test_built_in_sinks(name, tmp_path, cleanup):
     settings = {
         "history": f"database: {tmp_path}/history.sqlite",
         "json": f"path: {tmp_path}/log",
+        "notify": "rules: [{events: [job_stalled], mail: staff@example.org}]",
         "prometheus": "listen: 0",
         "record": f"path: {tmp_path}",
         "statsd": f"address: {receiver.address}",

@@ -62,7 +62,8 @@ def test_a_state_folder_goes_on_where_it_stopped(folder, tmp_path, make_rig):
     resumed = series(rig.tick(after=0))
     assert {key: resumed.get(key) for key in kept} == pytest.approx(kept)
     assert {"job_stalled", "job_summary", "job_ended"} <= {fact.kind for fact in facts}
-    assert rig.facts() == facts
+    released = {type(fact) for fact in facts}
+    assert [it for it in rig.facts() if type(it) in released] == facts
 
 
 def without_additions(given, kept):

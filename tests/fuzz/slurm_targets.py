@@ -11,7 +11,7 @@ from jobbus.model.ranges import count_indexes, holds_index
 from jobbus.plugin import PluginError
 from jobbus_plugins.collectors.nvml.gres import read_order
 from jobbus_plugins.collectors.slurm.jobs import ArrayQuota, JobReader, job_of
-from jobbus_plugins.collectors.slurm.lines import LineFormat
+from jobbus_plugins.collectors.slurm.lines import LineFormat, with_forecast
 from jobbus_plugins.collectors.slurm.nodes import read_nodes
 from jobbus_plugins.collectors.slurm.output import OutputFiles
 from jobbus_plugins.collectors.slurm.reply import ReplyReader
@@ -145,8 +145,9 @@ def is_sound_node_list(text):
 
 
 WAITING = (
-    b"PENDING|7|6|3|N/A|N/A|train|ann|1000|lab|1000|(null)|gpu|Priority|0|1800000000|1-02:03:00||"
-    b"4|1-2|4|*|cpu=4,mem=1G,node=1|N/A|gres/gpu:2|N/A|N/A;"
+    b"PENDING|7|6|3|N/A|N/A|train|ann|1000|lab|1000|(null)|gpu|normal|Priority|"
+    b"afterok:3(failed)|0|1800000000|N/A|1-02:03:00||4|1-2|4|*|"
+    b"cpu=4,mem=1G,node=1|N/A|gres/gpu:2|N/A|N/A|90/N/A;"
 )
 
 
@@ -160,8 +161,11 @@ def squeue_lines(data):
         lines = list(form.split([listing]))
         assert len(lines) == data.count(b";")
         assert lines == list(form.split(pieces(listing, 11)))
-        for record in filter(None, (form.parse(line).record() for line in lines)):
-            assert_survives_the_bus(job_of(record, ignore, ArrayQuota()), Job | None)
+        for line, forecast in lines:
+            if (record := form.parse(line).record()) and (
+                job := job_of(record, ignore, ArrayQuota())
+            ):
+                assert_survives_the_bus(with_forecast(job, forecast), Job)
 
 
 @target(lambda: recorded("slurm/*/sdiag.txt") + recorded("slurm/*/diag.json"), JSON_WORDS)

@@ -38,7 +38,7 @@ def visit():
     visits = []
 
     def start(url, foreseen=None, **options):
-        visits.append((browser := Browser(**options), url, foreseen))
+        visits.append((browser := Browser(**options), url.partition("#")[0], foreseen))
         browser.page.goto(url)
         return browser.page
 

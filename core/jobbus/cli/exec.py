@@ -42,6 +42,13 @@ from jobbus.wrapper.supervisor import RefusedError, Supervisor
     metavar="N",
     help="The total, for a pattern whose lines give none.",
 )
+@click.option(
+    "--notify",
+    metavar="TARGET",
+    envvar="JOBBUS_NOTIFY",
+    show_envvar=True,
+    help="Tell this mail address or webhook of troubles, and of the ending.",
+)
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def exec(
     path: Path | None,
@@ -49,6 +56,7 @@ def exec(
     no_progress: bool,
     pattern: str | None,
     total: float | None,
+    notify: str | None,
     command: tuple[str, ...],
 ) -> None:
     """Run a command, and say what it used.
@@ -59,8 +67,8 @@ def exec(
         raise click.UsageError("--total needs --pattern")
     if pattern is not None and no_progress:
         raise click.UsageError("--pattern cannot be used with --no-progress")
-    options = Options(path, not no_progress, pattern, total)
     identity = identify(os.environ)
+    options = Options(path, not no_progress, pattern, total, None if identity.rank else notify)
     report_path = None if report is None else _writable(identity, report)
     whole_script = is_started_by_the_scheduler()
     wrapped = Wrapped(identity, command, report_path, whole_script)

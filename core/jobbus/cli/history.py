@@ -4,16 +4,17 @@ from pathlib import Path
 from typing import Any
 
 import click
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from jobbus.cli.errors import explained
 from jobbus.cli.past_options import check_one_format, filters_of, open_past, past_options
 from jobbus.cli.screens.overview import print_notes
-from jobbus.cli.screens.rows import print_csv, print_table
+from jobbus.cli.screens.rows import print_table
 from jobbus.cli.screens.terminal import open_console, print_json
 from jobbus.cli.screens.words import percent, span
 from jobbus.cli.sources.api import Api
 from jobbus.jobs import Filters, HistoryPage, LiveJobs, RunView
+from jobbus.jobs.csv_text import history_csv
 from jobbus.plugin import Url
 from jobbus.storage.history import Location
 from jobbus.wording import size
@@ -54,7 +55,7 @@ def history(
     if as_json:
         print_json(replace(pages[-1], jobs=jobs))
     elif as_csv:
-        print_csv([RunView.__struct_fields__, *map(_csv_row, jobs)])
+        click.echo(history_csv(jobs), nl=False)
     else:
         several_clusters = len({it.cluster for it in jobs}) > 1
         rows = ([it.cluster] * several_clusters + _table_row(it) for it in jobs)
@@ -86,11 +87,3 @@ def _table_row(job: RunView) -> list[str]:
         *map(percent, (job.cpu_efficiency, job.gpu_efficiency)),
         size(job.peak_memory_bytes) if job.peak_memory_bytes else "",
     ]
-
-
-def _csv_row(job: RunView) -> Iterator[object]:
-    for name, it in asdict(job).items():
-        if name.endswith("_time") and it is not None:
-            yield datetime.fromtimestamp(round(it)).astimezone().isoformat()
-        else:
-            yield " ".join(it) if name == "nodes" else it

@@ -7,7 +7,7 @@ from jobbus.cli.errors import explained
 from jobbus.cli.options import cluster_option
 from jobbus.cli.past_options import database_option, from_database
 from jobbus.cli.screens.detail import print_detail
-from jobbus.cli.screens.overview import look, print_notes
+from jobbus.cli.screens.overview import look, print_notes, stale_notes
 from jobbus.cli.screens.terminal import open_console, print_json
 from jobbus.cli.sources.finding import daemon_options, open_source
 from jobbus.jobs import JobQuery
@@ -44,6 +44,7 @@ def job(
             raise PluginError(
                 f"no job {job_id} is known; `jobbus top` and `jobbus history` list those that are"
             )
+    print_notes(stale_notes(detail.stale, detail.now))
     if as_json:
         print_json(detail)
     else:

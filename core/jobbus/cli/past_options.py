@@ -16,7 +16,7 @@ from jobbus.jobs import Filters, LiveJobs, parse_moment
 from jobbus.jobs.past import PastJobs
 from jobbus.jobs.periods import FORMS
 from jobbus.model import Outcome
-from jobbus.plugin import Batch, PluginError, Url
+from jobbus.plugin import PluginError, Url
 from jobbus.storage.history import History, Location
 
 
@@ -66,9 +66,7 @@ def check_one_format(as_json: bool, as_csv: bool) -> None:
 
 
 def from_database(location: Location) -> LiveJobs:
-    live = LiveJobs(past=PastJobs(History(location)))
-    live.update(Batch(time=time.time()))
-    return live
+    return LiveJobs.of_history(PastJobs(History(location)))
 
 
 @contextmanager

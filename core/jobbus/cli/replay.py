@@ -14,9 +14,8 @@ from jobbus.cli.shared import (
     stop_on_signals,
 )
 from jobbus.config import Config, ConfigError, Entry, config_from_section
-from jobbus.plugin import PluginError, Span
+from jobbus.plugin import PluginError, Sink, Span
 from jobbus.plugin.discovery import Registry
-from jobbus.plugin.recording import RecordingSink
 from jobbus.runtime.replay import RecordingFile, Replay, files_between, find_files
 
 _WHEN = "2026-12-25T09:30 (local time unless it has a zone), or +10m from the recording's start"
@@ -86,5 +85,4 @@ def _as_recorded(file: RecordingFile, recording: Path, registry: Registry) -> Co
 
 
 def _sinks(config: Config) -> list[Entry]:
-    """Leave out those that record, which could write into the very folder that is being read."""
-    return [it for it in config.of_role("sink") if not issubclass(it.plugin, RecordingSink)]
+    return [it for it in config.entries if issubclass(it.plugin, Sink) and it.plugin.replays]

@@ -8,11 +8,11 @@ from jobbus.cli.errors import explained
 from jobbus.cli.options import list_option
 from jobbus.cli.past_options import check_one_format, filters_of, open_past, past_options
 from jobbus.cli.screens.overview import print_notes
-from jobbus.cli.screens.rows import print_csv, print_table
+from jobbus.cli.screens.rows import print_table
 from jobbus.cli.screens.terminal import open_console, print_json
 from jobbus.cli.screens.words import percent
 from jobbus.jobs import ReportKey
-from jobbus.jobs.run_views import REPORT_COLUMNS
+from jobbus.jobs.csv_text import report_csv
 from jobbus.plugin import Url
 from jobbus.storage.history import Location
 
@@ -45,8 +45,7 @@ def report(
     if as_json:
         print_json(totals)
     elif as_csv:
-        columns = (*by, *REPORT_COLUMNS)
-        print_csv([columns, *([row[it] for it in columns] for row in totals.rows)])
+        click.echo(report_csv(by, totals), nl=False)
     else:
         rows = ([*(str(row[it]) for it in by), *_figures(row)] for row in totals.rows)
         print_table([*map(str.upper, by), *_HEADING], rows, len(by))

@@ -1,7 +1,6 @@
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import click
 from jobbus.cli.errors import explained
 from jobbus.cli.options import cluster_option, list_option, queues_option, users_option
 from jobbus.cli.screens.events import event_line
-from jobbus.cli.screens.overview import notes_on, print_notes
+from jobbus.cli.screens.overview import notes_on, print_notes, stale_notes
 from jobbus.cli.screens.terminal import (
     open_console,
     print_json,
@@ -19,43 +18,25 @@ from jobbus.cli.screens.terminal import (
 )
 from jobbus.cli.sources.api import Api
 from jobbus.cli.sources.finding import daemon_options, find_daemon
-from jobbus.jobs import EventView
-from jobbus.plugin import PluginError, Url, matches_any
+from jobbus.jobs import EventFilter, EventView, Stale
+from jobbus.jobs.events import in_time_order
+from jobbus.plugin import PluginError, Url
 
 _POLL_SECONDS = 1.0
 
 
-@dataclass(frozen=True)
-class _Filter:
-    users: tuple[str, ...]
-    queues: tuple[str, ...]
-    jobs: tuple[str, ...]
-    types: tuple[str, ...]
-    cluster: str
-
-    def __call__(self, event: EventView) -> bool:
-        user, queue, job_id, cluster = (
-            str(event.fields.get(name, "")) for name in ("user", "queue", "job_id", "cluster")
-        )
-        array, _, task = job_id.rpartition("_")
-        in_an_array = array in self.jobs and task[:1] in "[0123456789"
-        return (
-            (not self.users or user in self.users)
-            and (not self.queues or any(it in self.queues for it in queue.split(",")))
-            and (not self.jobs or job_id in self.jobs or in_an_array)
-            and (not self.types or matches_any(event.type, self.types))
-            and self.cluster in ("", cluster)
-        )
-
-
 class _Reader:
-    def __init__(self, api: Api) -> None:
+    def __init__(self, api: Api, stale: tuple[Stale, ...]) -> None:
         self._api = api
         self._after = 0
+        self._stale = stale
 
     def news(self) -> Iterator[EventView]:
         while True:
             page = self._api.events(self._after)
+            if {it.since for it in page.stale} != {it.since for it in self._stale}:
+                print_notes(stale_notes(page.stale, page.now) or ["Every scheduler answers again."])
+            self._stale = page.stale
             if page.missed:
                 print_notes([f"{page.missed:,} events went by unseen."])
             self._after = page.last
@@ -63,12 +44,12 @@ class _Reader:
                 return
             yield from page.events
 
-    def follow(self) -> Iterator[EventView]:
+    def follow(self) -> Iterator[list[EventView]]:
         """Outlast the daemon, and go on from the same event when it is back."""
         away = False
         while not reader_left_within(_POLL_SECONDS):
             try:
-                yield from self.news()
+                yield list(self.news())
             except PluginError as error:
                 print_notes([] if away else [f"{error}; trying again."])
                 away = True
@@ -98,20 +79,21 @@ def tail(
     lines: int, once: bool, as_json: bool, url: Url | None, token_file: Path | None, **filters: Any
 ) -> None:
     """Print a daemon's events as they happen, until Ctrl-C."""
-    console, wanted = open_console(), _Filter(**filters)
+    console, wanted = open_console(), EventFilter(**filters)
 
-    def show(event: EventView) -> None:
-        if as_json:
-            print_json(event)
-        else:
-            console.print(event_line(event), soft_wrap=True)
+    def show(events: Iterable[EventView], most: int | None = None) -> None:
+        ordered = in_time_order(filter(wanted, events), fold=not (as_json or wanted.jobs))
+        for event in deque(ordered, most):
+            if as_json:
+                print_json(event)
+            else:
+                console.print(event_line(event), soft_wrap=True)
 
     with until_interrupted(), explained():
         api, greeting = find_daemon(url, token_file)
         with closing(api):
-            print_notes(list(notes_on(greeting)))
-            reader = _Reader(api)
-            for event in deque(filter(wanted, reader.news()), maxlen=lines):
-                show(event)
-            for event in () if once else filter(wanted, reader.follow()):
-                show(event)
+            print_notes([*stale_notes(greeting.stale, greeting.now), *notes_on(greeting)])
+            reader = _Reader(api, greeting.stale)
+            show(reader.news(), lines)
+            for events in () if once else reader.follow():
+                show(events)

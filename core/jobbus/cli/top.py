@@ -6,11 +6,11 @@ import click
 from jobbus.cli.errors import explained
 from jobbus.cli.options import cluster_option, list_option, queues_option, users_option
 from jobbus.cli.screens.live import LiveTable
-from jobbus.cli.screens.overview import look, print_notes, print_once
+from jobbus.cli.screens.overview import look, print_notes, print_once, stale_notes
 from jobbus.cli.screens.terminal import is_a_screen, open_console, print_json, until_interrupted
 from jobbus.cli.sources.finding import daemon_options, open_source
 from jobbus.jobs import JobQuery, Sort
-from jobbus.model import JobState
+from jobbus.jobs.query import STATES_AND_OUTCOMES
 from jobbus.model.results import Flag
 from jobbus.plugin import Url
 
@@ -20,7 +20,12 @@ _REFRESH_SECONDS = 2.0
 @click.command()
 @users_option
 @queues_option
-@list_option("-s", "--state", "states", help="Only these states", choices=get_args(JobState))
+@list_option(
+    "-s", "--state", "states", help="Only these states or outcomes", choices=STATES_AND_OUTCOMES
+)
+@list_option("--reason", "reasons", help="Only jobs that wait for one of these, such as Priority")
+@click.option("--array", default="", metavar="ID", help="Only this array's tasks.")
+@click.option("--search", "text", default="", metavar="WORDS", help="Only jobs with all of these.")
 @list_option(
     "--flag",
     "flags",
@@ -55,6 +60,6 @@ def top(
         overview = look(source, query)
     if as_json:
         print_json(overview.listing)
-        print_notes(overview.notes)
+        print_notes([*stale_notes(overview.listing.stale, overview.listing.now), *overview.notes])
     else:
         print_once(console, overview)

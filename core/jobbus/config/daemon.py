@@ -13,7 +13,7 @@ from msgspec import Meta, field
 from jobbus.config.convert import convert_struct, entries, suggest, without_secrets
 from jobbus.config.document import ConfigError, Item, read_document
 from jobbus.model.health import Role
-from jobbus.plugin import CollectorSettings, NameKind, Processor, Settings, Sink, doc
+from jobbus.plugin import CollectorSettings, NameKind, Processor, Settings, Sink, SinkSettings, doc
 from jobbus.plugin.base import Plugin
 from jobbus.plugin.deadline_thread import describe
 from jobbus.plugin.declarations import check_configured
@@ -126,7 +126,7 @@ def _config_of(document: Item, registry: Registry) -> Config:
     _refuse_needs_for_hidden_names(usable, daemon.hide)
     return Config(
         daemon,
-        _with_standard_plugins([entry for _, entry in usable], registry),
+        _with_standard_plugins([it for _, entry in usable for it in by_target(entry)], registry),
         tuple(each for _, each in listed if isinstance(each, Unloadable)),
         {
             entry.name: without_secrets(item.plain(), entry.settings)
@@ -174,6 +174,13 @@ def _entry(role: Role, name: str, item: Item, registry: Registry) -> Entry | Unl
     elsewhere = [other for other, its_name in registry.plugins if its_name == type_name]
     hint = f"it belongs under `{elsewhere[0]}s`" if elsewhere else suggest(type_name, installed)
     raise (type_item or item).error(f"unknown {role} `{type_name}`; {hint}")
+
+
+def by_target(entry: Entry) -> list[Entry]:
+    if not (issubclass(entry.plugin, Sink) and isinstance(entry.settings, SinkSettings)):
+        return [entry]
+    targets = entry.plugin.targets(entry.settings).items()
+    return [Entry(f"{entry.name}.{key}", entry.plugin, it) for key, it in targets] or [entry]
 
 
 def _keeps_history(entry: Entry) -> bool:

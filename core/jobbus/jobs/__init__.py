@@ -13,8 +13,10 @@ from jobbus.jobs.api_types import (
     NodeView,
     Report,
     RunView,
+    Stale,
     TrendPoint,
 )
+from jobbus.jobs.events import EventFilter
 from jobbus.jobs.history_sink import HistorySink
 from jobbus.jobs.live import AmbiguousJobError, LiveJobs, LiveJobsSink, UnknownFlagError
 from jobbus.jobs.periods import parse_moment
@@ -26,6 +28,7 @@ from jobbus.storage.history.report import ReportKey
 __all__ = [
     "AmbiguousJobError",
     "DaemonHealth",
+    "EventFilter",
     "EventPage",
     "EventView",
     "Filters",
@@ -45,6 +48,7 @@ __all__ = [
     "ReportKey",
     "RunView",
     "Sort",
+    "Stale",
     "TrendPoint",
     "UnknownFlagError",
     "parse_moment",

@@ -45,7 +45,8 @@ class Rights:
         if self.viewer.sees_all:
             return node
         plugins = tuple(replace(it, error=it.error and "failing") for it in node.plugins)
-        return replace(node, plugins=plugins, drops=() if self.viewer.only_own else node.drops)
+        node = replace(node, plugins=plugins)
+        return replace(node, drops=(), recent_drops=()) if self.viewer.only_own else node
 
     def is_public(self, cluster: str, scheduler: str, named: bool) -> bool:
         return not self.viewer.only_own and self._privacy.shows_jobs(cluster, scheduler, named)

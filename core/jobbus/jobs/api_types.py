@@ -19,6 +19,11 @@ class JobView(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     account: str = ""
     queue: str = ""
     reason: str = ""
+    reason_text: str = ""
+    """What that means, in plain words."""
+    dependency: str = ""
+    priority: int | None = None
+    expected_start: float | None = None
     tasks: int = 1
     """More than one for a group of array tasks."""
     array: str = ""
@@ -26,6 +31,7 @@ class JobView(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     attempt: int = 0
     outcome: Outcome | None = None
     exit_code: int | None = None
+    signal: int | None = None
 
     submit_time: float | None = None
     start_time: float | None = None
@@ -46,12 +52,16 @@ class JobView(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     stage: str = ""
     """While no meter stands for the whole job: the one that moved last."""
     remaining_seconds: float | None = None
+    bar_remaining_seconds: float | None = None
+    """Until there is a rate: what its own bar says."""
     slack_seconds: float | None = None
     silent_seconds: float | None = None
 
     cpu_ratio: float | None = None
+    """Like the next two: the latest, and once it has ended, the mean or the peak."""
     memory_ratio: float | None = None
     gpu_ratio: float | None = None
+    gpu_hours_wasted: float | None = None
     gpu_power_ratio: float | None = None
     idle_gpus: int | None = None
     flags: tuple[str, ...] = ()
@@ -127,6 +137,7 @@ class RunView(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     sampled_ratio: float | None = None
     cpu_efficiency: float | None = None
     gpu_efficiency: float | None = None
+    gpu_hours_wasted: float | None = None
     peak_memory_bytes: int | None = None
     progress: float | None = None
     """The last that was known."""
@@ -164,6 +175,24 @@ class Report(Struct, frozen=True, kw_only=True):
     withheld: str = ""
 
 
+class Stale(Struct, frozen=True):
+    """A scheduler that is not answering. Its last known jobs stay listed."""
+
+    cluster: str
+    scheduler: str
+    since: float
+    error: str = ""
+    """For admins, if its collector has said."""
+
+
+class Reason(Struct, frozen=True):
+    """Why some jobs wait."""
+
+    reason: str
+    text: str
+    jobs: int
+
+
 class JobDetail(Struct, frozen=True, kw_only=True):
     now: float
     """The daemon's time, or in a replay the recording's."""
@@ -175,6 +204,8 @@ class JobDetail(Struct, frozen=True, kw_only=True):
     tasks: dict[str, int] = {}
     """Of a whole array: how many are in each state or outcome."""
     array: ArrayView | None = None
+    task_rows: tuple[JobView, ...] = ()
+    """Of a whole array: the first few hundred, those that have failed first."""
     attempts: tuple[RunView, ...] = ()
     """From the history, the first first."""
     attributes: dict[str, str] = {}
@@ -188,6 +219,7 @@ class JobDetail(Struct, frozen=True, kw_only=True):
     """The summary in words, each line with a label."""
     advice: tuple[str, ...] = ()
     """What to request next time."""
+    stale: tuple[Stale, ...] = ()
     note: str = ""
     withheld: str = ""
     """What the caller is not shown, and which setting grants it."""
@@ -202,6 +234,12 @@ class JobList(Struct, frozen=True, kw_only=True):
     states: dict[str, int] = {}
     """Like `flags`: rows of each kind, whatever the filters on state and flag."""
     flags: dict[str, int] = {}
+    job_counts: dict[str, int] = {}
+    """As `states`, but with an array counted as its tasks."""
+    reasons: tuple[Reason, ...] = ()
+    """Likewise, the commonest first."""
+    idle_gpus: int = 0
+    stale: tuple[Stale, ...] = ()
     totals: dict[str, int] = {}
     """While a private queue hides some: everyone's jobs by state, an array as its tasks."""
     note: str = ""
@@ -224,9 +262,12 @@ class EventPage(Struct, frozen=True, kw_only=True):
     last: int
     """Give this as the next `after`."""
     events: tuple[EventView, ...] = ()
-    """Oldest first."""
+    """Oldest first; or in time order, the latest first."""
+    total: int = 0
+    """In time order: how many fit, before the limit."""
     missed: int = 0
     """How many after `after` are no longer kept."""
+    stale: tuple[Stale, ...] = ()
     now: float = 0.0
     note: str = ""
     withheld: str = ""
@@ -238,15 +279,19 @@ class DaemonHealth(Struct, frozen=True, kw_only=True):
     up: bool
     """False for a node that should be reporting, and is not."""
     time: float | None = None
+    """Of its last report."""
     version: str = ""
     plugins: tuple[PluginStatus, ...] = ()
     """Its collectors, and whatever else is failing."""
     drops: tuple[Drops, ...] = ()
+    recent_drops: tuple[Drops, ...] = ()
+    """Those of them that have risen in the last 15 minutes."""
 
 
 class HealthView(Struct, frozen=True, kw_only=True):
     now: float
     nodes: tuple[DaemonHealth, ...] = ()
     """Those in trouble first."""
+    stale: tuple[Stale, ...] = ()
     note: str = ""
     withheld: str = ""

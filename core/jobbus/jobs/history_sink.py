@@ -9,7 +9,7 @@ from jobbus.jobs.earlier_runs import EarlierRunsCache
 from jobbus.jobs.history_writer import INPUTS, HistoryWriter
 from jobbus.jobs.past import PastJobs
 from jobbus.model import Envelope, Event, Queue, Result
-from jobbus.plugin import Batch, Context, Duration, Sink, SinkSettings, doc
+from jobbus.plugin import Batch, Context, Duration, Sink, SinkSettings, State, doc
 from jobbus.storage.history import History, Location
 
 
@@ -41,6 +41,9 @@ class HistoryContext(Context):
     past: PastJobs
     publish: Callable[[Event, str, float], None]
     """Takes an event, its cluster and its TTL."""
+    state: State
+    save_state: Callable[[], None]
+    """Commits the changes of `state` to the journal."""
 
 
 class HistorySink(Sink):

@@ -32,7 +32,7 @@ class HistoryWriter:
     def __init__(self, past: PastJobs, retention: float | None = None) -> None:
         self._past, self._history = past, past.history
         self._retention = retention
-        self._results, self._trends = JobResults(), Trends()
+        self._results, self._trends = JobResults(indexed=False), Trends()
         self._queues: dict[str, Envelope[Queue]] = {}
         self._written: dict[str, dict[str, Job]] = {}
         """Each queue's records of jobs that have started or ended, as they were last stored."""

@@ -1,27 +1,23 @@
 """Which jobs there are: those in a queue, those that have lately ended, and those only measured."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
+from jobbus.jobs.results import JobResults
+from jobbus.jobs.rosters import Entry, Roster
 from jobbus.model import (
     Envelope,
     Job,
     JobIndex,
     JobKey,
     JobState,
+    Owner,
     Queue,
 )
+from jobbus.model.own_jobs import EXEC, RunningCommands
 from jobbus.model.ranges import holds_index
 
-Entry = tuple[JobKey, Job]
-
 _ARRAY_STATES: tuple[JobState, ...] = ("running", "suspended", "pending", "unknown")
-
-
-def id_order(job_id: str) -> tuple[int, str, int, str]:
-    """Put 9 before 10, 6_9 before 6_10, and names after numbers."""
-    head, _, tail = job_id.partition("_")
-    return len(head) if head[:1].isdigit() and "-" not in head else 1000, head, len(tail), tail
 
 
 class ListedJobs:
@@ -30,14 +26,24 @@ class ListedJobs:
     def __init__(self) -> None:
         self.index = JobIndex()
         self._latest: dict[str, Envelope[Queue]] = {}
-        self._sorted: dict[str, list[Entry]] = {}
+        self._rosters: dict[str, Roster] = {}
         """A cache, by the same keys."""
+        self._ended: tuple[Mapping[JobKey, Job] | None, list[Roster]] = None, []
+        """A cache of the rosters that were made of those."""
+        self._unlisted: set[JobKey] | None = None
+        """A cache of the measured jobs that no queue lists."""
+        self._commands: dict[str, dict[JobKey, Job]] = {}
 
     def see_queue(self, snapshot: Envelope[Queue]) -> None:
         self._latest[snapshot.key] = snapshot
         self._reindex(snapshot.key)
 
+    def see_commands(self, snapshot: Envelope[RunningCommands]) -> None:
+        jobs = snapshot.event.jobs
+        self._commands[snapshot.key] = {JobKey(snapshot.cluster, EXEC, it.id): it for it in jobs}
+
     def withdraw(self, snapshot_key: str) -> None:
+        self._commands.pop(snapshot_key, None)
         if self._latest.pop(snapshot_key, None):
             self._reindex(snapshot_key)
 
@@ -47,21 +53,23 @@ class ListedJobs:
             counts[job.outcome or job.state] += job.tasks
         return +counts
 
-    def entries(self, measured: Collection[JobKey], ended: dict[JobKey, Job]) -> list[Entry]:
-        """List every job once. `measured` are those that have figures."""
-        entries: list[Entry] = []
+    def rosters(self, results: JobResults, ended: Mapping[JobKey, Job]) -> list[Roster]:
+        """List every job once."""
+        rosters = []
         for queue in self._queues():
-            if queue.key not in self._sorted:
-                jobs = sorted(queue.event.jobs, key=lambda job: id_order(job.id))
-                where = queue.cluster, queue.event.scheduler
-                self._sorted[queue.key] = [(JobKey(*where, job.id), job) for job in jobs]
-            entries += self._sorted[queue.key]
-        unlisted = self._unlisted(ended | _only_measured(measured))
-        return entries + sorted(unlisted, key=lambda it: id_order(it[1].id))
+            if queue.key not in self._rosters:
+                place, event = (queue.cluster, queue.event.scheduler), queue.event
+                self._rosters[queue.key] = Roster.of(place, event.jobs, event.reason_texts)
+            rosters.append(self._rosters[queue.key])
+        if self._ended[0] is not ended:
+            self._ended = ended, _rosters_of(it for it in ended.items() if not self.lists(*it))
+        unqueued = self._unqueued(it for it in self._strays(results) if it not in ended)
+        return [*rosters, *self._ended[1], *_rosters_of(unqueued.items())]
 
-    def find(self, job_id: str, measured: Collection[JobKey]) -> list[Entry]:
+    def find(self, job_id: str, results: JobResults) -> list[Entry]:
         """Return the job of that id in each cluster and scheduler that has one."""
-        found = dict(self._unlisted(_only_measured(it for it in measured if it.id == job_id)))
+        found = self._unqueued(it for it in self._strays(results) if it.id == job_id)
+        found = {key: job for key, job in found.items() if key.id == job_id}
         for queue in self._queues():
             key = JobKey(queue.cluster, queue.event.scheduler, job_id)
             if key not in found and (
@@ -71,7 +79,8 @@ class ListedJobs:
         return sorted(found.items())
 
     def _reindex(self, snapshot_key: str) -> None:
-        self._sorted.pop(snapshot_key, None)
+        self._rosters.pop(snapshot_key, None)
+        self._ended, self._unlisted = (None, []), None
         self.index = JobIndex(self._queues())
 
     def _queues(self) -> list[Envelope[Queue]]:
@@ -88,15 +97,40 @@ class ListedJobs:
                     return job
         return next((job for job in queue.jobs if job.native_id == key.id), None)
 
-    def _unlisted(self, jobs: Mapping[JobKey, Job]) -> Iterator[Entry]:
-        for key, job in jobs.items():
-            whole = key._replace(id=job.array.id) if job.array else key
-            if not (self.index.get(key) or self.index.tasks_of(whole)):
-                yield key, job
+    def lists(self, key: JobKey, job: Job) -> bool:
+        """A queue may still list, under another id, the group of tasks that this stands for."""
+        is_a_group = job.array and job.array.grouped
+        others = (
+            self.index.tasks_of(key._replace(id=job.array.id)) if job.array and is_a_group else ()
+        )
+        return bool(self.index.get(key)) or any(
+            it.state == "ended" and it.array and it.array.grouped for it in others
+        )
+
+    def _strays(self, results: JobResults) -> set[JobKey]:
+        is_new = self._unlisted is None
+        keys = results.measured if is_new else results.newly_measured.union(self._unlisted or ())
+        self._unlisted = {it for it in keys if it in results.measured and not self.index.get(it)}
+        results.newly_measured.clear()
+        return self._unlisted
+
+    def _unqueued(self, measured: Iterable[JobKey]) -> dict[JobKey, Job]:
+        """While a queue is stale, nodes know its jobs only by the names of their cgroups."""
+        index = self.index
+        jobs = {
+            key: Job(id=key.id, state="running")
+            for key in measured
+            if not (index.tasks_of(key) or key.scheduler == EXEC)
+            if not index.job_of(key.cluster, Owner(key.scheduler, key.id))
+        }
+        return jobs | {key: job for its in self._commands.values() for key, job in its.items()}
 
 
-def _only_measured(keys: Iterable[JobKey]) -> dict[JobKey, Job]:
-    return {key: Job(id=key.id, state="running") for key in keys}
+def _rosters_of(entries: Iterable[Entry]) -> list[Roster]:
+    by_place = defaultdict(list)
+    for key, job in entries:
+        by_place[key.cluster, key.scheduler].append(job)
+    return [Roster.of(place, jobs, {}) for place, jobs in sorted(by_place.items())]
 
 
 def _whole_array(array_id: str, tasks: Sequence[Job]) -> Job:

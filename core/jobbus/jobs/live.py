@@ -1,32 +1,39 @@
 """All that the views show, kept up to date by a sink."""
 
 import threading
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import count
+from itertools import chain, count
+from math import inf
 from typing import Any, TypeVar, cast, get_args
 
 from msgspec.structs import replace
 
-from jobbus.jobs import past_detail, rows
+from jobbus.jobs import past_detail
 from jobbus.jobs.access import ERRORS, OTHERS_PROGRESS, PRIVATE_JOBS, Rights
-from jobbus.jobs.advice import advise_unmeasured
 from jobbus.jobs.api_types import (
-    DaemonHealth,
     EventPage,
     HealthView,
     HistoryPage,
     JobDetail,
     JobList,
+    Reason,
     Report,
+    Stale,
 )
-from jobbus.jobs.events import MAX_EVENTS, Events
+from jobbus.jobs.details import Details
+from jobbus.jobs.events import RECALLED_EVENTS, EventFilter, Events
+from jobbus.jobs.health import Daemons
 from jobbus.jobs.history_sink import HistoryContext
 from jobbus.jobs.history_writer import HistoryWriter
-from jobbus.jobs.listed import Entry, ListedJobs
+from jobbus.jobs.listed import ListedJobs
 from jobbus.jobs.past import PastJob, PastJobs
-from jobbus.jobs.query import JobQuery, select
+from jobbus.jobs.query import JobQuery, Selection, added
 from jobbus.jobs.results import JobResults, gravest_first
+from jobbus.jobs.rosters import Entry, Roster
+from jobbus.jobs.rows import usage_by_steps
+from jobbus.jobs.staleness import Collector, Staleness
 from jobbus.jobs.trends import Trends
 from jobbus.model import (
     Capacity,
@@ -34,15 +41,16 @@ from jobbus.model import (
     Event,
     Fact,
     Health,
-    Job,
     JobFigures,
     JobKey,
     Queue,
     Result,
+    SchedulerLatency,
     Snapshot,
 )
 from jobbus.model.history import RunAccounted
 from jobbus.model.names import NodeNames
+from jobbus.model.own_jobs import RunningCommands, StepUsage
 from jobbus.model.privacy import ADMIN, Privacy, Viewer
 from jobbus.model.results import Flag, SilentNodes
 from jobbus.plugin import Batch, Context, PluginError, Settings, Sink, SinkSettings
@@ -52,7 +60,8 @@ from jobbus.storage.history.report import ReportKey
 
 SnapshotT = TypeVar("SnapshotT", bound=Snapshot)
 
-_KEPT = (Capacity, Health)
+_KEPT = (Capacity, SchedulerLatency)
+_EVERY_JOB, _EVERY_EVENT = JobQuery(), EventFilter()
 
 
 class AmbiguousJobError(PluginError):
@@ -80,9 +89,17 @@ class LiveJobs:
         self._ready = False
         self._listed, self._results = ListedJobs(), JobResults()
         self._trends, self._events = Trends(), Events()
+        self._staleness, self._daemons = Staleness(), Daemons()
         self._snapshots: dict[str, Envelope[Any]] = {}
-        self._silent: dict[str, tuple[str, ...]] = {}
+        self._stale: dict[Collector, Stale] = {}
         self._flags = set[str](get_args(Flag))
+
+    @classmethod
+    def of_history(cls, past: PastJobs) -> "LiveJobs":
+        """Answer from a history alone."""
+        live = cls(past=past)
+        live.update(Batch(time=time.time()))
+        return live
 
     def update(self, batch: Batch) -> None:
         if self._writer:
@@ -92,47 +109,50 @@ class LiveJobs:
             self._privacy = batch.privacy
             numbers = batch.fact_numbers or count(self._events.last + 1)
             for number, fact in zip(numbers, batch.facts, strict=False):
-                if number > self._events.last and not fact.event.internal:
+                if number > self._events.last:
                     self._events.add(number, fact)
-            for key in batch.gone:
-                self._listed.withdraw(key)
-                self._snapshots.pop(key, None)
-            for snapshot in batch.snapshots:
-                if isinstance(snapshot.event, Queue):
-                    self._listed.see_queue(cast(Envelope[Queue], snapshot))
-                elif isinstance(snapshot.event, _KEPT):
-                    self._snapshots[snapshot.key] = snapshot
+            self._events.trim()
+            self._take_snapshots(batch)
             self._results.update(batch.results)
             self._flags |= batch.flags
             for result in batch.results:
                 if isinstance(result, SilentNodes):
-                    self._silent[result.cluster] = result.nodes
+                    self._daemons.see_silent(result)
                 elif isinstance(result, JobFigures):
                     self._flags.update(result.flags)
             self._trends.sample(self._now, self._results, self._listed.index)
 
-    def jobs(self, query: JobQuery = JobQuery(), viewer: Viewer = ADMIN) -> JobList:  # noqa: B008
+    def jobs(self, query: JobQuery = _EVERY_JOB, viewer: Viewer = ADMIN) -> JobList:
         with self._lock:
-            rights = self._rights(viewer)
+            rights, results = self._rights(viewer), self._results
             query = replace(query, flags=tuple(map(self._known_flag, query.flags)))
-            everyones = entries = self._listed.entries(
-                self._results.measured(), self._past.recent()
-            )
-            # Before any filter or order, or those would give away what is left out.
-            if not rights.viewer.sees_all:
-                entries = [it for it in entries if rights.sees_job(*it)]
-            results, withheld = self._results_for(rights, entries)
-            if len(entries) < len(everyones) and not viewer.only_own:
+            ended, results.final = self._past.recent()
+            everyones = self._listed.rosters(results, ended)
+            found = Selection(everyones, query, results, rights)
+            withheld = OTHERS_PROGRESS if found.hides_progress() else ""
+            if _length(found.visible) < _length(everyones) and not viewer.only_own:
                 withheld = PRIVATE_JOBS
-            fitting, states, flags = select(entries, query, results)
-            page = fitting[query.offset :][: query.limit]
+            flags, details = (
+                Counter(chain.from_iterable(found.flags.values())),
+                self._details(rights),
+            )
+            idle = (key for key, its in found.flags.items() if "idle_gpus" in its)
+            states = (
+                Counter({it: len(its) for it, its in r.by_state.items()}) for r in found.counted
+            )
             return JobList(
                 now=self._now,
-                total=len(fitting),
-                jobs=tuple(rows.job_view(key, job, results) for key, job in page),
-                states=dict(states),
+                total=found.total,
+                jobs=tuple(details.row(*it) for it in found.page()),
+                states=added(states),
                 flags={flag: flags[flag] for flag in gravest_first(flags)},
-                totals=_count_by_state(everyones) if rights.hidden_jobs else {},
+                job_counts=added(it.job_counts for it in found.counted),
+                reasons=_reasons(found.counted),
+                idle_gpus=sum(
+                    results.usage[it].idle_gpus or 0 for it in idle if it in results.usage
+                ),
+                stale=self._stale_for(rights),
+                totals=added(it.job_counts for it in everyones) if rights.hidden_jobs else {},
                 note=self.note,
                 withheld=rights.hidden_jobs or withheld,
                 only_user=viewer.name if viewer.only_own else "",
@@ -140,34 +160,51 @@ class LiveJobs:
             )
 
     def job(
-        self, job_id: str, cluster: str = "", scheduler: str = "", viewer: Viewer = ADMIN
+        self,
+        job_id: str,
+        cluster: str = "",
+        scheduler: str = "",
+        viewer: Viewer = ADMIN,
+        at: float = inf,
     ) -> JobDetail | None:
-        """Find one job, or an array. It is as if those that `viewer` may not see did not exist."""
+        """Find one job, or an array. It is as if those that `viewer` may not see did not exist.
+
+        An id may have been used again, so `at` can give a time by which the job was submitted.
+        """
 
         def is_there(key: JobKey) -> bool:
             return cluster in ("", key.cluster) and scheduler in ("", key.scheduler)
 
         rights = self._rights(viewer)
         with self._lock:
-            found = self._listed.find(job_id, self._results.measured())
+            found = self._listed.find(job_id, self._results)
         found = [it for it in found if is_there(it[0]) and rights.sees_job(*it)]
-        past, problem = self._past_of(job_id, found, rights)
-        if not found:
-            found = [(it.key, past_detail.record_of(it)) for it in past if is_there(it.key)]
+        found = [(key, it) for key, it in found if it.attempt or (it.submit_time or 0) <= at + 1]
+        past, problem = self._past_of(job_id, found, rights, at)
+        found = found or [(it.key, past_detail.record_of(it)) for it in past if is_there(it.key)]
         if len(found) > 1:
             places = ", ".join(f"{key.cluster} ({key.scheduler})" for key, _ in found)
             raise AmbiguousJobError(
                 f"there is a job {job_id} in each of {places}: name the cluster or scheduler"
             )
-        if not found:
-            return None
+        if not found:  # the name of a group of tasks changes as they start
+            array, is_a_group, _ = job_id.partition("_[")
+            return self.job(array, cluster, scheduler, viewer, at) if is_a_group else None
         ((key, job),) = found
+        its_past = next((it for it in past if past_detail.is_about(it, key, job)), None)
+        tasks = past_detail.ended_tasks(its_past) if its_past and its_past.is_array else ()
         with self._lock:
-            detail, flags = self._detail(key, job, rights), self._request_flags(key)
-        for it in past:
-            if past_detail.is_about(it, key, job):
-                return past_detail.with_past(detail, it, flags, rights.sees_output(job))
-        return replace(detail, note=problem or detail.note)
+            details, self._results.final = self._details(rights), self._past.recent()[1]
+            names = NodeNames(
+                it.event for it in self._latest(Capacity) if it.cluster == key.cluster
+            )
+            detail, flags = details.of(key, job, names, tasks), details.request_flags(key)
+            detail = replace(
+                detail, now=self._now, note=problem or self.note, stale=self._stale_for(rights)
+            )
+        if not its_past:
+            return detail
+        return past_detail.with_past(detail, its_past, flags, rights.sees_output(job))
 
     def history(
         self, filters: Filters, limit: int, offset: int = 0, viewer: Viewer = ADMIN
@@ -180,35 +217,61 @@ class LiveJobs:
     def hidden_jobs(self, viewer: Viewer) -> str:
         return self._rights(viewer).hidden_jobs
 
-    def events(self, after: int = 0, limit: int = 1000, viewer: Viewer = ADMIN) -> EventPage:
-        """Give those that follow the number `after`. With -20, give the latest 20."""
+    def events(
+        self,
+        after: int = 0,
+        limit: int = 1000,
+        viewer: Viewer = ADMIN,
+        wanted: EventFilter = _EVERY_EVENT,
+        offset: int | None = None,
+    ) -> EventPage:
+        """Give those that follow the number `after`. With -20, give the latest 20.
+
+        With an `offset`, give them by their times, the latest first, and fold arrays.
+        """
         with self._lock:
-            if after > self._events.last and not self._ready:
-                return EventPage(last=after, now=self._now, note=self.note)  # still being recalled
-            page = self._events.page(after, limit, self._rights(viewer))
-            return replace(page, now=self._now, note=self.note)
+            rights = self._rights(viewer)
+            if offset is not None:
+                page = self._events.latest(offset, limit, wanted, rights)
+            elif after > self._events.last and not self._ready:
+                page = EventPage(last=after)  # still being recalled
+            else:
+                page = self._events.following(after, limit, wanted, rights)
+            return replace(page, now=self._now, note=self.note, stale=self._stale_for(rights))
 
     def health(self, viewer: Viewer = ADMIN) -> HealthView:
         with self._lock:
-            nodes = {
-                (cluster, node): DaemonHealth(cluster=cluster, node=node, up=False)
-                for cluster, silent in self._silent.items()
-                for node in silent
-            }
-            for it in self._latest(Health):
-                nodes[it.cluster, it.node] = DaemonHealth(
-                    cluster=it.cluster,
-                    node=it.node,
-                    up=True,
-                    time=it.time,
-                    version=it.event.version,
-                    plugins=tuple(p for p in it.event.plugins if p.role == "collector" or p.error),
-                    drops=it.event.drops,
-                )
-            whole = tuple(sorted(nodes.values(), key=_trouble_first))
-            shown = tuple(map(self._rights(viewer).health, whole))
-            withheld = "" if shown == whole else ERRORS
-            return HealthView(now=self._now, nodes=shown, note=self.note, withheld=withheld)
+            rights, whole = self._rights(viewer), self._daemons.views(self._now, self._stale)
+            shown = list(map(rights.health, whole))
+            return HealthView(
+                now=self._now,
+                nodes=tuple(shown),
+                stale=self._stale_for(rights),
+                note=self.note,
+                withheld="" if shown == whole else ERRORS,
+            )
+
+    def _take_snapshots(self, batch: Batch) -> None:
+        for key in self._staleness.to_forget(batch.gone, self._now):
+            self._listed.withdraw(key)
+            self._daemons.withdraw(key)
+            self._snapshots.pop(key, None)
+        for snapshot in cast(Sequence[Envelope[Any]], batch.snapshots):
+            match snapshot.event:
+                case Queue():
+                    self._listed.see_queue(snapshot)
+                    self._staleness.see(snapshot, self._now)
+                case Health():
+                    self._daemons.see(snapshot, self._now)
+                case RunningCommands():
+                    self._listed.see_commands(snapshot)
+                case event if isinstance(event, _KEPT):
+                    self._snapshots[snapshot.key] = snapshot
+        for it in cast(Sequence[Envelope[Any]], batch.snapshots):
+            if isinstance(it.event, StepUsage):  # after the queue that came with it
+                self._results.by_scheduler = usage_by_steps(it, self._listed.index)
+        reports, pollers = self._daemons.reports.values(), self._latest(SchedulerLatency)
+        self._stale = dict(self._staleness.stale(self._now, reports, pollers))
 
     def _known_flag(self, flag: str) -> str:
         if {flag, flag.lower()}.isdisjoint(self._flags):
@@ -219,45 +282,15 @@ class LiveJobs:
     def _rights(self, viewer: Viewer) -> Rights:
         return Rights(ADMIN if self.public else viewer, self._privacy)
 
-    def _results_for(self, rights: Rights, entries: list[Entry]) -> tuple[JobResults, str]:
-        """Return the results that a viewer may see of these jobs, and say what is left out."""
-        private = set() if rights.viewer.sees_all else self._results.private()
-        if hidden := {
-            key for key, job in entries if key in private and not rights.sees_output(job)
-        }:
-            return self._results.without_private(hidden), OTHERS_PROGRESS
-        return self._results, ""
+    def _details(self, rights: Rights) -> Details:
+        return Details(self._listed, self._results, self._trends, rights)
 
-    def _detail(self, key: JobKey, job: Job, rights: Rights) -> JobDetail:
-        results, withheld = self._results_for(rights, [(key, job)])
-        (usage, progress, _), trend = results.of(key, job), self._trends.of(key, job)
-        if not rights.sees_output(job):
-            trend = tuple(replace(it, progress=None, rate=None) for it in trend)
-        names = NodeNames(it.event for it in self._latest(Capacity) if it.cluster == key.cluster)
-        return JobDetail(
-            now=self._now,
-            job=rows.job_view(key, job, results),
-            meters=tuple(sorted(progress.meters, key=lambda it: it.name)),
-            nodes=tuple(rows.node_views(job, usage, names)),
-            gpus=tuple(rows.gpu_views(usage, progress)),
-            trend=trend,
-            tasks=dict(self._listed.count_tasks(key).most_common()),
-            attributes=dict(job.attributes),
-            unmeasured=usage.problem
-            or (
-                "no_agent"
-                if job.state == "running" and job.placements and key not in results.usage
-                else ""
-            ),
-            log_problem=progress.problems[-1] if progress.problems else "",
-            progress_hint=rows.progress_hint(job, progress) if rights.sees_output(job) else "",
-            note=self.note,
-            withheld=withheld,
-            advice=tuple(advise_unmeasured(job, self._request_flags(key))),
-        )
+    def _stale_for(self, rights: Rights) -> tuple[Stale, ...]:
+        stale = self._stale.values()
+        return tuple(it if rights.viewer.sees_all else replace(it, error="") for it in stale)
 
     def _past_of(
-        self, job_id: str, listed: list[Entry], rights: Rights
+        self, job_id: str, listed: list[Entry], rights: Rights, at: float
     ) -> tuple[list[PastJob], str]:
         """A job that is listed is shown even if the history fails. Then also say why it did."""
         job = listed[0][1] if listed else None
@@ -265,35 +298,30 @@ class LiveJobs:
         if job and job.state != "ended" and not (job.attempt or is_array):
             return [], ""
         try:
-            return self._past.find(job.id if job else job_id, rights), ""
+            return self._past.find(job.id if job else job_id, rights, inf if job else at), ""
         except HistoryError:
             if not job:
                 raise
             return [], "Its history cannot be read now."
 
-    def _request_flags(self, key: JobKey) -> dict[str, str]:
-        queue = self._listed.index.queue(key.cluster, key.scheduler)
-        return queue.event.request_flags if queue else {}
-
     def _latest(self, kind: type[SnapshotT]) -> Iterator[Envelope[SnapshotT]]:
         return (it for it in self._snapshots.values() if isinstance(it.event, kind))
 
 
-def _count_by_state(entries: list[Entry]) -> dict[str, int]:
-    counts: Counter[str] = Counter()
-    for _, job in entries:
-        counts[job.state] += job.tasks
-    return dict(+counts)
+def _length(rosters: list[Roster]) -> int:
+    return sum(len(it.entries) for it in rosters)
 
 
-def _trouble_first(node: DaemonHealth) -> tuple[bool, bool, str, str]:
-    return node.up, not any(plugin.error for plugin in node.plugins), node.cluster, node.node
+def _reasons(rosters: list[Roster]) -> tuple[Reason, ...]:
+    texts = {reason: text for it in rosters for reason, text in it.reason_texts.items()}
+    counts = Counter(added(it.reason_counts for it in rosters)).most_common()
+    return tuple(Reason(reason, texts.get(reason, ""), jobs) for reason, jobs in counts if reason)
 
 
 class LiveJobsSink(Sink):
     """Keeps a `LiveJobs` up to date."""
 
-    recalls = MAX_EVENTS
+    recalls = RECALLED_EVENTS
     reads_history = True
 
     def __init__(self, settings: Settings, context: Context) -> None:
@@ -302,7 +330,7 @@ class LiveJobsSink(Sink):
 
     @classmethod
     def inputs(cls, settings: SinkSettings) -> tuple[type[Event | Result], ...]:
-        return Result, Fact, RunAccounted, Queue, *_KEPT
+        return Result, Fact, RunAccounted, Queue, Health, RunningCommands, StepUsage, *_KEPT
 
     def write(self, batch: Batch) -> None:
         self.live.update(batch)

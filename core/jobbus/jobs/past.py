@@ -5,11 +5,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from math import inf
 
-from jobbus.jobs import run_views
+from jobbus.jobs import run_facts, run_views
 from jobbus.jobs.access import OTHERS_PROGRESS, PRIVATE_JOBS, Rights
+from jobbus.jobs.advice import Flags
 from jobbus.jobs.api_types import HistoryPage, Report
-from jobbus.model import Job, JobKey
+from jobbus.jobs.repeats import advise_on_repeats
+from jobbus.jobs.results import FinalUsage
+from jobbus.model import Job, JobKey, JobSummary
 from jobbus.model.history import Run, kind_of
 from jobbus.model.ranges import holds_index
 from jobbus.storage.history import IN_MEMORY, Connection, History, HistoryError, Location, reading
@@ -18,6 +22,8 @@ from jobbus.storage.history.merging import began, follows, is_same_array
 from jobbus.storage.history.reading import Filters, Visible
 from jobbus.storage.history.report import ReportKey, report
 from jobbus.storage.history.writing import WAITING_TASKS, StoredRun
+
+Recent = tuple[dict[JobKey, Job], dict[JobKey, FinalUsage]]
 
 MAX_RECENT = 10_000
 _MAX_QUERIES = 4
@@ -41,8 +47,9 @@ class PastJobs:
 
     def __init__(self, history: History | None = None) -> None:
         self.history = history or History(Location(IN_MEMORY))
-        self._recent: dict[int, tuple[JobKey, Job]] = {}
+        self._recent: dict[int, tuple[JobKey, Job, FinalUsage | None]] = {}
         """A cache, by row, so that listing jobs never waits for the database."""
+        self._by_key: Recent | None = None
         self._lock = threading.Lock()
         self._queries = threading.Semaphore(_MAX_QUERIES)
 
@@ -51,7 +58,7 @@ class PastJobs:
         with self.history.reading() as db:
             rows = reading.latest_rows(db, MAX_RECENT)
         with self._lock:
-            self._recent = {}
+            self._recent, self._by_key = {}, None
         self.see(StoredRun(id, None, run) for id, run in reversed(rows))
 
     def see(self, rows: Iterable[StoredRun]) -> None:
@@ -60,15 +67,32 @@ class PastJobs:
             for row in rows:
                 if (run := row.run) and run.outcome and not run.requeued:
                     job = run_views.job_of(run)
-                    self._recent[row.id] = run.job._replace(id=job.id), job
-                else:
-                    self._recent.pop(row.id, None)
+                    self._recent[row.id] = (
+                        run.job._replace(id=job.id),
+                        job,
+                        run_views.final_usage(run),
+                    )
+                    self._by_key = None
+                elif self._recent.pop(row.id, None):
+                    self._by_key = None
             while len(self._recent) > MAX_RECENT:
                 del self._recent[next(iter(self._recent))]
 
-    def recent(self) -> dict[JobKey, Job]:
+    def recent(self) -> Recent:
+        """It is the same object for as long as nothing changes."""
         with self._lock:
-            return dict(self._recent.values())
+            if not self._by_key:
+                rows = self._recent.values()
+                jobs = {key: job for key, job, _ in rows}
+                self._by_key = jobs, {key: usage for key, _, usage in rows if usage}
+            return self._by_key
+
+    def advice(self, closing: JobSummary, flags: Flags) -> list[str]:
+        """Advise on a summary that may not have reached the history yet."""
+        run = run_facts.run_of(closing)
+        with self._reading() as db:
+            others = reading.latest_of_kind(db, kind_of(*run.job[:2], run)) if run else []
+        return advise_on_repeats(closing, flags, others)
 
     def ended(self, filters: Filters, rights: Rights, limit: int, offset: int = 0) -> HistoryPage:
         with self._reading() as db:
@@ -91,8 +115,8 @@ class PastJobs:
         rows.sort(key=lambda it: str(it.get("day") or it.get("month")))
         return Report(rows=tuple(rows), withheld=withheld)
 
-    def find(self, job_id: str, rights: Rights) -> list[PastJob]:
-        """Return the last job or array to have had that id, in each cluster and scheduler."""
+    def find(self, job_id: str, rights: Rights, at: float = inf) -> list[PastJob]:
+        """Return the last job or array to have had that id by `at`, in each queue."""
         array_id, _, index = job_id.partition("_")
         with self._reading() as db:
             tasks = reading.runs_of_array(db, job_id) if job_id.isdecimal() else []
@@ -100,8 +124,8 @@ class PastJobs:
             if array_id.isdecimal() and index and not rows:
                 rows = reading.runs_of_job(db, array_id + WAITING_TASKS)
                 rows = [(id, it) for id, it in rows if _stands_for(it, job_id, index)]
-            jobs = [_last_job(db, its) for its in _by_queue(rows, rights)]
-        arrays = [_last_array(job_id, its) for its in _by_queue(enumerate(tasks), rights)]
+            jobs = [_last_job(db, its) for its in _by_queue(rows, rights, at)]
+        arrays = [_last_array(job_id, its) for its in _by_queue(enumerate(tasks), rights, at)]
         # An array's id is also the raw id of one of its tasks.
         found = sorted([*jobs, *arrays], key=lambda it: (began(it.runs[-1]), it.is_array))
         return list({it.key[:2]: it for it in found}.values())
@@ -127,10 +151,17 @@ def _visible(db: Connection, rights: Rights) -> tuple[Visible | None, str]:
     return Visible(names, public), PRIVATE_JOBS if queues and not viewer.only_own else ""
 
 
-def _by_queue(rows: Iterable[tuple[int, Run]], rights: Rights) -> Iterable[list[tuple[int, Run]]]:
+def _by_queue(
+    rows: Iterable[tuple[int, Run]], rights: Rights, at: float
+) -> Iterable[list[tuple[int, Run]]]:
+    """Leave out the jobs that came after `at`, but not an earlier one's later attempts."""
     groups: defaultdict[tuple[str, ...], list[tuple[int, Run]]] = defaultdict(list)
     for id, run in sorted(rows, key=lambda it: began(it[1])):
-        if rights.sees_job(run.job, run):
+        earlier = groups.get(run.job[:2])
+        is_in_time = (run.submit_time or began(run)) <= at + 1
+        if rights.sees_job(run.job, run) and (
+            is_in_time or (earlier and follows(earlier[-1][1], run))
+        ):
             groups[run.job[:2]].append((id, run))
     return groups.values()
 

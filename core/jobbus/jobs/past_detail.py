@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from jobbus.jobs import run_views, summary
-from jobbus.jobs.advice import Flags, advise
+from jobbus.jobs.advice import Flags
 from jobbus.jobs.api_types import JobDetail, NodeView
 from jobbus.jobs.past import PastJob
+from jobbus.jobs.repeats import advise_on_repeats
+from jobbus.jobs.rosters import Entry
 from jobbus.jobs.trends import stored_points
-from jobbus.model import Job, JobKey, JobSummary, RunKey
+from jobbus.model import Job, JobKey, RunKey
 from jobbus.model.history import Run
-from jobbus.model.names import GENERIC_JOB_NAMES
 from jobbus.model.summaries import known_max
-from jobbus.plugin import matches_any
 from jobbus.storage.history.merging import follows, is_same_array
 
 
@@ -66,14 +66,22 @@ def with_past(detail: JobDetail, past: PastJob, flags: Flags, is_own: bool) -> J
     detail = replace(detail, trend=trend, nodes=_nodes(detail.nodes, last))
     if not (closing := run_views.summary_of(last)):
         return detail
-    is_generic = not last.template and matches_any(last.name, GENERIC_JOB_NAMES)
-    largest = closing if is_generic else _covering(closing, past.others_of_its_kind)
+    progress = last.progress if is_own else None
     return replace(
         detail,
         summary=closing,
         summary_lines=tuple(summary.describe(closing)),
-        advice=tuple(advise(largest, flags, last.progress if is_own else None)),
+        advice=tuple(advise_on_repeats(closing, flags, past.others_of_its_kind, progress)),
     )
+
+
+def ended_tasks(past: PastJob) -> list[Entry]:
+    last = {run_views.shown_id(it): it for it in past.runs}
+    return [
+        (past.key._replace(id=name), run_views.job_of(it))
+        for name, it in last.items()
+        if it.outcome and not it.requeued
+    ]
 
 
 def _nodes(held: Sequence[NodeView], run: Run) -> tuple[NodeView, ...]:
@@ -84,37 +92,3 @@ def _nodes(held: Sequence[NodeView], run: Run) -> tuple[NodeView, ...]:
         else node
         for node in held
     )
-
-
-def _covering(closing: JobSummary, runs: Sequence[Run]) -> JobSummary:
-    """Raise its figures to the largest of the recent runs, so that advice would do for them all."""
-    if closing.outcome != "completed":
-        return closing
-    summaries = [closing, *filter(None, map(run_views.summary_of, runs))]
-
-    def largest(name: str) -> dict[str, float]:
-        if getattr(closing, name) is None:
-            return {}
-        return {name: known_max(getattr(it, name) for it in summaries) or 0}
-
-    figures = largest("cpu_efficiency") | largest("gpus_used") | largest("peak_node_memory_bytes")
-    if bound := closing.peak_node_memory_with_cache_bytes:
-        # One that ran out needed at least all that it held.
-        killed = [
-            it.memory_bytes // (len(it.nodes) or 1)
-            for it in runs
-            if it.outcome == "oom" and it.memory_bytes
-        ]
-        needs = [bound, *killed, *(it.largest_rss_bytes for it in runs)]
-        needs += (
-            it.peak_node_memory_with_cache_bytes or it.peak_node_memory_bytes for it in summaries
-        )
-        figures["peak_node_memory_with_cache_bytes"] = known_max(needs) or bound
-    if closing.run_seconds and (longest := known_max(it.run_seconds() for it in runs)):
-        figures["run_seconds"] = max(closing.run_seconds, longest)
-        # That is compared with the run's length, to see whether every GPU was observed.
-        observed = (
-            (closing.gpu_observed_seconds or 0) * figures["run_seconds"] / closing.run_seconds
-        )
-        figures["gpu_observed_seconds"] = observed
-    return replace(closing, **figures)

@@ -5,26 +5,45 @@ from typing import Any
 
 from jobbus.jobs.api_types import GpuView, JobView, NodeView
 from jobbus.jobs.results import JobResults
-from jobbus.model import Job, JobKey, JobProgress, JobUsage
+from jobbus.model import Envelope, Job, JobIndex, JobKey, JobProgress, JobUsage, Queue
 from jobbus.model.names import NodeNames
+from jobbus.model.own_jobs import StepUsage
 
 _UNBUFFER = "Run it under `jobbus exec` or `python -u`; or, if it is in C or C++, `stdbuf -oL`."
 _MARK = "Print one that does, such as `Epoch 3/10` or `#jobbus progress=25/100`."
 _FROM_THE_RECORD = (
     *("id", "state", "name", "user", "account", "queue", "reason", "tasks", "attempt", "outcome"),
-    *("exit_code", "submit_time", "start_time", "end_time", "time_limit"),
+    *(
+        "dependency",
+        "priority",
+        "signal",
+        "exit_code",
+        "submit_time",
+        "start_time",
+        "end_time",
+        "time_limit",
+    ),
     *("suspended_seconds", "suspended_since", "cpus", "memory_bytes", "gpus"),
 )
-_FROM_PROGRESS = ("rate", "stage", "remaining_seconds", "slack_seconds", "silent_seconds")
-_FROM_USAGE = ("cpu_ratio", "memory_ratio", "gpu_ratio", "gpu_power_ratio", "idle_gpus")
+_FROM_PROGRESS = (
+    *("rate", "stage", "remaining_seconds", "bar_remaining_seconds", "slack_seconds"),
+    "silent_seconds",
+)
+_FROM_USAGE = (
+    *("cpu_ratio", "memory_ratio", "gpu_ratio", "gpu_power_ratio", "gpu_hours_wasted"),
+    "idle_gpus",
+)
 _FROM_A_NODE = (
     *("cpu_seconds", "oom_kills"),
     *("memory_working_set_bytes", "memory_unreclaimable_bytes", "memory_limit_bytes"),
 )
 
 
-def job_view(key: JobKey, job: Job, results: JobResults) -> JobView:
-    usage, progress, others = results.of(key, job)
+def job_view(
+    key: JobKey, job: Job, results: JobResults, is_own: bool, queue: Envelope[Queue] | None
+) -> JobView:
+    usage, progress, others = results.of(key, job, is_own)
+    is_ahead = queue and (job.expected_start or 0) > queue.time
     return JobView(
         cluster=key.cluster,
         scheduler=key.scheduler,
@@ -32,7 +51,9 @@ def job_view(key: JobKey, job: Job, results: JobResults) -> JobView:
         nodes=len({placement.node for placement in job.placements}) or len(usage.nodes) or None,
         progress=progress.ratio,
         progress_source=progress.source,
-        flags=results.flags(key, job),
+        reason_text=queue.event.reason_texts.get(job.reason, "") if queue else "",
+        expected_start=job.expected_start if is_ahead else None,
+        flags=results.flags(key, job, is_own),
         figures={name: figure for it in others for name, figure in it.figures.items()},
         **_fields(job, _FROM_THE_RECORD),
         **_fields(progress, _FROM_PROGRESS),
@@ -82,3 +103,18 @@ def progress_hint(job: Job, progress: JobProgress) -> str:
     if progress.meters:
         return f"None of its counts is known to cover the whole job. {_MARK}"
     return f"No progress has been read. If it prints some, that may be buffered. {_UNBUFFER}"
+
+
+def usage_by_steps(steps: Envelope[StepUsage], index: JobIndex) -> dict[JobKey, JobUsage]:
+    keys = {
+        JobKey(steps.cluster, steps.event.scheduler, id): it for id, it in steps.event.jobs.items()
+    }
+    return {
+        key: JobUsage(
+            job=key,
+            cpu_ratio=it.cores / job.cpus if job.cpus else None,
+            memory_ratio=it.memory_bytes / job.memory_bytes if job.memory_bytes else None,
+        )
+        for key, it in keys.items()
+        if (job := index.get(key))
+    }

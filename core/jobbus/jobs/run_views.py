@@ -7,9 +7,19 @@ from statistics import median
 from msgspec.structs import replace
 
 from jobbus.jobs.api_types import ArrayView, RunView, Spread
-from jobbus.model import ArrayTasks, GpuGrant, Job, JobSummary, Placement, Row, job_fact_fields
+from jobbus.jobs.results import FinalUsage
+from jobbus.model import (
+    ArrayTasks,
+    GpuGrant,
+    Job,
+    JobSummary,
+    JobUsage,
+    Placement,
+    Row,
+    job_fact_fields,
+)
 from jobbus.model.history import Run
-from jobbus.model.summaries import measured_fields
+from jobbus.model.summaries import gpu_hours_wasted, measured_fields
 from jobbus.storage.history.schema import AMOUNTS, OUTCOMES, SUMS
 from jobbus.storage.history.sums import Sums, jobs_ended
 from jobbus.storage.history.writing import WAITING_TASKS
@@ -36,13 +46,17 @@ def shown_id(run: Run) -> str:
 def job_of(run: Run) -> Job:
     """Describe it as its queue would have."""
     holdings = run.holdings or ((0, 0, 0),) * len(run.nodes)
-    is_a_group = run.tasks > 1 or run.indexes
+    array, _, index = run.job_id.partition("_")
+    tasks = None
+    if run.indexes or run.tasks > 1:
+        tasks = ArrayTasks(array, run.indexes, True, omitted=0 if run.indexes else run.tasks)
+    elif array.isdecimal() and index.isdecimal():
+        tasks = ArrayTasks(array, ((int(index), int(index)),))
     return Job(
         id=shown_id(run),
         state="ended" if run.outcome else "unknown",
-        array=ArrayTasks(run.job_id.partition("_")[0], (), True, omitted=run.tasks)
-        if is_a_group
-        else None,
+        array=tasks,
+        native_id=run.native_id,
         suspended_seconds=run.suspended_seconds or None,
         placements=tuple(
             Placement(node, (), cpus or None, memory or None, (GpuGrant(gpus),) * bool(gpus))
@@ -77,6 +91,19 @@ def summary_of(run: Run) -> JobSummary | None:
     )
 
 
+def final_usage(run: Run) -> FinalUsage | None:
+    if not (summary := summary_of(run)):
+        return None
+    usage = JobUsage(
+        job=run.job,
+        cpu_ratio=summary.cpu_efficiency,
+        memory_ratio=summary.memory_efficiency,
+        gpu_ratio=summary.gpu_efficiency,
+        gpu_hours_wasted=gpu_hours_wasted(run.usage),
+    )
+    return FinalUsage(run.start_time, usage)
+
+
 def run_view(run: Run, with_progress: bool) -> RunView:
     summary = summary_of(run)
     return RunView(
@@ -87,6 +114,7 @@ def run_view(run: Run, with_progress: bool) -> RunView:
         requeued=run.requeued,
         run_seconds=run.run_seconds() if run.outcome else None,
         nodes=run.nodes,
+        gpu_hours_wasted=gpu_hours_wasted(run.usage),
         progress=run.progress if with_progress else None,
         **{it: getattr(run, it) for it in _AS_IN_A_JOB if run.outcome or it != "end_time"},
         **{it: getattr(summary, it) for it in _FROM_A_SUMMARY if summary},

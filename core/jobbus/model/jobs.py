@@ -86,7 +86,14 @@ class Job(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     queue: str = ""
     """Its partition or namespace."""
     reason: str = ""
-    """Why it is pending, such as `Held`. It becomes a label, so choose from a few fixed words."""
+    """Why it is pending, such as `Held`, or what goes on while its state is `unknown`. It becomes a
+    label, so choose from a few fixed words."""
+    dependency: str = ""
+    """While it is pending: the jobs that it waits for, in plain words."""
+    priority: int | None = None
+    """While it is pending. Higher starts sooner."""
+    expected_start: float | None = None
+    """The scheduler's forecast."""
     attempt: int = 0
     """How many times it has been requeued."""
     requeue: Requeue | None = None
@@ -188,6 +195,8 @@ class Queue(SchedulerSnapshot, frozen=True, kw_only=True, dict=True):
     """The leader-election term. When it changes, counting starts from a new baseline."""
     attempts_guessed: bool = False
     """The collector counts attempts itself, so they are too low once it has been restarted."""
+    reason_texts: dict[str, str] = field(default_factory=dict)
+    """What its jobs' reasons mean, in a few plain words."""
     request_flags: dict[str, str] = field(default_factory=dict)
     """For advice: how its users ask for `memory` on each node, `cpus` for each rank, and `time`.
     Each has `{}` for an amount such as `10G`, `4` or `1:15:00`."""

@@ -29,6 +29,8 @@ class Meter(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """When the collector first saw `done` at this value."""
     elapsed: float | None = None
     """The program's own clock at this value, which output that was held back does not upset."""
+    remaining: float | None = None
+    """The program's own estimate of the seconds left. It is shown until there is a rate."""
     message: str = ""
     assumed: bool = False
     """It is `whole` only for lack of other evidence, and may be the first round of a loop."""

@@ -120,6 +120,8 @@ class JobUsage(JobResult, frozen=True, kw_only=True, gc=False):
     """Working set over memory held, likewise."""
     gpu_ratio: float | None = None
     """The mean utilization of those of its GPUs that are seen."""
+    gpu_hours_wasted: float | None = None
+    """So far: observed less busy."""
     idle_gpus: int | None = None
     gpu_power_ratio: float | None = None
     """Its GPUs' power over their limit."""
@@ -164,6 +166,8 @@ class JobProgress(JobResult, frozen=True, kw_only=True, gc=False):
     stage: str = ""
     """While no meter stands for the whole job: the one that moved last."""
     remaining_seconds: float | None = None
+    bar_remaining_seconds: float | None = None
+    """Until there is a rate: what its bar says is left. It raises no alarm."""
     slack_seconds: float | None = None
     """The time to its limit, less the time remaining."""
     silent_seconds: float | None = None
@@ -228,7 +232,8 @@ class SilentNodes(Result, frozen=True, kw_only=True):
     kind: ClassVar[str] = "silent_nodes"
 
     of_cluster: str
-    nodes: tuple[str, ...] = ()
+    nodes: tuple[tuple[str, float | None], ...] = ()
+    """Each with when it was last heard from, if that is known."""
 
     @property
     def cluster(self) -> str:

@@ -58,3 +58,10 @@ def known_max(figures: Iterable[NumberT | None]) -> NumberT | None:
 
 def _over(used: float, held: float) -> float | None:
     return used / held if held else None
+
+
+def gpu_hours_wasted(nodes: Iterable[NodeTotals]) -> float | None:
+    observed = busy = 0.0
+    for it in nodes:
+        observed, busy = observed + it.gpu_observed_seconds, busy + it.gpu_busy_seconds
+    return max(0.0, observed - busy) / 3600 if observed else None

@@ -155,6 +155,29 @@ class JobOomKill(JobFact, frozen=True, kw_only=True):
     """How many of its processes the kernel has killed on the node since the sample before."""
 
 
+class JobGpusIdle(JobFact, frozen=True, kw_only=True):
+    """A job has left a GPU idle for as long as `grace`. It comes once for an attempt."""
+
+    kind: ClassVar[str] = "job_gpus_idle"
+
+    idle_gpus: int
+    gpus: int | None = None
+    """How many it holds."""
+    idle_seconds: float
+    """Of the one that has been idle longest."""
+
+
+class JobNearMemoryLimit(JobFact, frozen=True, kw_only=True):
+    """On some node, a job's memory has reached 90% of its limit. It comes once for an attempt."""
+
+    kind: ClassVar[str] = "job_near_memory_limit"
+
+    node: str
+    memory_bytes: int
+    """What it cannot give back, so without page cache."""
+    limit_bytes: int
+
+
 class NodeTotals(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """What one attempt has used on one node so far. Most fields are as in `JobSummary`."""
 

@@ -1,4 +1,4 @@
-"""What `jobbus import` needs of the `slurm` collector."""
+"""What `jobbus import`, and `jobbus job` with no daemon, need of the `slurm` collector."""
 
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple, Protocol, TextIO
@@ -24,3 +24,5 @@ class ReadsThePast(Protocol):
     ) -> Iterator[Run]: ...
 
     def past_runs(self, since: float, until: float) -> Iterator[Run]: ...
+
+    def runs_of(self, job_id: str) -> Iterator[Run]: ...

@@ -1,7 +1,7 @@
 """The three roles of a plugin. Each is a settings class and one method."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, get_type_hints
 
@@ -144,8 +144,15 @@ class Sink(Plugin, ABC):
     """It is for the built-in sinks, and no part of the API."""
     keeps_history: ClassVar[bool] = False
     """It too is no part of the API."""
+    replays: ClassVar[bool] = True
+    """Whether `jobbus replay --send` drives it. Turn it off for one that reaches people."""
 
     settings: SinkSettings
+
+    @classmethod
+    def targets(cls, settings: SinkSettings) -> Mapping[str, SinkSettings]:
+        """Split it into sinks that fail on their own, each named `NAME.KEY`. By default, none."""
+        return {}
 
     @classmethod
     def inputs(cls, settings: SinkSettings) -> tuple[type[Event | Table | Result], ...]:

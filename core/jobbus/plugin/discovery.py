@@ -15,6 +15,7 @@ from jobbus.model import Event
 from jobbus.model.commands import CommandView, WrappedCommand
 from jobbus.model.health import Role
 from jobbus.model.history import EarlierRuns, RunAccounted
+from jobbus.model.own_jobs import RunningCommands, StepUsage
 from jobbus.plugin import hooks
 from jobbus.plugin.base import Plugin
 from jobbus.plugin.cgroups import CgroupLayout
@@ -22,7 +23,14 @@ from jobbus.plugin.deadline_thread import DeadlineThread, describe
 from jobbus.plugin.declarations import check_event_class, check_plugin_class
 from jobbus.plugin.errors import PluginError
 
-_PRIVATE_EVENTS = (CommandView, WrappedCommand, RunAccounted, EarlierRuns)
+_PRIVATE_EVENTS = (
+    CommandView,
+    WrappedCommand,
+    RunAccounted,
+    EarlierRuns,
+    RunningCommands,
+    StepUsage,
+)
 _IMPORT_TIMEOUT = 20.0
 _DEFERRABLE = re.compile(r"\.(collectors|sinks)\.")
 

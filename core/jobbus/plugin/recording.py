@@ -62,6 +62,7 @@ class RecordingContext(Context):
 class RecordingSink(Sink, ABC):
     """Its batches are empty, and only say that passages may be waiting."""
 
+    replays = False  # it could write into the very folder that is being read
     context: RecordingContext
 
     @classmethod

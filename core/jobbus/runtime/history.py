@@ -1,6 +1,7 @@
 """A daemon's history, which outlasts the sinks that write and read it."""
 
 import threading
+from functools import partial
 from typing import cast
 
 from jobbus.config import Config
@@ -10,6 +11,7 @@ from jobbus.model import Event
 from jobbus.plugin import Context
 from jobbus.runtime.services import Services
 from jobbus.storage.history import History
+from jobbus.storage.saved_state import SavedState
 from jobbus.transport.local import LocalBus
 
 
@@ -40,7 +42,16 @@ class DaemonHistory:
             with self._lock:
                 self._sender.send([self._services.codec.encode(envelope)])
 
-        return HistoryContext(**vars(context), past=self._past, publish=publish)
+        journal, owner = self._services.journal, f"sink {context.name}"
+        state = SavedState(partial(journal.load, owner), context)
+
+        def save_state() -> None:
+            if changes := state.take_changes():
+                journal.commit({owner: changes}, {})
+
+        return HistoryContext(
+            **vars(context), past=self._past, publish=publish, state=state, save_state=save_state
+        )
 
     def close(self) -> None:
         self._past.history.close()

@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any, cast
 
 from msgspec.structs import replace
 
-from jobbus.config import Config
+from jobbus.config import Config, Entry
 from jobbus.model.history import Run
 from jobbus.plugin import CollectorContext, Deadline, PluginError
 from jobbus.plugin.accounting import ReadsThePast
@@ -33,6 +33,23 @@ class Counts:
     """By cluster."""
     added: int = 0
     changed: int = 0
+
+
+@contextmanager
+def opened(entry: Entry, monitor: Monitor) -> Iterator[ReadsThePast]:
+    """Open a collector that will not be polled."""
+    common = monitor.context("collector", entry.name)
+    context = CollectorContext(
+        **vars(common),
+        publish=lambda event: None,
+        latest=lambda kind: (),
+        state=SavedState(lambda name: {}, common),
+        cgroup_layouts=(),
+        deadline=Deadline(_WINDOW_SECONDS),
+    )
+    with closing(entry.plugin(entry.settings, context)) as collector:
+        collector.open()
+        yield cast(ReadsThePast, collector)
 
 
 class Importer:
@@ -74,18 +91,8 @@ class Importer:
         self._history.close()
 
     def past_runs(self, since: float, until: float) -> Iterator[Run]:
-        common = self._monitor.context("collector", _COLLECTOR)
-        context = CollectorContext(
-            **vars(common),
-            publish=lambda event: None,
-            latest=lambda kind: (),
-            state=SavedState(lambda name: {}, common),
-            cgroup_layouts=(),
-            deadline=Deadline(_WINDOW_SECONDS),
-        )
-        with closing(cast(Any, self.slurm)(self._settings, context)) as collector:
-            collector.open()
-            yield from collector.past_runs(since, until)
+        with opened(Entry(_COLLECTOR, cast(Any, self.slurm), self._settings), self._monitor) as it:
+            yield from it.past_runs(since, until)
 
     def add(self, runs: Iterator[Run]) -> Counts:
         """Nothing is made until the first has been read."""

@@ -70,3 +70,4 @@ class Options:
     reads_output: bool
     pattern: str | None
     total: float | None
+    notify: str | None = None

@@ -15,6 +15,8 @@ import msgspec
 from msgspec.structs import replace
 
 from jobbus.config import Config, ConfigError, Entry, bare_config, load_config
+from jobbus.config.convert import convert_struct
+from jobbus.config.document import Item
 from jobbus.model import JobSummary
 from jobbus.model.commands import CommandExit, CommandView, WrappedCommand
 from jobbus.plugin import Collector, CollectorSettings, Duration, PluginError
@@ -61,6 +63,8 @@ def observe(link: socket.socket, options: Options, at_limit: Callable[[Findings]
         config = load_config(path, registry) if path else bare_config(registry)
         if options.pattern is not None:
             config = _with_pattern(config, registry, options)
+        if options.notify is not None:
+            config = _with_notify(config, registry, options.notify)
     except ConfigError as error:
         link.sendall(json.dumps(str(error)).encode() + b"\n")
         return
@@ -156,6 +160,20 @@ def _with_pattern(config: Config, registry: Registry, options: Options) -> Confi
     )
     entries = (new, *(it for it in config.entries if it is not old))
     return Config(config.daemon, entries, config.unloadable)
+
+
+def _with_notify(config: Config, registry: Registry, target: str) -> Config:
+    """Mail goes through the server of the file's own `notify`, if it has one."""
+    registry.load_deferred("notify")
+    plugin = registry.plugins["sink", "notify"].plugin
+    rule = {"webhook" if "://" in target else "mail": target}
+    try:
+        settings: Any = convert_struct(Item.of({"rules": [rule]}, "", ""), plugin.settings_type())
+    except ConfigError as error:
+        raise ConfigError(f"--notify: {str(error).split(': ', 2)[-1]}") from None
+    listed: list[Any] = [it.settings for it in config.entries if it.plugin is plugin]
+    new = Entry("--notify", plugin, replace(settings, smtp=(listed or [settings])[0].smtp))
+    return Config(config.daemon, (*config.entries, new), config.unloadable)
 
 
 def _for_one_command(config: Config, registry: Registry) -> Config:

@@ -61,7 +61,7 @@ class Supervisor:
         """Our own children that have not been reaped, and whose ids are therefore still theirs."""
         self._options = options
         self._start_observer()
-        if options.config_path or options.pattern is not None:
+        if options.config_path or (options.pattern, options.notify) != (None, None):
             self._await_verdict()
 
     def run(self, command: Sequence[str], conclude: Conclude) -> NoReturn:

@@ -73,10 +73,18 @@ class Agents(Processor):
             if it.relayed:
                 row = (it.cluster, it.node)
                 known[row] = self._day, row in self._measuring or known.get(row, (0, False))[1]
+        heard = tick.state.rows("last heard", float)  # only of those that have fallen silent
+        heard.update(
+            {(it.cluster, it.node): tick.now - it.ttl for it in tick.gone(Health) if it.relayed}
+        )
+        for daemon, time in list(heard.items()):
+            if daemon in self._reporting or time < tick.now - _REMEMBERED_DAYS * _DAY:
+                del heard[daemon]
+        last_listed = tick.state.mapping("listed", tuple[str, ...])
         for gone in [key for key, (day, _) in known.items() if day < self._day - _REMEMBERED_DAYS]:
             del known[gone]
 
-        before, self._clusters = self._clusters, {cluster for cluster, _ in known}
+        before, self._clusters = self._clusters, {cluster for cluster, _ in (*known, *heard)}
         for cluster in sorted(before | self._clusters):
             agents = {
                 node: measures for (its, node), (_, measures) in known.items() if its == cluster
@@ -84,6 +92,9 @@ class Agents(Processor):
             capacities = [it.event for it in tick.latest(Capacity) if it.cluster == cluster]
             names, daemons = NodeNames(capacities), {self.context.node, *agents}
             listed = {names.among(daemons, node.name) for it in capacities for node in it.nodes}
+            if capacities and agents:
+                last_listed[cluster] = tuple(sorted(listed))
+            listed = listed or set(last_listed.get(cluster, ()))  # while its scheduler is down
             for node in [it for it, measures in agents.items() if measures and it not in listed]:
                 if capacities and (cluster, node) not in self._reporting:  # misnamed, or retired
                     del known[cluster, node], agents[node]
@@ -106,8 +117,11 @@ class Agents(Processor):
                 )
             origin = Origin(cluster, "agents")
             yield UP.table(ups, origin)
+            silent = {row for row, up in ups.items() if not up} | {
+                it for it in heard if it[0] == cluster
+            }
             yield SilentNodes(
-                of_cluster=cluster, nodes=tuple(it for (_, it), up in ups.items() if not up)
+                of_cluster=cluster, nodes=tuple((row[1], heard.get(row)) for row in sorted(silent))
             )
             yield UNMATCHED.table({(cluster, node): 1 for node in strangers}, origin)
 

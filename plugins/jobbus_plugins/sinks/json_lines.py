@@ -1,18 +1,14 @@
 """The `json` sink."""
 
 import os
-import re
 import stat
 import sys
 from contextlib import suppress
-from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-import msgspec
-
-from jobbus.model import Envelope, Event, Fact, ForeignFact, ForeignSnapshot, Snapshot
+from jobbus.model import Event, Fact, Snapshot
 from jobbus.plugin import (
     Batch,
     PluginError,
@@ -23,9 +19,9 @@ from jobbus.plugin import (
     doc,
     hookimpl,
 )
+from jobbus_plugins.common.json_events import json_line
 
 _STANDARD_OUTPUT = Path("-")
-_OTHER_LINE_ENDS = re.compile("[\x85\u2028\u2029]")
 
 
 class JsonSettings(SinkSettings, frozen=True, kw_only=True):
@@ -59,7 +55,7 @@ class JsonSink(Sink):
         facts = [fact for fact in batch.facts if fact.key not in self._last_written]
         for envelope in [*facts, *batch.snapshots]:
             try:
-                lines.append(_line(envelope))
+                lines.append(json_line(envelope))
             except (ValueError, TypeError, OverflowError, OSError) as error:
                 # Raising would bring the same event back for ever, and block those behind it.
                 self.context.log.error("cannot write %s as JSON: %s", envelope.key, error)
@@ -103,25 +99,6 @@ def _write_whole(descriptor: int, lines: bytes) -> None:
                 os.ftruncate(descriptor, before.st_size)
                 os.lseek(descriptor, 0, os.SEEK_END)
         raise
-
-
-def _line(envelope: Envelope[Any]) -> bytes:
-    event = envelope.event
-    moment = event.time if isinstance(event, Fact) else envelope.time
-    common = {
-        "time": datetime.fromtimestamp(moment, UTC),
-        "type": envelope.kind,
-        "cluster": envelope.cluster,
-        "node": envelope.node,
-        "source": envelope.source,
-    }
-    foreign = isinstance(event, ForeignFact | ForeignSnapshot)
-    fields = event.fields if foreign else msgspec.structs.asdict(event)
-    own = {name: value for name, value in fields.items() if value is not None}
-    common["node"] = own.get("node", envelope.node)  # where it happened, not the hub that saw it
-    text = msgspec.json.encode(common | own | common).decode()
-    # JSON allows these raw in a string, but some readers would split the line at them.
-    return _OTHER_LINE_ENDS.sub(lambda match: f"\\u{ord(match[0]):04x}", text).encode() + b"\n"
 
 
 @hookimpl

@@ -58,7 +58,8 @@ def main(path, driver, scale, now):
         history = past.PastJobs(history_of(config, ""))
 
         def lend(context):
-            return HistoryContext(**vars(context), past=history, publish=lambda *event: None)
+            unused = {"publish": lambda *event: None, "state": None, "save_state": None}
+            return HistoryContext(**vars(context), past=history, **unused)
 
         for entry in config.of_role("sink"):
             sinks.add(entry, lend)

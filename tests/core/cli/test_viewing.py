@@ -192,7 +192,10 @@ def test_with_no_daemon_and_no_scheduler_it_says_what_it_tried(jobbus, closed_po
 
 def test_with_no_daemon_it_asks_once_and_shows_only_ones_own(jobbus, tmp_path, monkeypatch):
     slurm, calls = FakeSlurm(tmp_path), tmp_path / "calls"
-    slurm.script("squeue", f"echo $SQUEUE_USERS >>{calls}; cat {RECORDINGS}/24.11/jobs.json")
+    slurm.script(
+        "squeue",
+        f"[ $1 = --steps ] || echo $SQUEUE_USERS >>{calls}; cat {RECORDINGS}/24.11/jobs.json",
+    )
     monkeypatch.setattr(direct, "account_name", lambda uid: "bob")
     path = f"{slurm.folder}:{os.defpath}"
     result = jobbus("top --json", PATH=path)

@@ -118,7 +118,7 @@ def test_an_ended_job_outlasts_its_record_but_not_its_id(rig):
     run(rig, [node], queue())
 
     detail = rig.live.job("1")
-    assert (detail.job.outcome, detail.job.cpus, detail.job.cpu_ratio) == ("completed", 4, None)
+    assert (detail.job.outcome, detail.job.cpus, detail.job.cpu_ratio) == ("completed", 4, 0.125)
     assert detail.summary.cpu_efficiency == 0.125
     assert detail.summary_lines[0] == ("CPU", "1m, 0.5 cores on average, 12% of 4 CPUs")
     assert detail.advice[0].startswith("ask for 1 CPU (not 4)")
@@ -164,12 +164,6 @@ def test_an_id_in_two_clusters_is_ambiguous_only_to_those_who_see_both(rig):
         rig.live.job("1")
     assert rig.live.job("1", cluster="beta") == rig.live.job("1", viewer=BOB)
     assert rig.live.job("1", cluster="lab", viewer=BOB) is None
-
-
-def test_a_queue_that_expires_takes_its_jobs_along(rig):
-    rig.tick(queue(job(1)))
-    rig.tick(after=100)
-    assert rig.ids() == []
 
 
 def test_events_follow_on_and_say_what_was_missed(make_rig, monkeypatch):

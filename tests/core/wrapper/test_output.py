@@ -120,7 +120,7 @@ def test_the_agent_is_told_again_and_again_and_at_the_end(wrap, tmp_path, monkey
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            heard.append((self.path, body["meters"][0]["done"], body["resumable"]))
+            heard.extend((self.path, it["done"], body["resumable"]) for it in body["meters"])
             self.wfile.write(b"HTTP/1.0 204 No Content\r\n\r\n")
 
     monkeypatch.setenv("JOBBUS_SOCKET", str(tmp_path / "s"))
@@ -128,9 +128,7 @@ def test_the_agent_is_told_again_and_again_and_at_the_end(wrap, tmp_path, monkey
     with UnixStreamServer(str(tmp_path / "s"), Handler) as agent:
         agent.timeout = 30
         wrapped = wrap("sh", "-c", script)
-        agent.handle_request()
-        agent.handle_request()
-        assert heard == [("/v1/progress", 1, False)] * 2
+        eventually(lambda: agent.handle_request() or heard == [("/v1/progress", 1, False)] * 2)
         os.write(wrapped.process.stdin.fileno(), b"\n")
         eventually(lambda: agent.handle_request() or heard[-1] == ("/v1/progress", 2, True))
         assert wrapped.finish()[0] == 0

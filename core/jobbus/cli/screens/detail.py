@@ -13,6 +13,7 @@ from jobbus.model import MeterProgress
 from jobbus.wording import size
 
 _BAR_WIDTH = 20
+_TASKS_SHOWN = 10
 _SOURCES = {
     "report": "by its own report",
     "bar": "by the bar that it prints",
@@ -67,7 +68,16 @@ def _plain_rows(detail: JobDetail) -> Iterator[tuple[str, str]]:
         yield "Limit", f"{moment(now + left, now)}, in {span(left)}, of {span(job.time_limit)}"
     elif job.time_limit and not detail.summary:
         yield "Limit", span(job.time_limit)
+    if job.state == "pending":
+        yield "Why", listed(job.reason_text, job.dependency and f"it needs {job.dependency}")
+        if start := job.expected_start:
+            yield "Expected", f"{moment(start, now)}, in {span(start - now)}, by its scheduler"
+        yield "Priority", "" if job.priority is None else f"{job.priority:,}"
     yield "Tasks", listed(*(f"{n:,} {it.replace('_', ' ')}" for it, n in detail.tasks.items()))
+    for task in detail.task_rows[:_TASKS_SHOWN]:
+        yield "Task", listed(f"{task.id} {words.state(task)}", span(words.run_seconds(task, now)))
+    if len(detail.task_rows) > _TASKS_SHOWN:
+        yield "Task", f"and more: see `jobbus top --array {job.id}`"
     for meter in detail.meters:
         yield "Meter", _meter(meter)
         yield "Message", meter.message
@@ -82,7 +92,10 @@ def _plain_rows(detail: JobDetail) -> Iterator[tuple[str, str]]:
         yield f"Attempt {attempt.attempt + 1}", _attempt(attempt, now)
     held = {"pending": "Asks for", "ended": "Held"}.get(job.state, "Holds")
     yield held if job.start_time or job.state != "ended" else "Asked for", words.resources(job)
-    yield "Uses", _use(job) or _UNMEASURED.get(detail.unmeasured, "")
+    if job.state != "ended":
+        yield "Uses", _use(job) or _UNMEASURED.get(detail.unmeasured, "")
+    elif job.start_time and not (detail.summary or detail.tasks):
+        yield "Used", "unknown: no daemon on its nodes measured it"
     yield "Figures", words.figures(job)
     yield from (("Node", _node(node)) for node in detail.nodes)
     yield from (("GPU", _gpu(gpu)) for gpu in detail.gpus)
@@ -93,6 +106,10 @@ def _finish(job: JobView, now: float) -> str:
     if job.remaining_seconds is None:
         if "stalled" in job.flags:
             return "no estimate while it is stalled"
+        if (left := job.bar_remaining_seconds) is not None:
+            limit = words.seconds_to_limit(job, now)
+            late = ", which is after its time limit" * (limit is not None and left > limit)
+            return f"{moment(now + left, now)}, in {span(left)}, by its bar's own estimate{late}"
         unfinished = job.state == "running" and job.progress is not None and job.progress < 1
         return "no estimate yet: that takes several readings" if unfinished else ""
     when = f"{moment(now + job.remaining_seconds, now)}, in {span(job.remaining_seconds)}"

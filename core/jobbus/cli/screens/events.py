@@ -13,6 +13,7 @@ from jobbus.wording import size
 _STYLES = {
     **dict.fromkeys(["job_stalled", "job_will_miss_limit", "job_oom_kill"], "bold red"),
     **dict.fromkeys(["gpu_fault", "job_gpu_fault", "job_loss_not_finite"], "bold red"),
+    **dict.fromkeys(["job_gpus_idle", "job_near_memory_limit"], "yellow"),
     **dict.fromkeys(["job_moving_again", "job_back_on_time"], "green"),
 }
 _WORDS: dict[str, Any] = {
@@ -22,6 +23,9 @@ _WORDS: dict[str, Any] = {
     "exit_code": lambda it: it and f"exit {it}",
     "signal": lambda it: it and f"signal {it}",
     "tasks": lambda it: it > 1 and count(it, "task"),
+    "attempt": lambda it: it and f"attempt {it + 1}",
+    "idle_seconds": lambda it: f"idle for {span(it)}",
+    "limit_bytes": lambda it: f"limit {size(it)}",
     "wait_seconds": lambda it: f"waited {span(it)}",
     "run_seconds": lambda it: f"ran {span(it)}",
     "progress": lambda it: f"at {share_done(it)}",

@@ -10,13 +10,15 @@ from rich.console import Console
 from rich.text import Text
 
 from jobbus.cli.screens.table import fitted_table, plain_table
-from jobbus.cli.screens.words import flag, moment, text
+from jobbus.cli.screens.words import flag, moment, span, text
 from jobbus.cli.sources.finding import Source
-from jobbus.jobs import JobList, JobQuery
+from jobbus.jobs import JobList, JobQuery, Stale
 from jobbus.plugin import PluginError
 from jobbus.wording import printable
 
-_STATES = ("running", "suspended", "pending", "ended")
+_STATES = {it: it for it in ("running", "suspended", "unknown", "pending", "ended")}
+_STATES["unknown"] = "finishing"
+_REASONS_SHOWN = 3
 _LONGEST_NOTE = 3
 """In lines."""
 
@@ -31,8 +33,17 @@ class Overview:
 
 def look(source: Source, query: JobQuery) -> Overview:
     listing = source.jobs(query)
-    notes = [*notes_on(listing), *(() if listing.states else _failing_collectors(source))]
-    return Overview(listing, tuple(notes))
+    failing = () if listing.states or listing.stale else _failing_collectors(source)
+    return Overview(listing, (*notes_on(listing), *failing))
+
+
+def stale_notes(stale: Sequence[Stale], now: float) -> list[str]:
+    return [
+        f"{it.scheduler} of {it.cluster} has not answered since {moment(it.since, now)}, "
+        f"{span(now - it.since)} ago, so its jobs are as they were then"
+        + (f": {it.error}" if it.error else ".")
+        for it in stale
+    ]
 
 
 def notes_on(listing: JobList) -> Iterator[str]:
@@ -60,13 +71,14 @@ def print_once(console: Console, overview: Overview) -> None:
             console.print(line, no_wrap=True)
     else:
         click.echo("\n".join(plain_table(listing.jobs, listing.now)))
-        print_notes(overview.notes)
+        print_notes([*stale_notes(listing.stale, listing.now), *overview.notes])
 
 
 def draw(console: Console, overview: Overview, height: int | None = None) -> list[Text]:
     """With a `height`, fill a live screen of that many lines."""
     listing, width = overview.listing, console.width
-    notes = [text(note, "cyan") for note in overview.notes]
+    notes = [text(note, "bold red") for note in stale_notes(listing.stale, listing.now)]
+    notes += [text(note, "cyan") for note in overview.notes]
     if overview.problem:
         since = moment(listing.now, listing.now)
         notes.append(text(f"Not updated since {since}: {overview.problem}", "bold red"))
@@ -85,18 +97,23 @@ def draw(console: Console, overview: Overview, height: int | None = None) -> lis
 
 
 def _by_state(counts: dict[str, int]) -> str:
-    return ", ".join(f"{n:,} {name}" for name in _STATES if (n := counts.get(name)))
+    return ", ".join(f"{n:,} {word}" for name, word in _STATES.items() if (n := counts.get(name)))
 
 
 def _title(listing: JobList, width: int) -> Text:
-    states = _by_state(listing.states)
+    states = _by_state(listing.job_counts or listing.states)
+    flagged = listing.flags | ({"idle_gpus": listing.idle_gpus} if listing.idle_gpus else {})
     flags = Text(", ").join(
-        text(f"{flag(name)[0]}: {count:,}", flag(name)[1]) for name, count in listing.flags.items()
+        text(f"{flag(name)[0]}: {count:,}", flag(name)[1]) for name, count in flagged.items()
     )
     clock = moment(listing.now, listing.now) if listing.now else ""
     counts = Text.assemble((clock, "bold"), f"  {states}")
     between = "  " if len(counts) + 2 + len(flags) <= width else "\n"
-    return Text(between).join(filter(None, [counts, flags]))
+    title = Text(between).join(filter(None, [counts, flags]))
+    reasons = [f"{it.jobs:,} {it.text or it.reason}" for it in listing.reasons[:_REASONS_SHOWN]]
+    if len(listing.reasons) > 1:
+        title += Text("\n") + text(f"pending: {'; '.join(reasons)}", "cyan")
+    return title
 
 
 def _failing_collectors(source: Source) -> Iterator[str]:

@@ -1,7 +1,5 @@
-"""Rows of figures, as a plain table or as CSV."""
+"""Rows of figures, as a plain table."""
 
-import csv
-import io
 from collections.abc import Iterable, Sequence
 
 import click
@@ -9,7 +7,6 @@ from rich.cells import cell_len
 
 from jobbus.wording import printable
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _LONGEST_CELL = 60
 
 
@@ -28,20 +25,5 @@ def print_table(heading: Sequence[str], rows: Iterable[Sequence[str]], left_alig
         click.echo("  ".join(padded).rstrip())
 
 
-def print_csv(rows: Iterable[Iterable[object]]) -> None:
-    """Text that a spreadsheet would take for a formula gets an apostrophe before it."""
-    for row in rows:
-        line = io.StringIO()
-        csv.writer(line).writerow(map(_as_text, row))
-        click.echo(line.getvalue().removesuffix("\r\n"))
-
-
 def _shown(text: str) -> str:
     return printable(text if len(text) <= _LONGEST_CELL else f"{text[: _LONGEST_CELL - 3]}...")
-
-
-def _as_text(cell: object) -> object:
-    if not isinstance(cell, str):
-        return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
-    is_formula = cell.startswith(_FORMULA_STARTS) or cell.lstrip().startswith(_FORMULA_STARTS)
-    return "'" * is_formula + printable(cell)

@@ -17,18 +17,22 @@ _CELLS: dict[str, Callable[[JobView, float], Text]] = {
     "PROGRESS": lambda job, now: _progress_in_words(job),
     "RATE": lambda job, now: text(words.pace(job.rate)),
     "RAN": lambda job, now: text(span(words.run_seconds(job, now))),
-    "DONE IN": lambda job, now: text(span(job.remaining_seconds), _alarm(job, "will_be_cut_off")),
+    "DONE IN": lambda job, now: text(words.time_left(job), _alarm(job, "will_be_cut_off")),
     "LIMIT IN": lambda job, now: text(span(words.seconds_to_limit(job, now))),
     "CPU": lambda job, now: text(percent(job.cpu_ratio)),
     "MEM": lambda job, now: text(percent(job.memory_ratio), _alarm(job, "near_memory_limit")),
     "GPU": lambda job, now: text(percent(job.gpu_ratio), _alarm(job, "idle_gpus")),
+    "WASTED": lambda job, now: text(
+        f"{it:.1f}h" if (it := job.gpu_hours_wasted or 0) >= 0.05 else ""
+    ),
+    "STARTS IN": lambda job, now: text(span(job.expected_start and job.expected_start - now)),
     "SIZE": lambda job, now: text(words.resources(job)),
     "FIGURES": lambda job, now: text(words.figures(job)),
     "FLAGS": lambda job, now: words.flags(job),
 }
-_RIGHT_ALIGNED = ("RATE", "RAN", "DONE IN", "LIMIT IN", "CPU", "MEM", "GPU")
+_RIGHT_ALIGNED = ("RATE", "RAN", "DONE IN", "LIMIT IN", "CPU", "MEM", "GPU", "WASTED", "STARTS IN")
 _LEAVE_IN_ORDER = (
-    *("SIZE", "RAN", "QUEUE", "FLAGS", "FIGURES", "RATE", "USER", "CLUSTER"),
+    *("SIZE", "RAN", "QUEUE", "FLAGS", "FIGURES", "STARTS IN", "WASTED", "RATE", "USER", "CLUSTER"),
     *("CPU", "MEM", "GPU", "NAME", "LIMIT IN", "DONE IN"),
 )
 """Without their columns, flags and figures go on a line of their own."""
@@ -40,13 +44,16 @@ _ROOMY = 120
 
 
 def plain_table(jobs: Sequence[JobView], now: float) -> list[str]:
-    """One line for each job, with nothing cut, and the same columns whatever is known."""
+    """One line for each job, with nothing cut, and the usual columns whatever is known."""
     cells = {
         name: [cell(job, now) or Text("-") for job in jobs]
         for name, cell in _CELLS.items()
         if name != "CLUSTER" or _several_clusters(jobs)
         if name != "FIGURES" or any(job.figures for job in jobs)
     }
+    for name in ("WASTED", "STARTS IN"):
+        if all(it.plain == "-" for it in cells[name]):
+            del cells[name]
     widths = _natural_widths(cells)
     rows = [[Text(name) for name in cells], *zip(*cells.values(), strict=True)]
     return [_line(row, widths, 2).plain.rstrip() for row in rows]

@@ -90,7 +90,10 @@ def state(job: JobView) -> Text:
     if job.state == "ended":
         outcome = job.outcome if job.outcome and job.outcome != "unknown" else "ended"
         status = f" (exit {job.exit_code})" if job.exit_code else ""
+        status = f" (signal {job.signal})" if job.signal and outcome == "failed" else status
         return text(outcome + status, "dim" if outcome in ("completed", "ended") else "red")
+    if job.state == "unknown":
+        return text(job.reason.lower() or "finishing", "cyan")
     why = listed(count(job.tasks, "task") if job.tasks > 1 else "", job.reason)
     words = f"{job.state} ({why})" if why and job.state == "pending" else job.state
     return text(words, "" if job.state == "running" else "cyan")
@@ -137,6 +140,13 @@ def seconds_to_limit(job: JobView, now: float) -> float | None:
     if job.state == "running" and job.start_time and job.time_limit:
         return job.start_time + (job.suspended_seconds or 0) + job.time_limit - now
     return None
+
+
+def time_left(job: JobView) -> str:
+    """The bar's own word has a tilde."""
+    if job.remaining_seconds is None and job.bar_remaining_seconds is not None:
+        return f"~{span(job.bar_remaining_seconds)}"
+    return span(job.remaining_seconds)
 
 
 def bar(ratio: float, width: int, style: str, ascii_only: bool) -> Text:

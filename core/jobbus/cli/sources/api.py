@@ -1,11 +1,12 @@
 """The client of the `web` sink's JSON API."""
 
+import shutil
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from math import isfinite
 from pathlib import Path
 from typing import Annotated, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from jobbus.jobs import (
     EventPage,
@@ -29,6 +30,7 @@ from jobbus.plugin import (
     doc,
     read_token,
 )
+from jobbus.plugin.munge import MUNGE, OFFER_HEADER, credential_for
 
 ShapeT = TypeVar("ShapeT")
 
@@ -56,6 +58,21 @@ class Api:
     def __init__(self, settings: ClientSettings) -> None:
         self._settings = settings
         self._client = HttpClient(settings.url, settings.tls)
+        self._uses_munge = self._offers_munge = False
+
+    def greet(self, may_use_munge: bool) -> JobList:
+        """Make the first call, which lists no jobs. It also tells whether munge is taken."""
+        has_token = self._settings.token or self._settings.token_file
+        may_use_munge = may_use_munge and not has_token and bool(shutil.which("munge"))
+        try:
+            answer = self.jobs(JobQuery(limit=0))
+            if not (may_use_munge and self._offers_munge):
+                return answer
+        except HttpError:
+            if not (may_use_munge and self._offers_munge):
+                raise
+        self._uses_munge = True
+        return self.jobs(JobQuery(limit=0))
 
     def close(self) -> None:
         self._client.close()
@@ -66,6 +83,9 @@ class Api:
             "queue": ",".join(query.queues),
             "state": ",".join(query.states),
             "flag": ",".join(query.flags),
+            "reason": ",".join(query.reasons),
+            "array": query.array,
+            "q": query.text,
             "cluster": query.cluster,
             "sort": query.sort,
             "order": "desc" if query.descending else "",
@@ -104,13 +124,20 @@ class Api:
         seconds: float = _TIMEOUT_SECONDS,
     ) -> ShapeT:
         token = read_token(self._settings.token, self._settings.token_file)
-        with self._client.request(
-            f"/api/v1/{path}",
-            Deadline(seconds),
-            query={name: value for name, value in fields.items() if value},
-            headers={"Authorization": f"Bearer {token}"} if token else None,
-        ) as reply:
-            return reply.json(shape)
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        if self._uses_munge:
+            host = urlsplit(self._settings.url).netloc
+            headers = {"Host": host, "Authorization": f"{MUNGE} {credential_for(host)}"}
+        query = {name: value for name, value in fields.items() if value}
+        try:
+            with self._client.request(
+                f"/api/v1/{path}", Deadline(seconds), query=query, headers=headers
+            ) as reply:
+                self._offers_munge = reply.headers.get(OFFER_HEADER) == MUNGE
+                return reply.json(shape)
+        except HttpError as error:
+            self._offers_munge = error.headers.get(OFFER_HEADER) == MUNGE
+            raise
 
 
 def _fields_of(filters: Filters) -> dict[str, str]:

@@ -16,10 +16,15 @@ from jobbus.config import Entry, detect_config
 from jobbus.config.convert import convert_struct
 from jobbus.config.document import Item
 from jobbus.jobs import HealthView, JobDetail, JobList, JobQuery, LiveJobs
+from jobbus.jobs.past import PastJobs
+from jobbus.model.history import Run
 from jobbus.plugin import Collector, PluginError
 from jobbus.plugin.accounts import account_name
 from jobbus.plugin.discovery import Registry, discover
+from jobbus.runtime.importer import opened
 from jobbus.runtime.in_memory import poll_until
+from jobbus.runtime.monitor import Monitor
+from jobbus.storage.history import writing
 
 _NOTE = "No daemon: only your own jobs, from the scheduler and their logs."
 _NO_OWNER = ""
@@ -34,12 +39,14 @@ _READY_CHECK_SECONDS = 0.05
 class Direct:
     """Answers for the user's own jobs, from a pipeline in this process."""
 
-    def __init__(self, live: LiveJobs) -> None:
-        self._live = live
+    def __init__(self, live: LiveJobs, collectors: list[Entry], cluster: str) -> None:
+        self._live, self._collectors, self._cluster = live, collectors, cluster
         self._own = (account_name(os.geteuid()), str(os.geteuid()), _NO_OWNER)
 
     def jobs(self, query: JobQuery) -> JobList:
-        if others := [name for name in query.users if name not in self._own]:
+        if others := [
+            name for name in query.users if name.lower() not in map(str.lower, self._own)
+        ]:
             raise PluginError(f"with no daemon only your own jobs are shown, and not {others[0]}'s")
         self._check_the_scheduler()
         return self._live.jobs(replace(query, users=self._own))
@@ -47,7 +54,18 @@ class Direct:
     def job(self, job_id: str, cluster: str, scheduler: str) -> JobDetail | None:
         self._check_the_scheduler()
         detail = self._live.job(job_id, cluster, scheduler)
+        if not detail and (runs := list(self._accounted(job_id))):
+            past = PastJobs()
+            with past.history.writing() as db:
+                writing.write(db, runs[-writing.RUNS_PER_WRITE :])
+            detail = LiveJobs.of_history(past).job(job_id, cluster, scheduler)
         return detail if detail and detail.job.user in self._own else None
+
+    def _accounted(self, job_id: str) -> Iterator[Run]:
+        """Polls look back only a day."""
+        for entry in (it for it in self._collectors if hasattr(it.plugin, "runs_of")):
+            with opened(entry, Monitor(self._cluster, "")) as collector:
+                yield from (replace(it, cluster=self._cluster) for it in collector.runs_of(job_id))
 
     def health(self) -> HealthView:
         return self._live.health()
@@ -84,7 +102,7 @@ def read_directly(why: str) -> Iterator[Direct]:
     thread = threading.Thread(target=poll_until, args=(stopping, config, registry), daemon=True)
     thread.start()
     try:
-        direct = Direct(live)
+        direct = Direct(live, entries, config.daemon.cluster)
         while not direct.jobs(JobQuery(limit=0)).ready:
             if not thread.is_alive():
                 raise PluginError("the polling stopped before its first answer")

@@ -60,7 +60,8 @@ def find_daemon(url: Url | None, token_file: Path | None) -> tuple[Api, JobList]
     settings = named or ClientSettings(url=LOOPBACK)
     api = Api(replace(settings, token=None, token_file=token_file) if token_file else settings)
     try:
-        return api, api.jobs(JobQuery(limit=0))
+        # Anyone may listen on the default port, and there the kernel says who we are.
+        return api, api.greet(may_use_munge=bool(named))
     except PluginError as error:
         api.close()
         if isinstance(error, HttpError) and error.status == HTTPStatus.UNAUTHORIZED:

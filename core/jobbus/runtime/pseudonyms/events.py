@@ -26,6 +26,7 @@ from jobbus.model import (
 )
 from jobbus.model.commands import CommandView, WrappedCommand
 from jobbus.model.history import Run, RunAccounted
+from jobbus.model.own_jobs import RunningCommands
 from jobbus.runtime.pseudonyms.names import Pseudonyms
 
 
@@ -48,6 +49,8 @@ class EventMask:
             case Queue():
                 unreadable = tuple(map(names.native_id, event.unreadable))
                 return replace(event, jobs=tuple(map(self._job, event.jobs)), unreadable=unreadable)
+            case RunningCommands():
+                return replace(event, jobs=tuple(map(self._job, event.jobs)))
             case Progress():
                 return replace(event, jobs=tuple(map(self._job_meters, event.jobs)))
             case RunAccounted():

@@ -91,7 +91,7 @@ class _Run:
         name = self._job(command).name
         patterns = [it for it in settings.patterns if it.applies_to(name)]
         self._output = Output(command, patterns, context)
-        self.agent = Agent(context)
+        self.agent = Agent(context, command.name)
 
     def advance(self, command: WrappedCommand) -> Iterator[Snapshot]:
         if command.stage == "before":  # a job that is in the very first queue makes no facts
@@ -118,7 +118,8 @@ class _Run:
             resumable=scanner.resumable,
             loss_not_finite=scanner.loss_not_finite,
         )
-        if said.meters or said.resumable or said.loss_not_finite or self.agent.was_told:
+        has_news = said.meters or said.resumable or said.loss_not_finite
+        if has_news or self.agent.was_told or not self._slurm:  # no queue will list that one
             self.agent.tell(said)
             yield Progress((said,))
         yield CommandView(

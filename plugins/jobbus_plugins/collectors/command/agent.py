@@ -4,6 +4,7 @@ import os
 import threading
 from contextlib import closing
 from pathlib import Path
+from urllib.parse import quote
 
 import msgspec
 
@@ -22,8 +23,10 @@ class Agent:
     It sends from a thread of its own, so that an agent that hangs holds no sample up.
     """
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, command_name: str) -> None:
         self._context = context
+        self._headers = {"Content-Type": "application/json"}
+        self._headers["Jobbus-Command"] = quote(command_name[:200], errors="replace")
         self._socket = Path(os.environ.get("JOBBUS_SOCKET", _DEFAULT_SOCKET)).absolute()
         self._expected = bool(os.environ.get("JOBBUS_SOCKET"))
         self._body = b""
@@ -65,12 +68,11 @@ class Agent:
                 self._post()
         except (PluginError, OSError) as error:
             self._context.dropped("agent_not_told")
-            # A login node's agent turns away whatever is no job, and that is nobody's mistake.
             if self._expected:
                 self._context.log.warning("the agent was not told of progress: %s", error)
 
     def _post(self) -> None:
-        deadline, headers = Deadline(_ANSWER_SECONDS), {"Content-Type": "application/json"}
+        deadline, headers = Deadline(_ANSWER_SECONDS), self._headers
         with (
             closing(HttpClient(Url(f"unix://{self._socket}"))) as client,
             client.request(

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from jobbus.model import AllocationSummary, Capacity, Event, Queue, SchedulerSnapshot, Standby
 from jobbus.plugin import CallTimer, Collector, PluginError, Register, hookimpl
 from jobbus_plugins.collectors.nomad.api import Api
-from jobbus_plugins.collectors.nomad.jobs import Runs
+from jobbus_plugins.collectors.nomad.jobs import REASON_TEXTS, Runs
 from jobbus_plugins.collectors.nomad.output import TaskLogs
 from jobbus_plugins.collectors.nomad.resources import read_nodes
 from jobbus_plugins.collectors.nomad.schema import Allocation, Evaluation, JobRecord, NodeRecord
@@ -139,7 +139,13 @@ class NomadCollector(Collector):
         jobs = self._runs.advance(records, allocations, by_id, blocked, time.time())
         self._logs.see(records, allocations)
         queues = problems.attempt(self._namespaces) or ()
-        return Queue(scheduler=SCHEDULER, jobs=tuple(jobs), queues=queues, term=self._term)
+        return Queue(
+            scheduler=SCHEDULER,
+            jobs=tuple(jobs),
+            queues=queues,
+            term=self._term,
+            reason_texts=REASON_TEXTS,
+        )
 
     def _namespaces(self) -> tuple[str, ...]:
         existing, chosen = self._api.namespaces(), self.settings.namespaces

@@ -23,6 +23,16 @@ from jobbus_plugins.collectors.nomad.schema import (
 )
 from jobbus_plugins.collectors.nomad.summary import root_of
 
+REASON_TEXTS = {
+    "scheduling": "not looked at yet",
+    "starting": "placed, and starting",
+    "rescheduling": "waiting to be tried again",
+    "resources": "no node has enough free",
+    "constraints": "no node fits its constraints",
+    "quota": "at its namespace's quota",
+    "no_nodes": "no node is ready in its datacenters",
+}
+
 
 @dataclass(slots=True)
 class _Run:

@@ -1,15 +1,19 @@
 """The `reports` collector."""
 
 import re
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from http import HTTPStatus
 from pathlib import Path
+from urllib.parse import unquote
 
-from jobbus.model import Progress
+from jobbus.model import Job, Progress
+from jobbus.model.own_jobs import EXEC, RunningCommands
 from jobbus.plugin import Address, Collector, PluginError, Register, hookimpl
+from jobbus.plugin.accounts import account_name
 from jobbus_plugins.collectors.reports.bodies import bad_report, parse
-from jobbus_plugins.collectors.reports.callers import Callers
+from jobbus_plugins.collectors.reports.callers import Callers, JobStep
 from jobbus_plugins.collectors.reports.quotas import RequestRates
 from jobbus_plugins.collectors.reports.settings import ReportsSettings
 from jobbus_plugins.collectors.reports.store import JobName, Reporter, ReportStore
@@ -27,6 +31,7 @@ from jobbus_plugins.common.http_server import (
 LIMITS = Limits(body_bytes=1 << 16)
 _SCHEDULER = re.compile(r"[A-Za-z][\w-]{0,63}", re.ASCII)
 _MAX_JOB_ID_LENGTH = 512
+_MAX_COMMAND_LENGTH = 200
 
 
 class ReportsCollector(Collector):
@@ -39,6 +44,7 @@ class ReportsCollector(Collector):
         self._callers = Callers(settings, self.context)
         self._store = ReportStore(settings, self.context, self._callers)
         self._rates = RequestRates(settings.max_requests_per_second)
+        self._commands: dict[str, Job] = {}
         self._servers = ExitStack()
         served = []
         try:
@@ -58,10 +64,14 @@ class ReportsCollector(Collector):
         self._servers.close()
         self._store.save()
 
-    def collect(self) -> Iterator[Progress]:
-        living = self._store.living()
+    def collect(self) -> Iterator[Progress | RunningCommands]:
+        commands, living = list(self._commands), self._store.living()
         self._store.save()
         yield Progress(living)
+        for ended in set(commands) - {it.key for it in living if it.scheduler == EXEC}:
+            del self._commands[ended]
+        if jobs := tuple(self._commands.values()):
+            yield RunningCommands(jobs=jobs)
 
     def _serve(self, address: Address | Path, path: str, route: Route) -> HttpServer:
         routes = {f"POST {path}": route}
@@ -78,13 +88,25 @@ class ReportsCollector(Collector):
         assert isinstance(peer, Peer)
         user = f"uid {peer.uid}"
         self._rates.admit(user)
-        owner, presence = self._callers.identify(peer, request.connection)
+        command = unquote(request.headers.get("Jobbus-Command", ""))[:_MAX_COMMAND_LENGTH]
+        owner, presence = self._callers.identify(peer, request.connection, bool(command))
         name = JobName(owner.scheduler, key=owner.key)
         job = self._store.find(name)
         if job and job.uid not in (None, peer.uid):
             problem = f"job {job.id} does not belong to uid {peer.uid}"
             raise RequestError(HTTPStatus.FORBIDDEN, problem, "anothers_job")
         self._store.take(Reporter(name, user, peer, presence), parse(request))
+        if owner.scheduler == EXEC and isinstance(presence, JobStep):
+            age = time.clock_gettime(time.CLOCK_BOOTTIME) - presence.daemon.started_at
+            job = Job(
+                id=owner.key,
+                state="running",
+                name=command,
+                user=account_name(peer.uid),
+                uid=peer.uid,
+                start_time=time.time() - age,
+            )
+            self._commands.setdefault(owner.key, job)
         return Response([])
 
     def _from_network(self, request: Request) -> Response:

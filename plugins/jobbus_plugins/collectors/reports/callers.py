@@ -13,6 +13,7 @@ from http import HTTPStatus
 from pathlib import Path
 
 from jobbus.model import NodeUsage, Owner
+from jobbus.model.own_jobs import EXEC
 from jobbus.plugin import CollectorContext
 from jobbus.plugin.cgroups import owner_of_path
 from jobbus_plugins.collectors.reports.processes import Process, Processes
@@ -50,9 +51,15 @@ class Callers:
         self._context = context
         self._owner_of = partial(owner_of_path, context.cgroup_layouts)
 
-    def identify(self, peer: Peer, connection: socket.socket) -> tuple[Owner, Presence]:
+    def identify(
+        self, peer: Peer, connection: socket.socket, is_a_command: bool
+    ) -> tuple[Owner, Presence]:
+        """A command of `jobbus exec` that is in no job is a job of its own."""
         process = self.processes.get(peer.pid)
         found = process and (self._by_cgroup(process) or self._by_step(process))
+        if process and is_a_command and not found:
+            job_id = f"{self._context.node}:{process.pid}"
+            found = Owner(EXEC, job_id), JobStep(job_id, process)
         # Checked last, so that all that was read above is known to be of the caller.
         if not process or not self._is_the_caller(process, peer) or _has_exited(connection):
             problem = "the process that connected has ended, or the daemon cannot see it"

@@ -1,5 +1,6 @@
 """The `slurm` collector."""
 
+import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
@@ -7,11 +8,12 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from jobbus.model import Capacity, Event, FairShare, Queue
+from jobbus.model import Capacity, Event, FairShare, Job, Queue
 from jobbus.model.history import Run
 from jobbus.plugin import CallTimer, Collector, PluginError, Register, hookimpl
 from jobbus_plugins.collectors.slurm.accounting import Accounting
 from jobbus_plugins.collectors.slurm.accounting.listing import read_listing
+from jobbus_plugins.collectors.slurm.accounting.rows import COLUMNS, RowReader
 from jobbus_plugins.collectors.slurm.commands import Commands
 from jobbus_plugins.collectors.slurm.jobs import JobReader
 from jobbus_plugins.collectors.slurm.listing import TextReader
@@ -21,7 +23,9 @@ from jobbus_plugins.collectors.slurm.requeues import Requeues
 from jobbus_plugins.collectors.slurm.rest import Rest
 from jobbus_plugins.collectors.slurm.schema import SCHEDULER
 from jobbus_plugins.collectors.slurm.settings import DEFAULT_PARTS, Part, SlurmSettings
+from jobbus_plugins.collectors.slurm.steps import step_usage
 from jobbus_plugins.collectors.slurm.visibility import Visibility
+from jobbus_plugins.collectors.slurm.waiting import reason_texts
 from jobbus_plugins.common.slurm_notation import REQUEST_FLAGS
 
 
@@ -37,7 +41,7 @@ class SlurmCollector(Collector):
 
     @classmethod
     def settings_for_user(cls, user: str) -> dict[str, object]:
-        return {"collect": ["jobs"], "env": {"SQUEUE_USERS": user}}
+        return {"collect": ["jobs", "steps", "accounting"], "env": {"SQUEUE_USERS": user}}
 
     def open(self) -> None:
         settings = self.settings
@@ -49,6 +53,7 @@ class SlurmCollector(Collector):
         self._reader = JobReader()
         self._timer = CallTimer(SCHEDULER)
         self._partitions: set[str] = set()
+        self._running: list[Job] = []
         commands = self._source if isinstance(self._source, Commands) else None
         self._visibility = Visibility(commands, self.context.log)
         self._requeues = commands and Requeues(commands, self.context.log)
@@ -71,6 +76,8 @@ class SlurmCollector(Collector):
         try:
             # If the queue cannot be had, the controller is in trouble and is spared the rest.
             queue = self._queue() if "jobs" in self.settings.collect else None
+            if queue and "steps" in self.settings.collect:
+                self._running = [it for it in queue.jobs if it.state == "running"]
             if "nodes" in self.settings.collect:
                 for capacity in self._capacity_unless_private():
                     if queue and not queue.unreadable:
@@ -86,6 +93,7 @@ class SlurmCollector(Collector):
         extras: dict[Part, Callable[[], Iterable[Event]]] = {
             "scheduler": lambda: [self._source.statistics()],
             "fairshare": lambda: [self._shares()],
+            "steps": self._steps,
             "accounting": self._accounted,
         }
         failures = {}
@@ -101,12 +109,20 @@ class SlurmCollector(Collector):
             self.context.log.warning("%s (to do without it, take it out of `collect`)", failure)
             self.context.dropped(f"{part}_failed")
 
+    def _steps(self) -> Iterator[Event]:
+        if not isinstance(self._source, Commands):
+            raise PluginError("it needs Slurm's commands, so no `url`")
+        yield step_usage(self._source, self._running)
+
     def _accounted(self) -> Iterator[Event]:
-        is_asked_for = self.settings.collect != DEFAULT_PARTS
+        is_for_a_user = "steps" in self.settings.collect
+        is_asked_for = self.settings.collect != DEFAULT_PARTS and not is_for_a_user
         self._visibility.is_private()  # which reads Slurm's configuration
         if self._source.has_accounting():
             is_all = self.settings.collect == ("accounting",)
-            yield from self._accounting.poll(at_once=is_all or self.context.checking)
+            yield from self._accounting.poll(
+                at_once=is_all or is_for_a_user or self.context.checking
+            )
         elif is_asked_for:
             raise PluginError(
                 "it needs slurmdbd; and with `url`, the slurmdb routes of Slurm 23.11"
@@ -118,6 +134,14 @@ class SlurmCollector(Collector):
         if not self._source.has_accounting():
             raise PluginError("Slurm does not answer here, or has no accounting that can be read")
         return self._accounting.past(since, until)
+
+    def runs_of(self, job_id: str) -> Iterator[Run]:
+        """For `jobbus job` with no daemon."""
+        self._visibility.is_private()
+        if isinstance(self._source, Commands) and self._source.has_accounting():
+            reader = RowReader(COLUMNS, lambda doubt: None)
+            rows = self._source.runs_of(job_id) if re.fullmatch(r"\d+([_+]\d+)?", job_id) else ()
+            yield from filter(None, map(reader.read, rows))
 
     read_listing = staticmethod(read_listing)
 
@@ -159,6 +183,7 @@ class SlurmCollector(Collector):
         return Queue(
             scheduler=SCHEDULER,
             jobs=tuple(self._requeues.explain(jobs) if self._requeues else jobs),
+            reason_texts=reason_texts({job.reason for job in jobs}),
             unreadable=tuple(dict.fromkeys([*unreadable, *not_found])),
             private=self._visibility.is_private("jobs"),
             request_flags=REQUEST_FLAGS,

@@ -94,17 +94,32 @@ class Commands:
         return bool(re.search(r"^AccountingStorageType\s*=.*slurmdbd", self._config, re.MULTILINE))
 
     def ended_runs(self, since: int, until: int, deadline: Deadline) -> Iterator[list[str]]:
+        period = f"--starttime=uts{since}", f"--endtime=uts{until}"
+        return self._accounted(deadline, *period, f"--state={','.join(ENDED_STATES)}")
+
+    def runs_of(self, job_id: str) -> Iterator[list[str]]:
+        return self._accounted(self._context.deadline, f"--jobs={job_id}")
+
+    def _accounted(self, deadline: Deadline, *filters: str) -> Iterator[list[str]]:
         # No job's name can hold this, and so pass for a row of its own.
-        separator = f"|{secrets.token_hex(4)}|"
-        options = ["--allusers", "--duplicates", "--allocations", "--noheader", "--parsable2"]
+        separator, users = f"|{secrets.token_hex(4)}|", self._env.get("SQUEUE_USERS")
+        options = ["--duplicates", "--allocations", "--noheader", "--parsable2", *filters]
         options += [f"--delimiter={separator}", f"--format={','.join(COLUMNS)}"]
-        options += [f"--starttime=uts{since}", f"--endtime=uts{until}"]
-        options += [f"--state={','.join(ENDED_STATES)}"]
+        options += [f"--user={users}" if users else "--allusers"]
         options += [f"--clusters={self._cluster}" if self._cluster else "--local"]
         env = self._env | {"SLURM_TIME_FORMAT": "%s"}
         lines = run_command([self._path("sacct"), *options], deadline, env).split("\n")
         rows = (line.split(separator) for line in lines)
         return (fields for fields in rows if len(fields) == len(COLUMNS))
+
+    def steps(self, job_ids: list[str]) -> tuple[str, str]:
+        """Return each running step's id and start, and then each one's id and use."""
+        jobs, env = f"--jobs={','.join(job_ids)}", self._env | {"SLURM_TIME_FORMAT": "%s"}
+        deadline = Deadline(self._context.deadline.remaining() / 2)
+        starts = [self._path("squeue"), "--steps", "--noheader", "--format=%i|%S"]
+        use = [self._path("sstat"), "--allsteps", "--noheader", "--parsable2", "--noconvert", jobs]
+        use.append("--format=JobID,TRESUsageInTot")
+        return run_command(starts, deadline, env), run_command(use, deadline, env)
 
     def attempts(self, job_ids: list[str]) -> list[tuple[str, str, str]]:
         """Return the raw id, state and end of each attempt. With no accounting there are none."""

@@ -33,6 +33,7 @@ from jobbus_plugins.collectors.slurm.schema import (
     number,
     words,
 )
+from jobbus_plugins.collectors.slurm.waiting import dependency
 from jobbus_plugins.common.slurm_notation import (
     MAX_ARRAY_RUNS,
     MAX_HOSTS,
@@ -159,7 +160,8 @@ def _job(record: JobRecord, quota: ArrayQuota) -> Job:
     exit_code, signal = _exit(record) if has_run and state == "ended" else (None, None)
     minutes = None if record.time_limit == "Infinity" else number(record.time_limit)
     suspended_seconds, suspended_since = _suspensions(record, state) if has_run else (None, None)
-    reason = _reason(record.state_reason) if state == "pending" else ""
+    is_waiting = state == "pending"
+    reason = _reason(record.state_reason) if is_waiting else ""
     return Job(
         id=job_id,
         state=state,
@@ -167,7 +169,10 @@ def _job(record: JobRecord, quota: ArrayQuota) -> Job:
         user=_user(record),
         account=intern(record.account or ""),
         queue=intern(record.partition or ""),
-        reason=reason,
+        reason="Completing" if is_completing else reason,
+        dependency=dependency(record.dependency) if is_waiting and record.dependency else "",
+        priority=number(record.priority) or None if is_waiting else None,
+        expected_start=_real(record.start_time) if is_waiting else None,
         attempt=number(record.restart_cnt) or 0,
         requeue=_requeue(record, flags) if state in ("pending", "unknown") else None,
         array=array,

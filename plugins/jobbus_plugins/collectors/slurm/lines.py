@@ -5,10 +5,14 @@ import secrets
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from jobbus.model import Job
 from jobbus.plugin import PluginError
 from jobbus_plugins.collectors.slurm.schema import JobRecord
 
 _MAX_LINE_BYTES = 32 << 20
+_MOST_DIGITS = 18
 _TIME_LIMIT = re.compile(r"(?:(\d{1,3})-)?(?:(\d{1,2}):)?(\d{1,2}):00|UNLIMITED")
 _COUNT = re.compile(r"\d{1,10}")
 _REASON = re.compile(r"(\w+)|(ReqNodeNotAvail), .*|Nodes required for job are DOWN, .*")
@@ -16,7 +20,7 @@ _REASON = re.compile(r"(\w+)|(ReqNodeNotAvail), .*|Nodes required for job are DO
 
 
 class Line(NamedTuple):
-    """Named as `squeue --Format` names them. Forecasts are left out, since they keep changing."""
+    """Named as `squeue --Format` names them."""
 
     state: str
     jobid: str
@@ -33,6 +37,7 @@ class Line(NamedTuple):
     partition: str
     qos: str
     reason: str
+    dependency: str
     restartcnt: str
     submittime: str
     eligibletime: str
@@ -76,6 +81,7 @@ class Line(NamedTuple):
             partition=self.partition,
             qos="" if self.qos == "(null)" else self.qos,
             state_reason=reason[1] or reason[2] or "Resources",
+            dependency=self.dependency,
             restart_cnt=_count(self.restartcnt),
             array_job_id=None if task is None else _count(self.arrayjobid),
             array_task_id=task,
@@ -95,6 +101,17 @@ class Line(NamedTuple):
             tres_per_task=self.tres_per_task,
             tres_per_socket=self.tres_per_socket,
         )
+
+
+def with_forecast(job: Job, forecast: bytes) -> Job:
+    """Keep the same object if it has that priority and expected start already."""
+    priority, _, start = forecast.partition(b"/")
+    new = (
+        int(priority) or None if priority.isdigit() and len(priority) < _MOST_DIGITS else None,
+        float(start) if start.isdigit() and len(start) < _MOST_DIGITS else None,
+    )
+    same = new == (job.priority, job.expected_start)
+    return job if same else replace(job, priority=new[0], expected_start=new[1])
 
 
 def _count(text: str) -> int | None:
@@ -117,15 +134,18 @@ class LineFormat:
     def env(self) -> dict[str, str]:
         """Not arguments, which every user of the host can read."""
         fields = f":{self._mark},".join(name.replace("_", "-") for name in Line._fields)
-        return {"SQUEUE_FORMAT2": f"{fields}:{self._end}", "SLURM_TIME_FORMAT": "%s"}
+        fields += f":{self._mark},prioritylong:/,starttime:{self._end}"
+        return {"SQUEUE_FORMAT2": fields, "SLURM_TIME_FORMAT": "%s"}
 
-    def split(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
+    def split(self, blocks: Iterable[bytes]) -> Iterator[tuple[bytes, bytes]]:
+        """Give each line, and apart from it its forecast, which keeps changing."""
+        mark = self._mark.encode()
         ending, rest = f"{self._end}\n".encode(), bytearray()
         for block in blocks:
             rest += block
             if rest.find(ending, -len(block) - len(ending)) >= 0:
                 *whole, rest[:] = bytes(rest).split(ending)
-                yield from whole
+                yield from (it.rpartition(mark)[::2] if mark in it else (it, b"") for it in whole)
             if len(rest) > _MAX_LINE_BYTES:
                 raise PluginError(f"a line is over the limit of {_MAX_LINE_BYTES >> 20} MiB")
         if rest:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from jobbus.model import Job
 from jobbus_plugins.collectors.slurm.commands import Commands
 from jobbus_plugins.collectors.slurm.jobs import ArrayQuota, JobReader, OnMalformedJob, job_of
-from jobbus_plugins.collectors.slurm.lines import Line, LineFormat
+from jobbus_plugins.collectors.slurm.lines import Line, LineFormat, with_forecast
 
 _MAX_IDS = 500
 """squeue compares each job with each id that it is given."""
@@ -33,13 +33,15 @@ class TextReader:
         no_groups = ArrayQuota()  # a line that tells all is never a group of tasks
 
         def sort_out(blocks: Iterable[bytes]) -> None:
-            for raw in self._format.split(blocks):
-                if job := self._last.get(fingerprint := hash(raw)):
-                    known[fingerprint] = job
-                elif not (record := (line := self._format.parse(raw)).record()):
-                    wanted[fingerprint] = line
-                elif job := job_of(record, on_malformed, no_groups):
-                    known[fingerprint] = job
+            for raw, forecast in self._format.split(blocks):
+                if not (job := self._last.get(fingerprint := hash(raw))):
+                    if record := (line := self._format.parse(raw)).record():
+                        job = job_of(record, on_malformed, no_groups)
+                    else:
+                        wanted[fingerprint] = line
+                if job:
+                    is_waiting = job.state == "pending"
+                    known[fingerprint] = with_forecast(job, forecast) if is_waiting else job
 
         self._commands.list_jobs(sort_out, self._format.env)
         self._last = known

@@ -8,7 +8,7 @@ from msgspec import field
 
 from jobbus.plugin import ClientTls, CollectorSettings, Duration, Secret, Url, doc
 
-Part = Literal["jobs", "nodes", "scheduler", "fairshare", "accounting"]
+Part = Literal["jobs", "nodes", "scheduler", "fairshare", "accounting", "steps"]
 DEFAULT_PARTS: tuple[Part, ...] = ("jobs", "nodes", "scheduler", "accounting")
 
 
@@ -19,7 +19,7 @@ class SlurmSettings(CollectorSettings, frozen=True, kw_only=True):
     ] = Duration(25)
     collect: Annotated[
         tuple[Part, ...],
-        doc("What to ask for. `scheduler` is sdiag, `fairshare` sshare, and `accounting` sacct."),
+        doc("[What to ask for](slurm.md#what-it-asks-for)."),
     ] = DEFAULT_PARTS
     format: Annotated[
         Literal["auto", "text", "json"],

@@ -9,9 +9,10 @@ from functools import cache
 from http import HTTPStatus
 from ipaddress import ip_address
 from typing import Annotated, Self
+from urllib.parse import urlsplit
 
 from jobbus.model.privacy import Viewer
-from jobbus.plugin import doc, matches_any
+from jobbus.plugin import PluginError, doc, matches_any
 from jobbus.plugin.accounts import account_name, is_trusted
 from jobbus_plugins.common.http_server.messages import RequestError
 
@@ -86,6 +87,15 @@ class Access:
         if (key or message) not in self._logged and (key or len(self._logged) < _MOST_LOGGED):
             self._logged.add(key or message)
             self._log.warning("%s", message)
+
+
+def check_is_ours(host: str, own_address: str) -> None:
+    """Refuse a `Host` that `check_host` lets through, and that could be another listener's."""
+    name = urlsplit(f"//{host}").hostname or "localhost"
+    with suppress(ValueError):
+        given = ip_address("127.0.0.1" if name == "localhost" else name)
+        if given != ip_address(own_address.removeprefix("::ffff:")):
+            raise PluginError(f"{name} is not this listener's own address: use its name")
 
 
 @cache

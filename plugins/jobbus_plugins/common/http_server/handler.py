@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qs
 
 from jobbus.plugin import Deadline
+from jobbus.plugin.munge import MUNGE, OFFER_HEADER
 from jobbus_plugins.common.http_server.messages import Request, RequestError, Response
 
 if TYPE_CHECKING:
@@ -79,6 +80,8 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(response.status)
         self.send_header("Content-Type", response.content_type)
         self.send_header("Content-Length", str(sum(map(len, response.body))))
+        if self.server.takes_munge:
+            self.send_header(OFFER_HEADER, MUNGE)
         for name, value in response.headers.items():
             self.send_header(name, value)
         self.end_headers()

@@ -22,7 +22,8 @@ from urllib.parse import unquote
 from jobbus.model.privacy import Viewer
 from jobbus.plugin import Address, Context, PluginError, check_listening
 from jobbus.plugin.accounts import peer_uid
-from jobbus_plugins.common.http_server.access import Access
+from jobbus.plugin.munge import MUNGE, credential_for, munge_uid
+from jobbus_plugins.common.http_server.access import Access, check_is_ours
 from jobbus_plugins.common.http_server.auth import Auth, Credentials
 from jobbus_plugins.common.http_server.handler import Handler
 from jobbus_plugins.common.http_server.messages import Peer, RequestError, Route, TcpPeer
@@ -68,7 +69,9 @@ class HttpServer(socketserver.ThreadingTCPServer):
         hosts: tuple[str, ...] = (),
         admins: tuple[str, ...] = (),
         routes_authenticate: bool = False,
+        munge: bool = False,
     ) -> None:
+        self.takes_munge = munge
         self.context = context
         listens_as = (address.host.lower(),) if isinstance(address, Address) else ()
         self.access = Access((*listens_as, *hosts), admins, context.log)
@@ -80,6 +83,8 @@ class HttpServer(socketserver.ThreadingTCPServer):
         self._clients: dict[socket.socket, int | str] = {}
         self.address = address
         takes_secrets = bool(auth) or routes_authenticate
+        if context.checking and munge:
+            context.found(f"munge knows us as uid {munge_uid(credential_for('check'), 'check')}")
         if context.checking:
             check_listening(address, context)
             self._warn_if_exposed(tls, takes_secrets)
@@ -140,6 +145,14 @@ class HttpServer(socketserver.ThreadingTCPServer):
         if is_probe:
             return Viewer()
         certified = bool(self.tls and self.tls.check_client(connection))
+        scheme, _, credential = headers.get("Authorization", "").partition(" ")
+        if self.takes_munge and scheme == MUNGE:
+            try:
+                check_is_ours(host := headers.get("Host", ""), connection.getsockname()[0])
+                return self.access.viewer(munge_uid(credential, host), False)
+            except PluginError as error:
+                self.access.log_once(f"refused a credential: {error}")
+                raise RequestError(HTTPStatus.UNAUTHORIZED, str(error), "bad_token") from None
         if self._credentials:
             self._credentials.check(headers.get("Authorization", ""))
         return self.access.viewer(client.uid, certified or bool(self._credentials))

@@ -20,7 +20,9 @@ class ListenerSettings(SinkSettings, frozen=True, kw_only=True):
     ] = ()
     hosts: HostsSetting = ()
 
-    def serve(self, routes: Mapping[str, Route], context: Context) -> HttpServer:
+    def serve(
+        self, routes: Mapping[str, Route], context: Context, munge: bool = False
+    ) -> HttpServer:
         return HttpServer(
             self.listen,
             routes,
@@ -29,4 +31,5 @@ class ListenerSettings(SinkSettings, frozen=True, kw_only=True):
             auth=self.auth,
             hosts=self.hosts,
             admins=self.admins,
+            munge=munge,
         )

@@ -29,6 +29,7 @@ class Reading(Struct, frozen=True, gc=False):
     title: bytes = b""
     assumed: bool = False
     caveat: str = ""
+    remaining: float | None = None
 
 
 class Count:
@@ -53,6 +54,7 @@ class Count:
             whole=self._is_whole(),
             time=self.time,
             elapsed=it.elapsed,
+            remaining=it.remaining,
             message=it.message,
             assumed=self.is_assumed(),
             caveat=it.caveat,

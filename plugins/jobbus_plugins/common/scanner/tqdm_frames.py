@@ -14,7 +14,7 @@ _AMOUNT = rb"\d{1,18}+(?:\.\d{1,18}+)?+[kMGTPE]?+"
 _CLOCK = rb"(?P<clock>\d{1,6}:\d\d(?::\d\d)?)"
 _RATE = rb", +(?P<rate>\?|%s)(?P<unit>[^,\]|]{1,40})[,\]]" % _AMOUNT
 _WITH_TOTAL = re.compile(
-    rb"%%(?:\|[^|]*+\|| Completed \||) (?P<done>%s)/(?P<total>%s) \[%s<[\d:?]{1,12}%s"
+    rb"%%(?:\|[^|]*+\|| Completed \||) (?P<done>%s)/(?P<total>%s) \[%s<(?P<left>[\d:?]{1,12})%s"
     % (_AMOUNT, _AMOUNT, _CLOCK, _RATE)
 )
 _WITHOUT_TOTAL = re.compile(
@@ -83,7 +83,7 @@ def _parse(data: bytes, at: int) -> Frame | None:
         title, percent = line[:cut], line[cut:bar].lstrip()
         if not (match := _WITH_TOTAL.match(line, bar)) or not percent.isdigit():
             return None
-        count, out_of, clock, speed, unit = match.groups()
+        count, out_of, clock, left, speed, unit = match.groups()
         done, total = _amount(count), _amount(out_of)
         rounding = 0.51 if out_of.isdigit() else 3
         if not total or done > total or abs(100 * done / total - int(percent)) > rounding:
@@ -91,7 +91,7 @@ def _parse(data: bytes, at: int) -> Frame | None:
         needle = b"/%s [" % out_of
     elif match := _WITHOUT_TOTAL.match(line):
         title, count, clock, speed, unit = match.groups()
-        done, total = _amount(count), None
+        done, total, left = _amount(count), None, b"?"
         needle = line[match.end("done") : match.start("clock")]
     else:
         return None
@@ -101,9 +101,7 @@ def _parse(data: bytes, at: int) -> Frame | None:
         after_a_move = data.find(b"\n", context, at) >= 0 and _MOVED_DOWN.search(data, context, at)
         if after_a_move or line.find(b"\x1b", match.end()) >= 0:
             return None
-    (name, assumed), elapsed = _kind(title, line.count(_UP), unit), 0.0
-    for part in clock.split(b":"):
-        elapsed = 60 * elapsed + int(part)
+    name, assumed = _kind(title, line.count(_UP), unit)
     whole = name == "bar" and total is not None
     likeness = hash(title.translate(None, b"0123456789.: ") or total)
     opens = speed == b"?"
@@ -112,7 +110,8 @@ def _parse(data: bytes, at: int) -> Frame | None:
         done,
         total,
         whole,
-        elapsed,
+        _seconds(clock),
+        remaining=_seconds(left) if whole else None,
         opens=opens,
         follows_a_close=opens and bool(_CLOSED.search(data, context, at)),
         likeness=likeness,
@@ -145,3 +144,12 @@ def _kind(title: bytes, depth: int, unit: bytes) -> tuple[str, bool]:
         name = "evaluation" if part == "evaluation" else "inner"
         return name if depth == 1 else f"{name}-{min(depth, _DEEPEST)}", True
     return part or ("download" if unit.endswith((b"B/s", b"s/B")) else "bar"), True
+
+
+def _seconds(clock: bytes) -> float | None:
+    seconds = 0.0
+    for part in clock.split(b":"):
+        if not part.isdigit():
+            return None
+        seconds = 60 * seconds + int(part)
+    return seconds

@@ -73,6 +73,7 @@ def job_progress(
         rate=rates[main.name] if main else None,
         stage=main.name if main and not estimate.meter else "",
         remaining_seconds=estimate.remaining,
+        bar_remaining_seconds=_by_its_bar(estimate, state),
         slack_seconds=estimate.slack,
         silent_seconds=estimate.silence,
         stalled=estimate.stalled,
@@ -86,6 +87,12 @@ def job_progress(
         problems=tuple(sorted(metadata.problems)),
         outlier_gpus=estimate.outlier_gpus,
     )
+
+
+def _by_its_bar(estimate: Estimate, state: ProgressState) -> float | None:
+    meter, is_moving = estimate.meter, not estimate.stalled and state.suspended_at is None
+    is_needed = estimate.remaining is None and is_moving
+    return meter.remaining if meter and is_needed and not meter.caveat else None
 
 
 def _remaining(

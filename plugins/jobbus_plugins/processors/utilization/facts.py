@@ -1,4 +1,4 @@
-"""The facts that take measurements: a job's closing summary, OOM kills and GPU faults."""
+"""The facts that take measurements: warnings, a job's closing summary, and GPU faults."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,14 +11,19 @@ from jobbus.model import (
     JobEnded,
     JobFact,
     JobGpuFault,
+    JobGpusIdle,
     JobKey,
+    JobNearMemoryLimit,
     JobOomKill,
     JobRequeued,
     JobSummary,
+    JobUsage,
     job_fact_fields,
 )
 from jobbus.model.summaries import measured_fields
 from jobbus_plugins.processors.utilization.allocations import NodeAllocation
+from jobbus_plugins.processors.utilization.results import is_near_limit
+from jobbus_plugins.processors.utilization.samples import UsageSample
 from jobbus_plugins.processors.utilization.totals import (
     OOM_KILLS,
     Granted,
@@ -36,6 +41,34 @@ def oom_kill(
         return None
     common = _about(allocation.key, allocation.job, now, JobOomKill.kind, node, kills)
     return JobOomKill(**common, time=now.last_seen, node=node, kills=kills - earlier)
+
+
+def gpus_idle(
+    usage: JobUsage, sample: UsageSample, enough_seconds: float, now: float
+) -> JobGpusIdle | None:
+    """The flag also rises in a pause between two steps, which is not worth a message."""
+    idle = [it for node in usage.nodes for it in node.gpus if it.is_idle]
+    if not (idle := [it for it in idle if (it.idle_seconds or 0) >= enough_seconds]):
+        return None
+    job = sample.allocation.job
+    return JobGpusIdle(
+        **_about(usage.job, job, sample.totals, JobGpusIdle.kind),
+        time=now,
+        idle_gpus=sum(it.count for it in idle),
+        gpus=job.gpus if job else None,
+        idle_seconds=max(it.idle_seconds or 0.0 for it in idle),
+    )
+
+
+def near_memory_limit(usage: JobUsage, sample: UsageSample, now: float) -> JobNearMemoryLimit:
+    part = next(filter(is_near_limit, usage.nodes))
+    return JobNearMemoryLimit(
+        **_about(usage.job, sample.allocation.job, sample.totals, JobNearMemoryLimit.kind),
+        time=now,
+        node=part.node,
+        memory_bytes=int(part.memory_unreclaimable_bytes or 0),
+        limit_bytes=int(part.memory_limit_bytes or 0),
+    )
 
 
 def gpu_fault(allocation: NodeAllocation, totals: UsageTotals, fault: GpuFault) -> JobGpuFault:

@@ -43,6 +43,8 @@ class Join:
         self._allocations: dict[str, QueueAllocations] = {}
         self._whole_queues = WholeQueues(state)
         self._samples: defaultdict[JobKey, dict[str, UsageSample]] = defaultdict(dict)
+        self._warned: dict[JobKey, tuple[int, tuple[str, ...]]] = {}
+        """The attempt, and its flags that have had a fact. The journal would drop a repeat."""
         self._whole_jobs = JobTables(tables.JOB_FAMILIES, [tables.UNMEASURED])
 
     def advance(self, tick: Tick) -> list[Table | Fact | JobUsage]:
@@ -60,7 +62,7 @@ class Join:
             jobs.update(node.samples)
             if not (node.usage or node.gpu_usage):
                 del self._nodes[key], self._node_tables[key]
-        results += self._results(jobs)
+        results += self._results(jobs, tick.now)
         for fault in tick.facts(GpuFault):
             results += self._blame(fault)
         for ending in tick.facts(JobEnded):
@@ -159,10 +161,12 @@ class Join:
         results += self._summarise_unlisted(node, whole_queues, now)
         return results
 
-    def _results(self, jobs: Iterable[JobKey]) -> Iterator[Table | JobUsage]:
+    def _results(self, jobs: Iterable[JobKey], now: float) -> Iterator[Table | Fact | JobUsage]:
         for key in sorted(jobs):
             yield (usage := job_usage(key, self._samples[key].values()))
             if nodes := self._samples[key]:
+                if usage.flags:
+                    yield from self._warnings(usage, nodes[min(nodes)], now)
                 origin = self._node_tables[key.cluster, min(nodes)].origin_of_jobs
                 self._whole_jobs.put(
                     key,
@@ -172,8 +176,22 @@ class Join:
                 )
             else:
                 del self._samples[key]
+                self._warned.pop(key, None)
                 self._whole_jobs.remove(key)
         yield from self._whole_jobs.take_changed()
+
+    def _warnings(self, usage: JobUsage, sample: UsageSample, now: float) -> Iterator[Fact]:
+        attempt, given = self._warned.get(usage.job, (-1, ()))
+        given = given if attempt == sample.totals.attempt else ()
+        for flag in (it for it in usage.flags if it not in given):
+            if warning := (
+                facts.gpus_idle(usage, sample, self._settings.grace, now)
+                if flag == "idle_gpus"
+                else facts.near_memory_limit(usage, sample, now)
+            ):
+                given += (flag,)
+                self._warned[usage.job] = sample.totals.attempt, given
+                yield warning
 
     def _blame(self, fault: GpuFault) -> Iterator[Fact]:
         node = self._nodes.get((fault.cluster, fault.node))

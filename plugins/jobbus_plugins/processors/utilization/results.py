@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from jobbus.model import JobKey, JobUsage, UsageOnNode
+from jobbus.model.summaries import gpu_hours_wasted
 from jobbus_plugins.processors.utilization.samples import UsageSample
 
 _NEAR_LIMIT = 0.9
@@ -34,10 +35,13 @@ def job_usage(key: JobKey, samples: Collection[UsageSample]) -> JobUsage:
     parts = tuple(
         it.usage for it in samples if it.cgroups or it.usage.gpus or it.usage.stray_processes
     )
+    so_far = tuple(
+        it.totals.on(it.usage.node) for it in samples if it.totals.groups or it.totals.gpus
+    )
     return JobUsage(
         job=key,
         flags=("idle_gpus",) * bool(idle_gpus)
-        + ("near_memory_limit",) * any(map(_is_near_limit, parts)),
+        + ("near_memory_limit",) * any(map(is_near_limit, parts)),
         cpu_ratio=cores / held_cores if held_cores else None,
         memory_ratio=memory / held_memory if held_memory else None,
         gpu_ratio=busy / seen_gpus if seen_gpus else None,
@@ -45,13 +49,12 @@ def job_usage(key: JobKey, samples: Collection[UsageSample]) -> JobUsage:
         gpu_power_ratio=watts / watt_limit if watt_limit else None,
         observed_nodes_ratio=seen_nodes / nodes if nodes and seen_nodes else None,
         nodes=parts,
-        totals=tuple(
-            it.totals.on(it.usage.node) for it in samples if it.totals.groups or it.totals.gpus
-        ),
+        totals=so_far,
+        gpu_hours_wasted=gpu_hours_wasted(so_far),
         problem="no_cgroup" if all(it.lacks_cgroup for it in samples) and samples else "",
     )
 
 
-def _is_near_limit(usage: UsageOnNode) -> bool:
+def is_near_limit(usage: UsageOnNode) -> bool:
     used, limit = usage.memory_unreclaimable_bytes, usage.memory_limit_bytes
     return bool(used and limit and used >= _NEAR_LIMIT * limit)

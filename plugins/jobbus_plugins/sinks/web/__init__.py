@@ -53,7 +53,7 @@ class WebSink(LiveJobsSink):
             "/api/v1/health": api.health,
         }
         routes = {f"GET {path}": self._guarded(it) for path, it in (_page() | views).items()}
-        self._server = self.settings.serve(routes, self.context)
+        self._server = self.settings.serve(routes, self.context, self.settings.identify == "munge")
         self.context.log.info("the page is at %s/", self.url)
 
     @property
@@ -75,7 +75,7 @@ class WebSink(LiveJobsSink):
                     self._server.access.log_once(f"refused {request.viewer.name}: {error}")
                 error.response.headers.update(_HEADERS)
                 raise
-            return replace(response, headers=_HEADERS)
+            return replace(response, headers={**response.headers, **_HEADERS})
 
         return route
 

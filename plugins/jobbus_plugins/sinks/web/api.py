@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from jobbus.jobs import (
     AmbiguousJobError,
+    EventFilter,
     EventPage,
     Filters,
     HealthView,
@@ -28,7 +29,9 @@ from jobbus.jobs import (
     UnknownFlagError,
     parse_moment,
 )
-from jobbus.model import JobState, Outcome
+from jobbus.jobs.csv_text import history_csv, report_csv
+from jobbus.jobs.query import STATES_AND_OUTCOMES
+from jobbus.model import Outcome
 from jobbus.model.privacy import Viewer
 from jobbus_plugins.common.http_server import Request, RequestError, Response
 
@@ -48,11 +51,15 @@ class Api:
         self._explain = explain
 
     def jobs(self, request: Request, viewer: Viewer) -> Response:
-        given = _Parameters(request, "user queue state flag cluster q sort order limit offset")
+        given = _Parameters(
+            request, "user queue state reason flag cluster array q sort order limit offset"
+        )
         query = JobQuery(
             users=given.several("user"),
             queues=given.several("queue"),
-            states=given.several("state", get_args(JobState)),
+            states=given.several("state", STATES_AND_OUTCOMES),
+            reasons=given.several("reason"),
+            array=given.text("array"),
             flags=given.several("flag"),
             cluster=given.text("cluster"),
             text=given.text("q"),
@@ -67,11 +74,15 @@ class Api:
             _refuse(str(error))
 
     def job(self, request: Request, viewer: Viewer) -> Response:
-        given, job_id = _Parameters(request, "cluster scheduler"), request.params["id"]
+        given, job_id = _Parameters(request, "cluster scheduler at"), request.params["id"]
         try:
             with _history_failures(viewer):
                 detail = self._live.job(
-                    job_id, given.text("cluster"), given.text("scheduler"), viewer
+                    job_id,
+                    given.text("cluster"),
+                    given.text("scheduler"),
+                    viewer,
+                    given.moment("at", inf),
                 )
         except AmbiguousJobError as error:
             raise RequestError(HTTPStatus.CONFLICT, str(error)) from None
@@ -83,22 +94,36 @@ class Api:
         return self._json(detail, viewer)
 
     def history(self, request: Request, viewer: Viewer) -> Response:
-        given = _Parameters(request, f"{_FILTERS} limit offset")
+        given = _Parameters(request, f"{_FILTERS} limit offset format")
         limit = min(given.number("limit", _DEFAULT_LIMIT), _MAX_HISTORY_LIMIT)
         with _history_failures(viewer):
             page = self._live.history(given.filters(), limit, given.number("offset", 0), viewer)
-        return self._json(page, viewer)
+        return (
+            _csv("history", history_csv(page.jobs))
+            if given.wants_csv()
+            else self._json(page, viewer)
+        )
 
     def report(self, request: Request, viewer: Viewer) -> Response:
-        given = _Parameters(request, f"{_FILTERS} by")
+        given = _Parameters(request, f"{_FILTERS} by format")
         by = tuple(dict.fromkeys(given.several("by", get_args(ReportKey)))) or ("user",)
         with _history_failures(viewer):
-            return self._json(self._live.report(by, given.filters(), viewer), viewer)
+            report = self._live.report(by, given.filters(), viewer)
+        return (
+            _csv("report", report_csv(by, report))
+            if given.wants_csv()
+            else self._json(report, viewer)
+        )
 
     def events(self, request: Request, viewer: Viewer) -> Response:
-        given = _Parameters(request, "after limit")
+        given = _Parameters(request, "after offset limit user queue job type cluster")
         after, limit = given.number("after", 0, signed=True), given.number("limit", _DEFAULT_LIMIT)
-        return self._json(self._live.events(after, limit, viewer), viewer)
+        lists = {f"{it}s": given.several(it) for it in ("user", "queue", "job", "type")}
+        wanted = EventFilter(**lists, cluster=given.text("cluster"))
+        offset = given.number("offset", 0) if given.text("offset") else None
+        if after and offset is not None:
+            _refuse("give `after` or `offset`, not both")
+        return self._json(self._live.events(after, limit, viewer, wanted, offset), viewer)
 
     def health(self, request: Request, viewer: Viewer) -> Response:
         _Parameters(request, "")
@@ -108,6 +133,11 @@ class Api:
         if answer.withheld:
             answer = replace(answer, withheld=self._explain(viewer, answer.withheld))
         return Response([msgspec.json.encode(answer), b"\n"], content_type="application/json")
+
+
+def _csv(name: str, text: str) -> Response:
+    saved_as = {"Content-Disposition": f'attachment; filename="jobbus-{name}.csv"'}
+    return Response([text.encode()], content_type="text/csv; charset=utf-8", headers=saved_as)
 
 
 @contextmanager
@@ -151,17 +181,20 @@ class _Parameters:
             _refuse(f"`{name}` must be a whole number{'' if signed else ' from 0'}, not {text!r}")
         return int(text)
 
+    def wants_csv(self) -> bool:
+        return str(self.choice("format", ("json", "csv"))) == "csv"
+
     def filters(self) -> Filters:
         return Filters(
             **{f"{it}s": self.several(it) for it in ("user", "account", "queue", "node")},
             names=tuple(filter(None, [self.text("name")])),
             outcomes=self.several("outcome", get_args(Outcome)),
             cluster=self.text("cluster"),
-            since=self._moment("since", -inf),
-            until=self._moment("until", inf),
+            since=self.moment("since", -inf),
+            until=self.moment("until", inf),
         )
 
-    def _moment(self, name: str, default: float) -> float:
+    def moment(self, name: str, default: float) -> float:
         try:
             return parse_moment(self.text(name), time.time()) if self.text(name) else default
         except ValueError as error:

@@ -2,7 +2,7 @@
 
 import re
 from http import HTTPStatus
-from typing import Annotated
+from typing import Annotated, Literal
 
 from jobbus.model.privacy import Viewer
 from jobbus.plugin import Address, NameKind, doc
@@ -17,6 +17,10 @@ class WebSettings(ListenerSettings, frozen=True, kw_only=True):
         str | None,
         doc("Show [only their own jobs](web.md#ones-own-jobs-only) to the user that it names."),
     ] = None
+    identify: Annotated[
+        Literal["munge"] | None,
+        doc("Tell [who is asking from another host](security.md#from-a-login-node)."),
+    ] = None
 
     def __post_init__(self) -> None:
         if self.user_header is None:
@@ -30,7 +34,7 @@ class WebSettings(ListenerSettings, frozen=True, kw_only=True):
             )
 
     def names_needed(self) -> dict[str, NameKind]:
-        return {"user_header": "users"} if self.user_header else {}
+        return {it: "users" for it in ("user_header", "identify") if getattr(self, it)}
 
     def viewer(self, request: Request) -> Viewer:
         """Say who is asking: the caller, or the user whom a trusted proxy names."""

@@ -49,6 +49,9 @@ function update(old, fresh) {
   }
   if (old instanceof HTMLInputElement && old !== document.activeElement) old.value = fresh.value;
   patch(old, fresh);
+  if (old instanceof HTMLSelectElement && old !== document.activeElement) {
+    old.value = old.querySelector("[selected]")?.value ?? "";
+  }
 }
 
 function setAttribute(element, name, value) {

@@ -7,6 +7,7 @@ export const percent = ifKnown((ratio) => `${Math.round(100 * ratio)}%`);
 /** It reaches 100% only at the finish. */
 export const progress = ifKnown((ratio) => `${Math.floor(100 * ratio + 1e-9)}%`);
 export const count = ifKnown((value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`);
+export const hours = ifKnown((value) => value.toLocaleString("en", { maximumFractionDigits: value < 100 ? (value < 1 ? 2 : 1) : 0 }));
 export const words = (name) => name.replaceAll("_", " ");
 export const joined = (...parts) => parts.filter(Boolean).join(" · ");
 

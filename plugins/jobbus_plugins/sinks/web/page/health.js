@@ -24,9 +24,9 @@ export function render({ nodes, now }) {
     ),
     parts.card(nodes.length > SHOWN && `The first ${SHOWN} of ${format.number(nodes.length)} nodes`, parts.table([
       ["Node", (node) => node.node],
-      ["Cluster", (node) => node.cluster],
-      ["State", state],
-      ["Collectors", (node) => h("span.chips", node.plugins.map((plugin) => collector(plugin, ago)))],
+      ["Cluster", clusters],
+      ["State", (node) => state(node, now)],
+      ["Collectors", (node) => h("span.chips", collectors(node).map((plugin) => collector(plugin, ago)))],
       ["Problems", (node) => problems(node, ago), "prose"],
       ["Last report", (node) => ago(node.time), "faint"],
       ["Version", (node) => node.version, "faint"],
@@ -34,8 +34,15 @@ export function render({ nodes, now }) {
   ];
 }
 
-function state(node) {
-  if (!node.up) return h("span.state.bad", "silent");
+const collectors = (node) => node.plugins.filter((plugin) => plugin.role === "collector");
+
+/** A collector may have another than its daemon's. */
+function clusters(node) {
+  return [...new Set(collectors(node).map((plugin) => plugin.cluster))].sort().join(", ") || node.cluster;
+}
+
+function state(node, now) {
+  if (!node.up) return h("span.state.bad", node.time ? `silent since ${format.moment(node.time, now)}` : "silent");
   return isFailing(node) ? h("span.state.warn", "failing") : h("span.state.good", "working");
 }
 
@@ -47,9 +54,9 @@ function collector(plugin, ago) {
 
 function problems(node, ago) {
   const failures = node.plugins.filter((plugin) => plugin.error).map((plugin) =>
-    h("div", h("b", plugin.name), `: ${plugin.error}`,
+    h("div", h("b", `${plugin.role} ${plugin.name}`), `: ${plugin.error}`,
       plugin.last_success != null && h("span.faint", ` (last worked ${ago(plugin.last_success)})`)));
-  const drops = node.drops.map((drop) =>
-    h("div.faint", `${drop.component} dropped ${format.number(drop.count)}: ${format.words(drop.reason)}`));
+  const drops = node.recent_drops.map((drop) =>
+    h("div.faint", `${drop.component} is dropping: ${format.words(drop.reason)} (${format.number(drop.count)} since its start)`));
   return failures.length + drops.length ? [failures, drops] : null;
 }

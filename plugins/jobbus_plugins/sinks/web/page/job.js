@@ -30,7 +30,7 @@ export function request(query) {
 export function render(detail) {
   const { job, now, meters, nodes, gpus } = detail;
   return [
-    h("div.heading", h("h1", h("bdi", job.name || job.id)), parts.state(job), h("span.chips", parts.flags(job))),
+    h("div.heading", h("h1", h("bdi", parts.nameOf(job))), parts.state(job), h("span.chips", parts.flags(job))),
     about(detail),
     closing(detail),
     parts.isActive(job) && outlook(job, now),
@@ -38,6 +38,11 @@ export function render(detail) {
       parts.nothing(`Its output cannot be followed: ${format.words(detail.log_problem)}.`)),
     detail.progress_hint !== "" && parts.card(null, parts.nothing(detail.progress_hint)),
     detail.unmeasured !== "" && parts.card(null, parts.nothing(UNMEASURED[detail.unmeasured])),
+    job.state === "ended" && job.start_time != null && !detail.summary_lines.length && !detail.task_rows.length &&
+      parts.card(null, parts.nothing("What it used is unknown: no daemon on its nodes measured it.")),
+    detail.task_rows.length > 0 && parts.card(
+      ["Tasks ", h("a", { href: `#/?${new URLSearchParams({ array: job.id, cluster: job.cluster })}` }, "in the table of jobs")],
+      parts.table(taskColumns(now), detail.task_rows)),
     plots(detail.trend, now),
     detail.attempts.length > 1 && listing("Attempts", attemptColumns(now), detail.attempts),
     listing("Meters", METER_COLUMNS, meters),
@@ -52,20 +57,24 @@ function about({ job, tasks, attributes, now }) {
     format.size(job.memory_bytes), format.count(job.gpus || null, "GPU"));
   const facts = {
     Id: job.id,
-    Array: job.array && h("a", { href: parts.jobLink(job, job.array) }, job.array),
+    Array: job.array && h("a", { href: parts.jobLink(job, job.array, job.submit_time) }, job.array),
     Tasks: format.joined(...counts) || format.number(job.tasks),
     User: job.user,
     Account: job.account,
     Queue: job.queue,
     Cluster: `${job.cluster} (${job.scheduler})`,
-    [job.state === "pending" ? "Requests" : "Resources"]: held,
+    [job.start_time == null ? "Requests" : job.state === "ended" ? "Held" : "Holds"]: held,
     "Time limit": format.duration(job.time_limit),
     Submitted: format.moment(job.submit_time, now),
-    "Waits for": job.reason,
+    "Why it waits": job.state === "pending" && (job.reason_text ? `${job.reason_text} (${job.reason})` : job.reason),
+    Needs: job.dependency,
+    "Expected start": format.moment(job.expected_start, now),
+    Priority: format.number(job.priority),
     Started: format.moment(job.start_time, now),
     Ended: format.moment(job.end_time, now),
     Requeued: format.count(job.attempt, "time"),
     "Exit code": job.exit_code?.toString(),
+    Signal: job.signal?.toString(),
   };
   return h("dl.about", definitions([...Object.entries(facts), ...Object.entries(attributes), ...parts.figures(job)]));
 }
@@ -133,6 +142,18 @@ const METER_COLUMNS = [
   ["Rate", (meter) => format.rate(meter.rate)],
   ["Source", (meter) => meter.source],
   ["Message", (meter) => meter.message, "prose"],
+];
+
+const taskColumns = (now) => [
+  ["Task", (task) => (task.id.includes("[") ? task.id : h("a", { href: parts.jobLink(task, task.id, task.submit_time) }, task.id))],
+  ["State", parts.state],
+  ["Why", (task) => task.reason_text ?? task.reason ?? parts.ending(task)],
+  ["Ran for", (task) => format.duration(parts.runSeconds(task, now))],
+  ["Progress", (task) => parts.gauge(task.progress, format.progress(task.progress))],
+  ["CPU", (task) => format.percent(task.cpu_ratio)],
+  ["Memory", (task) => format.percent(task.memory_ratio)],
+  ["GPU", (task) => format.percent(task.gpu_ratio)],
+  ["Flags", (task) => task.flags && h("span.chips", parts.flags(task))],
 ];
 
 const attemptColumns = (now) => [

@@ -20,12 +20,21 @@ export const isGuess = (job) => ["history", "scheduler"].includes(job.progress_s
 export const chip = (text, tone) => h(`span.chip.${tone}`, text);
 export const outcomeTone = (word) => STATE_TONES[word] ?? (FAILURES.includes(word) ? "bad" : "plain");
 
-export function jobLink({ cluster, scheduler }, id) {
-  return `#/job?${new URLSearchParams({ id, cluster, scheduler })}`;
+/** An id may be used again, so `at` is a time by which the job had been submitted. */
+export function jobLink({ cluster, scheduler }, id, at) {
+  const lasting = id.replace(/^(\d+)_\[.*/, "$1"); // a group of tasks is renamed as they start
+  return `#/job?${new URLSearchParams({ id: lasting, cluster, scheduler, ...(at && { at: Math.ceil(at) }) })}`;
+}
+
+export const nameOf = (job) => (/[^\s\p{C}]/u.test(job.name ?? "") ? job.name : job.id);
+
+export function ending(job) {
+  return job.signal ? `signal ${job.signal}` : job.exit_code ? `exit code ${job.exit_code}` : null;
 }
 
 export function state(job) {
   const word = job.state === "ended" && job.outcome !== "unknown" ? job.outcome ?? "ended" : job.state;
+  if (word === "unknown") return h("span.state.plain", job.reason?.toLowerCase() ?? "finishing");
   return h(`span.state.${outcomeTone(word)}`, word === "oom" ? "out of memory" : format.words(word));
 }
 
@@ -82,3 +91,40 @@ export function table(columns, rows) {
 
 export const card = (heading, ...content) => h("section.card", heading && h("h2", heading), content);
 export const nothing = (...content) => h("p.nothing", content);
+
+/** A button that changes the address's query. Any but the pager's goes back to the first page. */
+export function button(tag, changes, attributes, ...content) {
+  const set = JSON.stringify({ offset: "", ...changes });
+  return h(tag, { type: "button", "data-set": set, ...attributes }, content);
+}
+
+export function field(query, name, label, type = "search") {
+  const value = query.get(name) ?? "";
+  return h("input", { type, name, value, placeholder: label, "aria-label": label, "data-key": name });
+}
+
+/** One of a few values for `name`. The first is the default. */
+export function choice(query, name, label, options) {
+  const chosen = query.get(name) ?? "";
+  return h("select", { name, "aria-label": label, "data-key": name },
+    Object.entries(options).map(([value, text]) => h("option", { value, selected: value === chosen }, text)));
+}
+
+/** Where the `total` is not known, `more` says whether a page follows. */
+export function pager(query, size, shown, noun, total, more = Number(query.get("offset")) + size < total) {
+  const offset = Number(query.get("offset"));
+  const step = (label, to, possible) => button("button", { offset: to || "" }, { disabled: !possible }, label);
+  const paged = more || offset > 0;
+  const range = paged && shown > 0 && `${format.number(offset + 1)}–${format.number(offset + shown)}${total ? " of " : ""}`;
+  return h("span.pager", { "data-key": "pager" },
+    h("span.faint", range, format.count(total ?? (paged ? null : shown), noun)),
+    paged && step("Previous", Math.max(0, Math.min(offset, total ?? offset) - size), offset > 0),
+    paged && step("Next", offset + size, more),
+  );
+}
+
+/** Copy those of `names` that are set, over the `defaults`. */
+export function picked(query, names, defaults = {}) {
+  const given = names.filter((name) => query.get(name)).map((name) => [name, query.get(name)]);
+  return new URLSearchParams({ ...defaults, ...Object.fromEntries(given) });
+}
