@@ -183,6 +183,8 @@ class Stale(Struct, frozen=True):
     since: float
     error: str = ""
     """For admins, if its collector has said."""
+    jobs_known: bool = True
+    """False if it has not answered since the daemon started, which is then what `since` is."""
 
 
 class Reason(Struct, frozen=True):
@@ -238,7 +240,8 @@ class JobList(Struct, frozen=True, kw_only=True):
     """As `states`, but with an array counted as its tasks."""
     reasons: tuple[Reason, ...] = ()
     """Likewise, the commonest first."""
-    idle_gpus: int = 0
+    idle_gpus: int | None = None
+    """Null while no job's GPUs are measured."""
     stale: tuple[Stale, ...] = ()
     totals: dict[str, int] = {}
     """While a private queue hides some: everyone's jobs by state, an array as its tasks."""

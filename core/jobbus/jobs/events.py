@@ -26,6 +26,7 @@ _SAME_IN_EACH_TASK = (
     "queue",
     "outcome",
     "cause",
+    "attempt",
 )
 
 
@@ -68,6 +69,7 @@ def in_time_order(events: Iterable[EventView], fold: bool) -> list[EventView]:
                 fields.get("cluster"),
                 fields.get("outcome"),
                 fields.get("cause"),
+                fields.get("attempt"),
             )
             if kind in firsts and event.time - ordered[firsts[kind]].time < _FOLDED_WITHIN_SECONDS:
                 more_tasks[firsts[kind]] += fields.get("tasks", 1)

@@ -136,7 +136,10 @@ class LiveJobs:
                 Counter(chain.from_iterable(found.flags.values())),
                 self._details(rights),
             )
-            idle = (key for key, its in found.flags.items() if "idle_gpus" in its)
+            idle = (
+                results.usage.get(key) for key, its in found.flags.items() if "idle_gpus" in its
+            )
+            sees_gpus = any(it.idle_gpus is not None for it in results.usage.values())
             states = (
                 Counter({it: len(its) for it, its in r.by_state.items()}) for r in found.counted
             )
@@ -148,9 +151,7 @@ class LiveJobs:
                 flags={flag: flags[flag] for flag in gravest_first(flags)},
                 job_counts=added(it.job_counts for it in found.counted),
                 reasons=_reasons(found.counted),
-                idle_gpus=sum(
-                    results.usage[it].idle_gpus or 0 for it in idle if it in results.usage
-                ),
+                idle_gpus=sum(it.idle_gpus or 0 for it in idle if it) if sees_gpus else None,
                 stale=self._stale_for(rights),
                 totals=added(it.job_counts for it in everyones) if rights.hidden_jobs else {},
                 note=self.note,
@@ -252,7 +253,7 @@ class LiveJobs:
             )
 
     def _take_snapshots(self, batch: Batch) -> None:
-        for key in self._staleness.to_forget(batch.gone, self._now):
+        for key in self._staleness.to_forget(batch.gone, self._now, self._daemons.reports.values()):
             self._listed.withdraw(key)
             self._daemons.withdraw(key)
             self._snapshots.pop(key, None)

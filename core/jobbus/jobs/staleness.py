@@ -32,14 +32,24 @@ class Staleness:
     def see(self, queue: Envelope[Queue], now: float) -> None:
         self._heard[queue.key] = _Heard(queue, now)
 
-    def to_forget(self, gone: Iterable[str], now: float) -> list[str]:
-        """Of the keys that have gone, a queue that has expired is kept for some days more."""
+    def to_forget(
+        self, gone: Iterable[str], now: float, healths: Iterable[Envelope[Health]]
+    ) -> list[str]:
+        """A queue that has expired is kept for some days more, unless its collector is removed."""
 
         def has_expired(it: _Heard | None) -> bool:
             return bool(it and now - it.at >= _OVERDUE * it.queue.ttl)
 
         keys = [key for key in gone if not has_expired(self._heard.get(key))]
         keys += (key for key, it in self._heard.items() if now - it.at > _KEPT_SECONDS)
+        if expired := {key: it.queue for key, it in self._heard.items() if has_expired(it)}:
+            boots = {it.boot_id: it.event for it in healths}
+            keys += (
+                key
+                for key, queue in expired.items()
+                if (health := boots.get(queue.boot_id))
+                and all(it.name != queue.source for it in health.plugins)
+            )
         for key in keys:
             self._heard.pop(key, None)
         return keys
@@ -78,7 +88,7 @@ class Staleness:
             )
             if status and place not in places and not status.last_success:
                 since = self._failing_since[place] = before.get(place, now)
-                yield (poller.node, poller.source), Stale(*place, since, status.error)
+                yield (poller.node, poller.source), Stale(*place, since, status.error, False)
 
 
 def _is_stale(queue: Envelope[Queue], age: float, failure: PluginStatus | None) -> bool:

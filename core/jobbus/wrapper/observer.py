@@ -163,7 +163,7 @@ def _with_pattern(config: Config, registry: Registry, options: Options) -> Confi
 
 
 def _with_notify(config: Config, registry: Registry, target: str) -> Config:
-    """Mail goes through the server of the file's own `notify`, if it has one."""
+    """It replaces the rules of the file's own `notify`, and uses its mail server."""
     registry.load_deferred("notify")
     plugin = registry.plugins["sink", "notify"].plugin
     rule = {"webhook" if "://" in target else "mail": target}
@@ -173,7 +173,11 @@ def _with_notify(config: Config, registry: Registry, target: str) -> Config:
         raise ConfigError(f"--notify: {str(error).split(': ', 2)[-1]}") from None
     listed: list[Any] = [it.settings for it in config.entries if it.plugin is plugin]
     new = Entry("--notify", plugin, replace(settings, smtp=(listed or [settings])[0].smtp))
-    return Config(config.daemon, (*config.entries, new), config.unloadable)
+    return Config(
+        config.daemon,
+        (*(it for it in config.entries if it.plugin is not plugin), new),
+        config.unloadable,
+    )
 
 
 def _for_one_command(config: Config, registry: Registry) -> Config:

@@ -62,7 +62,17 @@ def test_a_poll_that_fails_after_it_gave_its_queue_is_not_stale(rig):
 
 def test_a_scheduler_that_has_never_answered_is_named(rig):
     rig.tick(SchedulerLatency(scheduler="slurm", operations={}), health("it is down"))
-    assert [(it.scheduler, it.since) for it in rig.live.jobs().stale] == [("slurm", rig.now)]
+    assert [(it.scheduler, it.jobs_known) for it in rig.live.jobs().stale] == [("slurm", False)]
+    assert rig.live.jobs().idle_gpus is None
+
+
+def test_a_collector_that_is_removed_while_it_fails_takes_its_jobs_along(rig):
+    listed = rig.publish(queue(job(1)))
+    rig.tick()
+    for _ in range(2):
+        rig.accept(replace(rig.publish(Health(version="1")), boot_id=listed.boot_id))
+        rig.tick(after=70)
+    assert (rig.ids(), rig.live.jobs().stale) == ([], ())
 
 
 def test_a_queue_that_is_withdrawn_takes_its_jobs_along(rig):

@@ -98,6 +98,39 @@ def test_an_array_is_one_message_but_a_warning_does_not_wait_for_it(start, mail)
     assert "Array 7 (train) on lab: each of 1,200 tasks has completed" in endings.get_content()
 
 
+def test_only_the_warnings_that_still_hold_are_sent(start, mail):
+    mail.start()
+    host, tasks = start(OWNERS, waits="group_wait: 1h"), [task(7, it) for it in range(600)]
+    for kind, its in [(JobStalled, [*tasks, job(8)]), (JobMovingAgain, tasks[:550])]:
+        for it in its:
+            host.publish(fact(kind, it, episode=1))
+    host.list(job(8, "completed"))
+    stop(host)
+    start(OWNERS).until(lambda: mail.mails)
+    assert mail.mails[0]["Subject"].endswith("each of 50 tasks has stalled, and 1 more")
+
+
+def test_a_webhook_that_takes_little_gets_the_text(start, hook):
+    hook.answer = lambda it: it.reply(b"", 413 if len(it.body) > 16384 else 200)
+    host = start(hook.rule)
+    host.list(*(task(7, it, "failed") for it in range(600)))
+    host.until(lambda: len(hook.requests) == 2)
+    assert ("600 tasks has failed" in hook.posts()[1]["text"], host.drops) == (True, {})
+
+
+def test_mail_waits_for_a_server_that_wants_a_login_but_not_for_a_removed_rule(start, mail):
+    mail.start().refusals = dict.fromkeys([ALICE, BOB], "530 Authentication required")
+    host = start(OWNERS, f"{{mail: {BOB}}}")
+    host.list(job(1, "failed"))
+    host.until(lambda: "530" in host.problem)
+    stop(host)
+    mail.refusals = {}
+    host = start(OWNERS)
+    host.until(lambda: mail.mails)
+    stop(host)
+    assert [it["X-Envelope"] for it in mail.mails] == [ALICE]
+
+
 def test_each_person_is_told_only_so_often_and_a_restart_loses_and_repeats_nothing(start, mail):
     mail.start()
     host, stalled = start(OWNERS, waits="group_wait: 0s, min_interval: 1h"), job(4)
@@ -247,8 +280,7 @@ def test_exec_tells_of_its_ending_with_no_daemon(mail, hook, tmp_path):
     assert "Memory: " in post["text"] or "CPU: " in post["text"]
     mail.start()
     (config := tmp_path / "smtp.yaml").write_text(
-        f"sinks: {{notify: {{smtp: {{address: {mail.port}}}, "
-        "rules: [{events: job_stalled, mail: a}]}}"
+        f"sinks: {{notify: {{smtp: {{address: {mail.port}}}}}}}"
     )
     assert run_jobbus("exec", "-c", config, "--notify", BOB, "true").returncode == 0
     assert [it["X-Envelope"] for it in mail.mails] == [BOB]

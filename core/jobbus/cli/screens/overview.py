@@ -38,9 +38,13 @@ def look(source: Source, query: JobQuery) -> Overview:
 
 
 def stale_notes(stale: Sequence[Stale], now: float) -> list[str]:
+    def since(it: Stale) -> str:
+        if not it.jobs_known:
+            return "jobbus started, so its jobs are not known"
+        return f"{moment(it.since, now)}, {span(now - it.since)} ago, so its jobs are as they were"
+
     return [
-        f"{it.scheduler} of {it.cluster} has not answered since {moment(it.since, now)}, "
-        f"{span(now - it.since)} ago, so its jobs are as they were then"
+        f"{it.scheduler} of {it.cluster} has not answered since {since(it)}"
         + (f": {it.error}" if it.error else ".")
         for it in stale
     ]

@@ -26,6 +26,7 @@ _REASONS = {
     "PartitionConfig": "it asks for what its partition does not allow",
     "PartitionNodeLimit": "it asks for more or fewer nodes than its partition allows",
     "PartitionTimeLimit": "it asks for more time than its partition allows",
+    "MaxMemPerLimit": "it asks for more memory than its partition allows",
     "InvalidAccount": "its account is not valid",
     "InvalidQOS": "its QOS is not valid",
     "Cleaning": "its last attempt is being cleaned up",

@@ -54,7 +54,11 @@ from jobbus_plugins.sinks.notify.settings import (
 )
 
 _WARNINGS = (JobStalled, JobWillMissLimit, JobLossNotFinite, JobGpusIdle, JobNearMemoryLimit)
-_CLEARS = {JobMovingAgain.kind: JobStalled.kind, JobBackOnTime.kind: JobWillMissLimit.kind}
+_CLEARS = {
+    JobMovingAgain.kind: (JobStalled.kind,),
+    JobBackOnTime.kind: (JobWillMissLimit.kind,),
+    JobEnded.kind: (JobStalled.kind, JobWillMissLimit.kind),
+}
 _ARRAY_WAIT_SECONDS = 3600
 """The endings of an array's tasks wait this long, at most, for the rest."""
 _RETRY_SECONDS, _GIVE_UP_SECONDS = 600, 86400
@@ -84,10 +88,16 @@ class NotifySink(Sink):
         return Queue, JobEnded, JobSummary, JobMovingAgain, JobBackOnTime, *_WARNINGS
 
     def open(self) -> None:
-        webhook = self.settings.rules[0].webhook
+        if not (rules := self.settings.rules):
+            raise PluginError("it has no `rules`")
+        webhook = rules[0].webhook
         self._sender = Poster(webhook) if webhook else Mailer(self.settings.smtp)
         self._daemon = self.context if isinstance(self.context, HistoryContext) else None
         self._outbox = Outbox(self._daemon.state if self._daemon else Unsaved())
+        for recipient, user in list(self._outbox.drafts):  # the rules may have changed
+            if all(self._recipient(it, user) != recipient for it in rules):
+                del self._outbox.drafts[recipient, user]
+                self.context.dropped("no_address")
         self._queues: dict[str, Envelope[Queue]] = {}
         if self.context.checking:
             self._show_what_would_go()
@@ -109,19 +119,17 @@ class NotifySink(Sink):
 
     def _take(self, envelope: Envelope[JobFact], now: float) -> None:
         fact, outbox = envelope.event, self._outbox
-        change = partial(outbox.change, fact.user, fact.job)
-        if fact.kind in _CLEARS:
-            change(_CLEARS[fact.kind], lambda it: None)
-        elif isinstance(fact, JobSummary):
-            if not fact.requeued:
-                change(JobEnded.kind, lambda it: self._with_summary(it, fact))
-        else:
+        for topic in _CLEARS.get(fact.kind, ()):
+            outbox.withdraw(fact.user, fact.job, topic)
+        if isinstance(fact, JobSummary) and not fact.requeued:
+            outbox.change(fact.user, fact.job, JobEnded.kind, partial(self._with_summary, fact))
+        elif isinstance(fact, (JobEnded, *_WARNINGS)):
             notice = notice_of(fact, json_line(envelope).strip())
             rules = self._rules_for(fact.kind, fact.user, getattr(fact, "outcome", None))
             for recipient in {it for rule in rules if (it := self._recipient(rule, fact.user))}:
                 outbox.add((recipient, fact.user), notice, now)
 
-    def _with_summary(self, notice: Notice, closing: JobSummary) -> Notice:
+    def _with_summary(self, closing: JobSummary, notice: Notice) -> Notice:
         queue = JobIndex(self._queues.values()).queue(closing.cluster, closing.scheduler)
         flags, advice = queue.event.request_flags if queue else {}, []
         with suppress(PluginError):  # without its earlier runs, advice could be too low

@@ -37,6 +37,8 @@ class Notice(Struct, frozen=True, kw_only=True, omit_defaults=True):
     job_name: str = ""
     """Like `job_id` and `details`, it may hold anything."""
     tasks: int = 1
+    more_ids: tuple[str, ...] = ()
+    """Of the other tasks that a warning stands for, so that each can be withdrawn."""
     headline: str
     """The same for all the tasks of an array that fared alike."""
     details: tuple[str, ...] = ()

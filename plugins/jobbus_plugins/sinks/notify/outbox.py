@@ -49,7 +49,8 @@ class Outbox:
         if count < MAX_NOTICES:
             self.drafts[key] = replace(draft, notices=(*notices, notice))
         elif notice.array and (like := _find(notices, notice)) is not None:
-            grown = replace(notices[like], tasks=notices[like].tasks + notice.tasks)
+            ids = notices[like].more_ids + (notice.job_id,) * (notice.topic != "job_ended")
+            grown = replace(notices[like], tasks=notices[like].tasks + notice.tasks, more_ids=ids)
             self.drafts[key] = replace(
                 draft, notices=(*notices[:like], grown, *notices[like + 1 :])
             )
@@ -65,14 +66,25 @@ class Outbox:
         for key, draft in [it for it in self.drafts.items() if it[0][1] == user]:
             changed = (
                 to(it)
-                if it.job_id == job.id and (it.topic, it.cluster) == (topic, job.cluster)
+                if (it.job_id == job.id or job.id in it.more_ids)
+                and (it.topic, it.cluster) == (topic, job.cluster)
                 else it
                 for it in draft.notices
             )
-            if notices := tuple(filter(None, changed)):
-                self.drafts[key] = replace(draft, notices=notices)
-            else:
+            if not (notices := tuple(filter(None, changed))):
                 del self.drafts[key]
+            elif notices != draft.notices:
+                self.drafts[key] = replace(draft, notices=notices)
+
+    def withdraw(self, user: str, job: JobKey, topic: str) -> None:
+        def without(notice: Notice) -> Notice | None:
+            if not (ids := [it for it in (notice.job_id, *notice.more_ids) if it != job.id]):
+                return None
+            first, *rest = ids
+            own = notice if first == notice.job_id else replace(notice, details=(), event=b"")
+            return replace(own, job_id=first, more_ids=tuple(rest), tasks=1 + len(rest))
+
+        self.change(user, job, topic, without)
 
     def due(self, now: float, wait: float, interval: float) -> Iterator[tuple[Row, Draft]]:
         for key in [key for key, time in self._sent_at.items() if abs(now - time) >= interval]:

@@ -18,7 +18,7 @@ from jobbus_plugins.sinks.notify.notices import Notice
 from jobbus_plugins.sinks.notify.settings import Smtp, Webhook
 
 _SECONDS = 10
-_FIRST_PERMANENT_CODE = 500
+_FIRST_PERMANENT_CODE, _LOGIN_NEEDED = 500, 530
 _LONGEST_TEXT = 3500
 """ntfy takes 4,096 bytes."""
 _ABOUT_THE_BODY = (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
@@ -84,9 +84,13 @@ class Mailer:
             raise PluginError(f"cannot use {self.name}: {error}") from None
 
 
-def _refusal(recipient: str, code: int, said: bytes | str) -> RefusedError:
+def _refusal(recipient: str, code: int, said: bytes | str) -> PluginError:
+    """A server that wants a login, or will not relay, can be put right before a message is lost."""
     text = said.decode(errors="replace") if isinstance(said, bytes) else said
-    return RefusedError(f"mail to {recipient}: {code} {text}", code >= _FIRST_PERMANENT_CODE)
+    if code == _LOGIN_NEEDED:
+        return PluginError(f"the mail server refuses all mail: {code} {text}")
+    for_good = code >= _FIRST_PERMANENT_CODE and "relay" not in text.lower()
+    return RefusedError(f"mail to {recipient}: {code} {text}", for_good)
 
 
 class Poster:
@@ -108,9 +112,14 @@ class Poster:
         text = (
             f"Jobs of {for_chat(user)}\n" * bool(user) + compose(notices, left_out, for_chat).body
         )
-        if len(text) > _LONGEST_TEXT:  # at a line's end, or a quoted name could be left open
-            text = text[:_LONGEST_TEXT].rpartition("\n")[0] + "\n..."
-        events = [msgspec.Raw(it.event) for it in notices]
+        if len(whole := text.encode()) > _LONGEST_TEXT:  # at a line's end, to leave no quote open
+            text = whole[:_LONGEST_TEXT].rpartition(b"\n")[0].decode() + "\n..."
+        try:
+            self._post(text, [msgspec.Raw(it.event) for it in notices if it.event])
+        except RefusedError:
+            self._post(text, [])
+
+    def _post(self, text: str, events: list[msgspec.Raw]) -> None:
         body = msgspec.json.encode({"text": text, "events": events})
         headers = {"Content-Type": "application/json"}
         try:

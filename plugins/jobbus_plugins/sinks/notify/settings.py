@@ -96,7 +96,7 @@ class Rule(Settings, frozen=True, kw_only=True):
 
 
 class NotifySettings(SinkSettings, frozen=True, kw_only=True):
-    rules: Annotated[tuple[Rule, ...], doc("Who is told of what.")]
+    rules: Annotated[tuple[Rule, ...], doc("Who is told of what.")] = ()
     smtp: Annotated[Smtp, doc("How mail is sent.")] = Smtp()
     group_wait: Annotated[
         Span, doc("How long a message waits for more about the same person's jobs.")
@@ -104,10 +104,6 @@ class NotifySettings(SinkSettings, frozen=True, kw_only=True):
     min_interval: Annotated[
         Span, doc("The least time between two messages to one recipient about one person.")
     ] = Span(300)
-
-    def __post_init__(self) -> None:
-        if not self.rules:
-            raise ValueError("`rules` is empty")
 
     def names_needed(self) -> dict[str, NameKind]:
         by_name = (it.users or it.except_users or USER in (it.mail or "") for it in self.rules)

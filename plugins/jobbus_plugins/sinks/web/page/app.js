@@ -67,9 +67,10 @@ function explain(error, view, query) {
   warn([`The daemon cannot be reached (${error.message}).${age} Trying again.`], "unreachable");
 }
 
-function outage({ cluster, scheduler, since, error }, now) {
+function outage({ cluster, scheduler, since, error, jobs_known: known }, now) {
   const when = `${format.moment(since, now)} (${format.duration(now - since)})`;
-  return [`${scheduler} of ${cluster} has not answered since ${when}. Its jobs are as they were then.`,
+  return [`${scheduler} of ${cluster} has not answered since ${known ? "" : "jobbus started, at "}${when}. ` +
+    `Its jobs are ${known ? "as they were then" : "not known"}.`,
     error && h("small", error)];
 }
 

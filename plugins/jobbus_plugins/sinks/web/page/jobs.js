@@ -33,10 +33,11 @@ export function request(query) {
   return `jobs?${asked}`;
 }
 
+const isPartial = (list) => list.stale.some((it) => !it.jobs_known);
+
 export function render(list, query) {
   const manyClusters = list.jobs.some((job) => job.cluster !== list.jobs[0].cluster);
-  const isUnknown = list.stale.length > 0 && !Object.keys(list.states).length;
-  const counts = isUnknown ? null : { ...list.job_counts, ...list.flags, idle_gpus: list.idle_gpus };
+  const counts = isPartial(list) ? null : { ...list.job_counts, ...list.flags, idle_gpus: list.idle_gpus };
   const tile = (...rest) => filterTile(query, ...rest);
   return [
     h("div.tiles",
@@ -75,7 +76,7 @@ function totals(counts) {
 
 function whyNone(list, query) {
   if (!list.ready) return "Waiting for the first polls.";
-  if (list.stale.length && !Object.keys(list.states).length) return "The jobs are not known while the scheduler does not answer.";
+  if (isPartial(list)) return "The jobs are not known while the scheduler does not answer.";
   if (query.size) return "No job fits these filters.";
   if (Object.keys(list.totals).length) return "You have no jobs.";
   return ["There are no jobs. ", h("a", { href: "#/health" }, "Health"), " shows what is being polled."];
@@ -84,10 +85,10 @@ function whyNone(list, query) {
 function filterTile(query, name, value, label, tone, counts) {
   const chosen = new Set(query.get(name)?.split(","));
   const pressed = chosen.delete(value) || !chosen.add(value);
-  const count = counts && (counts[value] ?? 0);
+  const count = counts && (value in counts ? counts[value] : 0);
   return button(`button.tile.${count ? tone : "zero"}`, { [name]: [...chosen].join(",") },
     { "aria-pressed": String(pressed), "data-key": value },
-    h("b", format.number(count) ?? "?"), " ", h("span", label[0].toUpperCase() + label.slice(1)));
+    h("b", format.number(count) ?? "–"), " ", h("span", label[0].toUpperCase() + label.slice(1)));
 }
 
 /** Why jobs wait. Each filters the table. */
