@@ -21,7 +21,7 @@ test-live: $(VENV)/.installed-test
 # Real Slurm and a real kubelet under cgroup v2, in an emulated machine. Needs root on Debian.
 test-vm: $(VENV)/.installed-test
 	tests/live/prepare.sh $(BIN)/python
-	tests/vm/prepare.sh
+	tests/vm/prepare.sh $(BIN)/python
 	$(BIN)/pytest tests/vm
 
 test-install: $(VENV)/.installed-test

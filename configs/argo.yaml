@@ -1,4 +1,4 @@
-# Argo Workflows through the Kubernetes API. docs/argo.md has the role that it needs.
+# Argo Workflows through the Kubernetes API. docs/kubernetes.md has the role that it needs.
 cluster: ${JOBBUS_CLUSTER:-default}
 
 collectors:

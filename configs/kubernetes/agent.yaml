@@ -12,6 +12,7 @@ data:
       cgroup: {root: /host/cgroup}
       host: {cgroup_root: /host/cgroup}
       nvml:
+      amdgpu:
     bus:
       connect: ["tcp://jobbus-bus:9781"]
       key_file: /etc/jobbus/keys/node.key

@@ -1,4 +1,4 @@
-# Watches Argo's workflows, joins them with what the agents measure, and serves the metrics.
+# Watches Jobs and Argo's workflows, joins them with what the agents measure, and serves the metrics.
 apiVersion: v1
 kind: ConfigMap
 metadata: {name: jobbus-hub, namespace: jobbus}
@@ -8,7 +8,8 @@ data:
     node: hub
     state_dir: /var/lib/jobbus
     collectors:
-      argo:
+      kubernetes_jobs:
+      argo:   # delete this line where Argo is not installed
     bus:
       listen: tcp://0.0.0.0:9781
       key_file: /etc/jobbus/keys/hub.key

@@ -1,4 +1,4 @@
-# The least rights for the `argo` collector. Agents have none.
+# The least rights for the `kubernetes_jobs` and `argo` collectors. Agents have none.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: jobbus, namespace: jobbus}
@@ -7,8 +7,10 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: jobbus}
 rules:
+  - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
   - {apiGroups: [argoproj.io], resources: [workflows], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}   # unless `pods: false`
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}   # unless `nodes: false`
 ---
 # With `namespaces`, replace this with a RoleBinding in each of them.
 apiVersion: rbac.authorization.k8s.io/v1

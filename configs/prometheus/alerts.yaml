@@ -91,6 +91,24 @@ groups:
         annotations:
           summary: "{{ $labels.uuid }} on {{ $labels.node }} is lost, or needs a reset."
 
+  - name: jobbus-nodes
+    rules:
+      - alert: JobbusNodeDown
+        expr: max by (cluster, scheduler, node) (jobbus_node_info{state="down"})
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.scheduler }} says that {{ $labels.node }} is down."
+
+      - alert: JobbusGpusStranded
+        expr: |
+          max by (cluster, scheduler, gpu_type) (jobbus_stranded_gpus > 0)
+          and on (cluster, scheduler) jobbus_pending_gpus > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: Jobs wait for GPUs, while {{ $value }} are idle on nodes with no CPU or memory left.
+
   - name: jobbus-health
     rules:
       - alert: JobbusNodeSilent

@@ -1,4 +1,4 @@
-"""A million jobs and 30 simulated days: nothing may grow, and every count must be exact.
+"""A million jobs and 30 simulated days: only the history may grow, and all counts must be exact.
 
 An argument gives another number of jobs.
 """
@@ -116,6 +116,7 @@ def miscounts(driver, page, jobs):
             Counter({key: it for key, it in counters.items() if key[0] in kinds})
             for counters in (true, logged)
         ],
+        "the history": (Counter(ended=jobs), Counter(ended=driver.jobs_in_history())),
         "StatsD": (
             Counter(ended=jobs),
             Counter(ended=driver.statsd.endings + driver.unsent_at_kills),

@@ -13,6 +13,7 @@ from jobbus.testing import check_collector, check_processor, check_sink
 from tests.plugins.collectors.argo.conftest import FakeServer
 from tests.plugins.collectors.nomad.fake import FakeNomad
 from tests.plugins.sinks.statsd.receiver import Receiver
+from tests.support.amdgpu import FakeSysfs
 from tests.support.fake_slurm import FakeSlurm
 from tests.support.jobs import job, queue
 from tests.support.rig import START, registry_with
@@ -52,9 +53,27 @@ def this_process():
     )
 
 
+def a_card(folder):
+    FakeSysfs(folder).add_card(0, 3)
+    return folder
+
+
+def an_empty_cluster(folder, http_stub):
+    listing = {"metadata": {"resourceVersion": "1"}, "items": []}
+    stub = http_stub(lambda it: it.reply(b"" if "watch" in it.query else listing))
+    (path := folder / "kubeconfig").write_text(
+        "current-context: c\ncontexts: [{name: c, context: {cluster: c, user: u}}]\n"
+        f"clusters: [{{name: c, cluster: {{server: '{stub.url}'}}}}]\n"
+        f"users: [{{name: u, user: {{}}}}]"
+    )
+    return path
+
+
 @pytest.mark.parametrize("name", built_in("collector"))
 def test_built_in_collectors(name, request, tmp_path, tmp_path_factory, http_stub):
     settings = {
+        "amdgpu": lambda: f"sys_root: {a_card(tmp_path)}",
+        "kubernetes_jobs": lambda: f"kubeconfig: {an_empty_cluster(tmp_path, http_stub)}",
         "argo": lambda: f"server: {FakeServer(http_stub).stub.url}",
         "cgroup": lambda: f"root: {tmp_path}",
         "nomad": lambda: f"address: {http_stub(FakeNomad()).url}",

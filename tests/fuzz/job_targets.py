@@ -12,13 +12,14 @@ import msgspec
 from jobbus.model import MAX_MESSAGE_LENGTH, MAX_METERS, Meter, Owner
 from jobbus.plugin.cgroups import owner_of_path
 from jobbus_plugins.collectors.argo import steps
-from jobbus_plugins.collectors.argo.schema import Metadata, WorkflowStatus
+from jobbus_plugins.collectors.argo.schema import WorkflowStatus
 from jobbus_plugins.collectors.argo.streams import step_pods
 from jobbus_plugins.collectors.cgroup.figures import GroupFigures
 from jobbus_plugins.collectors.cgroup.files import Hierarchies
 from jobbus_plugins.collectors.reports import bodies
 from jobbus_plugins.common.cgroup_layouts import SCHEDULER_LAYOUTS as LAYOUTS
 from jobbus_plugins.common.http_server import Request, RequestError
+from jobbus_plugins.common.kubernetes.schema import Metadata
 from jobbus_plugins.common.scanner import Pattern, Scanner
 from jobbus_plugins.common.scanner.text import MAX_LINE, plain
 from tests.fuzz.target import assert_survives_the_bus, pieces, recorded, target

@@ -137,6 +137,35 @@ tests:
           - exp_labels: {severity: critical, node: n1, uuid: a}
             exp_annotations: {summary: "a on n1 is lost, or needs a reset."}
 
+  - name: a node that is down, but not a reboot or a drain
+    interval: 1m
+    input_series:
+      - {series: 'jobbus_node_info{scheduler="slurm", node="n1", state="down"}', values: 1x15}
+      - {series: 'jobbus_node_info{scheduler="slurm", node="n2", state="down"}', values: 1x5 stale}
+      - {series: 'jobbus_node_info{scheduler="slurm", node="n3", state="drained"}', values: 1x15}
+    alert_rule_test:
+      - {alertname: JobbusNodeDown, eval_time: 9m, exp_alerts: []}
+      - alertname: JobbusNodeDown
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, scheduler: slurm, node: n1}
+            exp_annotations: {summary: slurm says that n1 is down.}
+
+  - name: stranded GPUs, but only while jobs wait for some
+    interval: 1m
+    input_series:
+      - {series: 'jobbus_stranded_gpus{cluster="a"}', values: 3x70}
+      - {series: 'jobbus_stranded_gpus{cluster="b"}', values: 3x70}
+      - {series: 'jobbus_pending_gpus{cluster="a", queue="gpu"}', values: 8x70}
+      - {series: 'jobbus_pending_gpus{cluster="b", queue="gpu"}', values: 0x70}
+    alert_rule_test:
+      - {alertname: JobbusGpusStranded, eval_time: 59m, exp_alerts: []}
+      - alertname: JobbusGpusStranded
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {severity: info, cluster: a}
+            exp_annotations: {summary: "Jobs wait for GPUs, while 3 are idle on nodes with no CPU or memory left."}
+
   - name: a silent node, but not a reboot or one that the other hub hears
     interval: 1m
     input_series:

@@ -1,4 +1,4 @@
-"""A real kube-apiserver and etcd, with Argo's Workflow type but no controller."""
+"""A real kube-apiserver and etcd, with Argo's Workflow type but not its controller."""
 
 import json
 import secrets
@@ -16,6 +16,7 @@ from tests.support.waiting import eventually
 BIN = LAB / "kubernetes-1.34.3" / "bin"
 URL = "https://127.0.0.1:6443"
 WORKFLOWS = "/apis/argoproj.io/v1alpha1/namespaces/{}/workflows"
+JOBS = "/apis/batch/v1/namespaces/{}/jobs"
 PODS = "/api/v1/namespaces/{}/pods"
 
 _ETCD = "http://127.0.0.1:2379"
@@ -95,6 +96,18 @@ class Kube:
             self.call("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
         if argo:
             self.install_argo()
+        return self
+
+    def start_controllers(self, *more):
+        """Start the scheduler and the Job controller. The node controller needs kubelets."""
+        flags = [
+            f"--kubeconfig={self.kubeconfig('admin', 'admin')}",
+            "--leader-elect=false",
+            "--secure-port=0",
+        ]
+        controllers = ",".join(["job", "garbagecollector", *more])
+        self._spawn("kube-controller-manager", *flags, f"--controllers={controllers}")
+        self._spawn("kube-scheduler", *flags)
         return self
 
     def install_argo(self):

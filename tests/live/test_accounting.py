@@ -143,6 +143,7 @@ def test_a_random_day_adds_up_as_in_sacct(make_sandbox, release, tmp_path, clean
         print(
             f"{len(ran)} attempts, {dict(endings)}; GPU-seconds {counted:.1f}, and {held} in sacct"
         )
-        assert counted == pytest.approx(held, abs=4 * POLL_SECONDS)
+        # The preempted job's 4 GPUs count until the next poll, and sacct rounds its end down.
+        assert counted == pytest.approx(held, abs=4 * (POLL_SECONDS + 1))
 
     eventually(compare, 20)

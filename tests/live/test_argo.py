@@ -13,7 +13,8 @@ from ruamel.yaml import YAML
 
 from jobbus.model import Progress, Queue
 from jobbus.plugin import Deadline, Duration, LogUnreadableError, Secret
-from jobbus_plugins.collectors.argo import ArgoCollector, kubeconfig
+from jobbus_plugins.collectors.argo import ArgoCollector
+from jobbus_plugins.common.kubernetes import kubeconfig
 from tests.live.kube import PODS, WORKFLOWS, Kube
 from tests.support.daemon import read_json_lines, run_jobbus
 from tests.support.waiting import eventually

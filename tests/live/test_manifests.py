@@ -123,7 +123,7 @@ def test_the_pods_join_a_workflow_with_what_its_pod_uses(kube, start_pod):
 
     page = hub.wait_for(lambda it: it.by("job_id", "jobbus_job_cpu_seconds_total") == {"ml/w": 7})
     assert page.by("node", "jobbus_agent_up") == {"n1": 1}
-    collectors = {"argo", "cgroup", "host", "nvml"}
+    collectors = {"amdgpu", "argo", "cgroup", "host", "kubernetes_jobs", "nvml"}
     hub.wait_for(lambda it: it.by("collector", "jobbus_collector_up").keys() == collectors)
 
     template = kube.call("GET", HUB)["spec"]["template"]
@@ -156,7 +156,11 @@ def rights(kube, account, namespace):
 
 def test_the_pods_may_do_no_more_than_they_need(kube):
     kube.call("POST", "/api/v1/namespaces/default/serviceaccounts", {"metadata": {"name": "any"}})
-    needed = {(verb, kind) for verb in ("list", "watch") for kind in ("workflows", "pods")}
+    needed = {
+        (verb, kind)
+        for verb in ("list", "watch")
+        for kind in ("jobs", "nodes", "workflows", "pods")
+    }
     for namespace in ("ml", "jobbus", "kube-system"):
         anyones = rights(kube, "default/any", namespace)
         assert rights(kube, "jobbus/jobbus", namespace) - anyones == needed

@@ -90,6 +90,8 @@ def run_a_troubled_cluster(slurm, cgroups, nvml):
     slurm.wait_for("RUNNING", hung)
     slurm.submit("-wgpu01", "--gres=gpu:4")
     wide = slurm.submit("-N2", "-t5")
+    slurm.wait_for("RUNNING", wide)
+    slurm.submit("-wgpu02", "-c31")  # which strands its GPUs
     slow_pid = measured(slow, WORK)
     hung_pid, _ = (measured(it, "import time; time.sleep(900)") for it in (hung, wide))
     nvml.set(0, utilization=40, processes={slow_pid: 20 * GIB})

@@ -96,7 +96,7 @@ def test_a_job_from_its_start_to_its_summary(serve, visit):
     expect(card(page, "What it used")).to_contain_text("25% of 4 CPUs")
     expect(card(page, "Next time")).to_contain_text("Ask for 1 CPU (not 4)")
     page.get_by_role("link", name="Events").click()
-    kinds = ["Summary", "Ended", "Will be cut off", "Started", "Submitted"]
+    kinds = ["Summary", "Ended", "Idle GPUs", "Will be cut off", "Started", "Submitted"]
     expect(page.locator("tbody .chip")).to_have_text(kinds)
 
 
@@ -108,7 +108,7 @@ def test_filters_and_order_with_ten_thousand_jobs(serve, visit):
     ]
     rig.tick(queue(*jobs), rig.meters({2: 100, 9998: 900}))
     page = visit(f"{rig.url}/")
-    expect(page.locator(".pager")).to_contain_text("100 of 10,000 jobs")
+    expect(page.locator(".pager")).to_contain_text("100 of 10,000 rows")
     expect(names(page)).to_have_count(100)
     page.get_by_role("button", name="Next").click()
     expect(names(page).first).to_have_text("j200")

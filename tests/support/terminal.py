@@ -21,7 +21,8 @@ class Terminal:
         termios.tcsetwinsize(self._slave, (lines, columns))
         self._modes = termios.tcgetattr(self._slave)
         self.process = subprocess.Popen(
-            ["setsid", "--ctty", *map(str, command)],
+            # A shell starts a job in the background with SIGINT ignored, and children inherit that.
+            ["env", "--default-signal=INT", "setsid", "--ctty", *map(str, command)],
             env={"PATH": os.environ["PATH"], "TERM": "xterm", "LANG": "C.UTF-8"},
             **dict.fromkeys(["stdin", "stdout", "stderr"], self._slave),
         )

@@ -1,8 +1,9 @@
-"""A kernel with cgroup v2 alone, under software emulation and with no network."""
+"""A kernel with cgroup v2 alone, under software emulation and with no way out of its host."""
 
 import re
 import shutil
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 from tests.live.sandbox import LAB
@@ -16,11 +17,20 @@ show() { for file; do echo "=== $file"; cat "$file"; done; }
 
 
 def run_in_guest(folder, script, files):
-    """Boot, and run the script with `files` in /lab. Return the files that it gives to `show`."""
+    """Return the files that the script gives to `show`."""
+    with booted(folder, script, files) as qemu:
+        assert qemu.wait(900) == 0
+    _, *parts = re.split(r"=== (\S+)\n", (folder / "output").read_text())
+    return dict(zip(parts[::2], parts[1::2], strict=True))
+
+
+@contextmanager
+def booted(folder, script, files, network=False):
+    """Run the script with `files` in /lab. With `network`, 192.0.2.2 is this host's loopback."""
     disk = shutil.copytree(_LAYER, folder / "disk")
     for name, content in (files | {"run.sh": (_SET_UP + script).encode()}).items():
         (disk / name).write_bytes(content)
-    subprocess.run(["mkfs.ext4", "-q", "-d", disk, folder / "disk.img", "512M"], check=True)
+    subprocess.run(["mkfs.ext4", "-q", "-d", disk, folder / "disk.img", "1G"], check=True)
     qemu = "qemu-system-x86_64 -accel tcg -smp 2 -m 2048 -nodefaults -display none -no-reboot"
     options = {
         "-kernel": [LAB / "vm.kernel"],
@@ -33,9 +43,12 @@ def run_in_guest(folder, script, files):
         "-serial": [f"file:{folder}/console", f"file:{folder}/output"],
         "-device": ["virtio-rng-pci"],
     }
+    if network:
+        options["-nic"] = ["user,model=virtio-net-pci,net=192.0.2.0/24,ipv6=off"]
     arguments = [word for name, values in options.items() for it in values for word in (name, it)]
-    subprocess.run([*qemu.split(), *arguments], check=True, timeout=900)
-    output = (folder / "output").read_text()
-    print(output)
-    _, *parts = re.split(r"=== (\S+)\n", output)
-    return dict(zip(parts[::2], parts[1::2], strict=True))
+    with subprocess.Popen([*qemu.split(), *arguments]) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+            print((folder / "output").read_text())

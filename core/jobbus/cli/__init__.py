@@ -8,8 +8,8 @@ import click
 from jobbus import __version__
 
 _COMMANDS = (
-    *("check", "demo", "exec", "history", "import", "job", "keygen", "once"),
-    *("plugins", "replay", "report", "run", "tail", "top"),
+    *("check", "demo", "exec", "history", "import", "job", "keygen", "nodes"),
+    *("once", "plugins", "replay", "report", "run", "tail", "top"),
 )
 """Each is a module here, with a command of the same name. A keyword gets an underscore."""
 

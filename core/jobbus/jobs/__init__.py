@@ -10,6 +10,8 @@ from jobbus.jobs.api_types import (
     JobDetail,
     JobList,
     JobView,
+    NodeList,
+    NodeRow,
     NodeView,
     Report,
     RunView,
@@ -19,6 +21,7 @@ from jobbus.jobs.api_types import (
 from jobbus.jobs.events import EventFilter
 from jobbus.jobs.history_sink import HistorySink
 from jobbus.jobs.live import AmbiguousJobError, LiveJobs, LiveJobsSink, UnknownFlagError
+from jobbus.jobs.nodes import NodeQuery
 from jobbus.jobs.periods import parse_moment
 from jobbus.jobs.query import JobQuery, Sort
 from jobbus.storage.history import HistoryError
@@ -43,6 +46,9 @@ __all__ = [
     "JobView",
     "LiveJobs",
     "LiveJobsSink",
+    "NodeList",
+    "NodeQuery",
+    "NodeRow",
     "NodeView",
     "Report",
     "ReportKey",

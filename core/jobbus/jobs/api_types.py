@@ -4,7 +4,15 @@ from typing import Any
 
 from msgspec import Struct
 
-from jobbus.model import Drops, JobState, JobSummary, MeterProgress, Outcome, PluginStatus
+from jobbus.model import (
+    Drops,
+    JobState,
+    JobSummary,
+    MeterProgress,
+    NodeState,
+    Outcome,
+    PluginStatus,
+)
 
 
 class JobView(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
@@ -295,6 +303,55 @@ class HealthView(Struct, frozen=True, kw_only=True):
     now: float
     nodes: tuple[DaemonHealth, ...] = ()
     """Those in trouble first."""
+    stale: tuple[Stale, ...] = ()
+    note: str = ""
+    withheld: str = ""
+
+
+class NodeRow(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One node of a cluster."""
+
+    cluster: str
+    scheduler: str
+    name: str
+    state: NodeState
+    native_state: str = ""
+    reason: str = ""
+    since: float | None = None
+    queues: tuple[str, ...] = ()
+    cpus: dict[str, float]
+    """Like the next two: `allocated`, `idle`, `reserved` and `unavailable`."""
+    memory_bytes: dict[str, float]
+    gpus: dict[str, float]
+    stranded_gpus: int = 0
+    gpu_ratio: float | None = None
+    """The mean use of the GPUs that its agent sees."""
+    faults: tuple[str, ...] = ()
+    """Of those GPUs, in words."""
+
+
+class QueueRow(Struct, frozen=True, kw_only=True):
+    """The nodes of one queue. With an empty `name`, all of a scheduler's."""
+
+    cluster: str
+    scheduler: str
+    name: str
+    nodes: dict[str, int]
+    cpus: dict[str, float]
+    gpus: dict[str, float]
+    stranded_gpus: int
+    pending_cpus: float | None
+    """Like `pending_gpus`: of the jobs that could start in it."""
+    pending_gpus: float | None
+
+
+class NodeList(Struct, frozen=True, kw_only=True):
+    now: float
+    nodes: tuple[NodeRow, ...] = ()
+    queues: tuple[QueueRow, ...] = ()
+    """Whatever the filters on state and name."""
+    jobs: tuple[JobView, ...] = ()
+    """If one node was asked for: those on it."""
     stale: tuple[Stale, ...] = ()
     note: str = ""
     withheld: str = ""

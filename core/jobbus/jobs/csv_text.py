@@ -1,4 +1,4 @@
-"""The history and its reports as CSV."""
+"""The history, its reports and the nodes as CSV."""
 
 import csv
 import io
@@ -7,7 +7,7 @@ from datetime import datetime
 
 from msgspec.structs import asdict
 
-from jobbus.jobs.api_types import Report, RunView
+from jobbus.jobs.api_types import NodeRow, Report, RunView
 from jobbus.jobs.run_views import REPORT_COLUMNS
 from jobbus.wording import printable
 
@@ -23,10 +23,31 @@ def report_csv(by: Sequence[str], report: Report) -> str:
     return _text([columns, *([row[it] for it in columns] for row in report.rows)])
 
 
+def nodes_csv(nodes: Iterable[NodeRow]) -> str:
+    plain = ("cluster", "scheduler", "name", "state", "native_state", "reason")
+    states = ("allocated", "idle", "reserved", "unavailable")
+    amounts = [(it, state) for it in ("cpus", "gpus", "memory_bytes") for state in states]
+    rows = (
+        [
+            *(getattr(node, it) for it in plain),
+            node.since and _moment(node.since),
+            " ".join(node.queues),
+            *(getattr(node, it)[state] for it, state in amounts),
+            node.stranded_gpus,
+        ]
+        for node in nodes
+    )
+    return _text([[*plain, "since", "queues", *map("_".join, amounts), "stranded_gpus"], *rows])
+
+
+def _moment(time: float) -> str:
+    return datetime.fromtimestamp(round(time)).astimezone().isoformat()
+
+
 def _cells(job: RunView) -> Iterator[object]:
     for name, it in asdict(job).items():
         if name.endswith("_time") and it is not None:
-            yield datetime.fromtimestamp(round(it)).astimezone().isoformat()
+            yield _moment(it)
         else:
             yield " ".join(it) if name == "nodes" else it
 

@@ -55,16 +55,15 @@ class ListedJobs:
 
     def rosters(self, results: JobResults, ended: Mapping[JobKey, Job]) -> list[Roster]:
         """List every job once."""
-        rosters = []
-        for queue in self._queues():
-            if queue.key not in self._rosters:
-                place, event = (queue.cluster, queue.event.scheduler), queue.event
-                self._rosters[queue.key] = Roster.of(place, event.jobs, event.reason_texts)
-            rosters.append(self._rosters[queue.key])
+        rosters = list(map(self._roster_of, self._queues()))
         if self._ended[0] is not ended:
             self._ended = ended, _rosters_of(it for it in ended.items() if not self.lists(*it))
         unqueued = self._unqueued(it for it in self._strays(results) if it not in ended)
         return [*rosters, *self._ended[1], *_rosters_of(unqueued.items())]
+
+    def roster(self, cluster: str, scheduler: str) -> Roster | None:
+        queue = self.index.queue(cluster, scheduler)
+        return self._roster_of(queue) if queue else None
 
     def find(self, job_id: str, results: JobResults) -> list[Entry]:
         """Return the job of that id in each cluster and scheduler that has one."""
@@ -77,6 +76,12 @@ class ListedJobs:
             ):
                 found[key._replace(id=job.id)] = job
         return sorted(found.items())
+
+    def _roster_of(self, queue: Envelope[Queue]) -> Roster:
+        if queue.key not in self._rosters:
+            place, event = (queue.cluster, queue.event.scheduler), queue.event
+            self._rosters[queue.key] = Roster.of(place, event.jobs, event.reason_texts)
+        return self._rosters[queue.key]
 
     def _reindex(self, snapshot_key: str) -> None:
         self._rosters.pop(snapshot_key, None)

@@ -3,10 +3,10 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import chain, count
 from math import inf
-from typing import Any, TypeVar, cast, get_args
+from typing import Any, cast, get_args
 
 from msgspec.structs import replace
 
@@ -18,6 +18,7 @@ from jobbus.jobs.api_types import (
     HistoryPage,
     JobDetail,
     JobList,
+    NodeList,
     Reason,
     Report,
     Stale,
@@ -28,6 +29,7 @@ from jobbus.jobs.health import Daemons
 from jobbus.jobs.history_sink import HistoryContext
 from jobbus.jobs.history_writer import HistoryWriter
 from jobbus.jobs.listed import ListedJobs
+from jobbus.jobs.nodes import NodeQuery, Nodes, node_list
 from jobbus.jobs.past import PastJob, PastJobs
 from jobbus.jobs.query import JobQuery, Selection, added
 from jobbus.jobs.results import JobResults, gravest_first
@@ -40,16 +42,15 @@ from jobbus.model import (
     Envelope,
     Event,
     Fact,
+    GpuUsage,
     Health,
     JobFigures,
     JobKey,
     Queue,
     Result,
     SchedulerLatency,
-    Snapshot,
 )
 from jobbus.model.history import RunAccounted
-from jobbus.model.names import NodeNames
 from jobbus.model.own_jobs import RunningCommands, StepUsage
 from jobbus.model.privacy import ADMIN, Privacy, Viewer
 from jobbus.model.results import Flag, SilentNodes
@@ -58,9 +59,6 @@ from jobbus.storage.history import HistoryError
 from jobbus.storage.history.reading import Filters
 from jobbus.storage.history.report import ReportKey
 
-SnapshotT = TypeVar("SnapshotT", bound=Snapshot)
-
-_KEPT = (Capacity, SchedulerLatency)
 _EVERY_JOB, _EVERY_EVENT = JobQuery(), EventFilter()
 
 
@@ -90,7 +88,8 @@ class LiveJobs:
         self._listed, self._results = ListedJobs(), JobResults()
         self._trends, self._events = Trends(), Events()
         self._staleness, self._daemons = Staleness(), Daemons()
-        self._snapshots: dict[str, Envelope[Any]] = {}
+        self._nodes = Nodes()
+        self._pollers: dict[str, Envelope[SchedulerLatency]] = {}
         self._stale: dict[Collector, Stale] = {}
         self._flags = set[str](get_args(Flag))
 
@@ -196,9 +195,7 @@ class LiveJobs:
         tasks = past_detail.ended_tasks(its_past) if its_past and its_past.is_array else ()
         with self._lock:
             details, self._results.final = self._details(rights), self._past.recent()[1]
-            names = NodeNames(
-                it.event for it in self._latest(Capacity) if it.cluster == key.cluster
-            )
+            names = self._nodes.names(key.cluster)
             detail, flags = details.of(key, job, names, tasks), details.request_flags(key)
             detail = replace(
                 detail, now=self._now, note=problem or self.note, stale=self._stale_for(rights)
@@ -214,6 +211,12 @@ class LiveJobs:
 
     def report(self, by: Sequence[ReportKey], filters: Filters, viewer: Viewer = ADMIN) -> Report:
         return self._past.report(by, filters, self._rights(viewer))
+
+    def nodes(self, query: NodeQuery, viewer: Viewer = ADMIN) -> NodeList:
+        with self._lock:
+            rights = self._rights(viewer)
+            listing = node_list(self._nodes, query, self._details(rights))
+            return replace(listing, now=self._now, note=self.note, stale=self._stale_for(rights))
 
     def hidden_jobs(self, viewer: Viewer) -> str:
         return self._rights(viewer).hidden_jobs
@@ -256,7 +259,7 @@ class LiveJobs:
         for key in self._staleness.to_forget(batch.gone, self._now, self._daemons.reports.values()):
             self._listed.withdraw(key)
             self._daemons.withdraw(key)
-            self._snapshots.pop(key, None)
+            self._pollers.pop(key, None)
         for snapshot in cast(Sequence[Envelope[Any]], batch.snapshots):
             match snapshot.event:
                 case Queue():
@@ -266,13 +269,18 @@ class LiveJobs:
                     self._daemons.see(snapshot, self._now)
                 case RunningCommands():
                     self._listed.see_commands(snapshot)
-                case event if isinstance(event, _KEPT):
-                    self._snapshots[snapshot.key] = snapshot
+                case Capacity() | GpuUsage():
+                    self._nodes.see(snapshot)
+                case SchedulerLatency():
+                    self._pollers[snapshot.key] = snapshot
         for it in cast(Sequence[Envelope[Any]], batch.snapshots):
             if isinstance(it.event, StepUsage):  # after the queue that came with it
                 self._results.by_scheduler = usage_by_steps(it, self._listed.index)
-        reports, pollers = self._daemons.reports.values(), self._latest(SchedulerLatency)
+        reports, pollers = self._daemons.reports.values(), self._pollers.values()
         self._stale = dict(self._staleness.stale(self._now, reports, pollers))
+        self._nodes.withdraw(
+            batch.gone, {(it.cluster, it.scheduler) for it in self._stale.values()}
+        )
 
     def _known_flag(self, flag: str) -> str:
         if {flag, flag.lower()}.isdisjoint(self._flags):
@@ -305,9 +313,6 @@ class LiveJobs:
                 raise
             return [], "Its history cannot be read now."
 
-    def _latest(self, kind: type[SnapshotT]) -> Iterator[Envelope[SnapshotT]]:
-        return (it for it in self._snapshots.values() if isinstance(it.event, kind))
-
 
 def _length(rosters: list[Roster]) -> int:
     return sum(len(it.entries) for it in rosters)
@@ -331,7 +336,10 @@ class LiveJobsSink(Sink):
 
     @classmethod
     def inputs(cls, settings: SinkSettings) -> tuple[type[Event | Result], ...]:
-        return Result, Fact, RunAccounted, Queue, Health, RunningCommands, StepUsage, *_KEPT
+        return (
+            *(Result, Fact, RunAccounted, Queue, RunningCommands, StepUsage),
+            *(Health, SchedulerLatency, Capacity, GpuUsage),
+        )
 
     def write(self, batch: Batch) -> None:
         self.live.update(batch)

@@ -79,6 +79,14 @@ class Roster:
             counts[job.reason] += job.tasks
         return counts
 
+    @cached_property
+    def requests(self) -> Counter[tuple[str, float | None, int | None]]:
+        """How many pending jobs there are of each queue, number of CPUs and number of GPUs."""
+        counts = Counter[tuple[str, float | None, int | None]]()
+        for _, job in self.by_state.get("pending", ()):
+            counts[job.queue, job.cpus, job.gpus] += job.tasks
+        return +counts
+
     def with_word(self, word: str) -> list[Entry]:
         (text, starts), found, at = self._text, [], 0
         while (at := text.find(word, at)) >= 0:

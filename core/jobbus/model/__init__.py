@@ -63,7 +63,7 @@ from jobbus.model.progress import (
     ProgressFact,
 )
 from jobbus.model.ranges import IndexRanges
-from jobbus.model.resources import Capacity, Disk, HostUsage, Node, Supply
+from jobbus.model.resources import Capacity, Disk, HostUsage, Node, NodeState, Supply
 from jobbus.model.results import (
     HeldGpu,
     JobFigures,
@@ -162,6 +162,7 @@ __all__ = [
     "MeterSource",
     "Metrics",
     "Node",
+    "NodeState",
     "NodeTotals",
     "NodeUsage",
     "Origin",

@@ -1,10 +1,13 @@
 """What a cluster and a machine have, and how much of it is taken."""
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from msgspec import Struct
 
 from jobbus.model.events import SchedulerSnapshot, Snapshot
+
+NodeState = Literal["idle", "mixed", "allocated", "reserved", "draining", "drained", "down"]
+"""`mixed` has some CPUs free. A node that takes no jobs is `draining` while it still has some."""
 
 
 class Supply(Struct, frozen=True, array_like=True, gc=False):
@@ -22,6 +25,11 @@ class Node(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Its host name, where that differs."""
     available: bool
     """Whether it takes new jobs."""
+    down: bool = False
+    """It is unavailable since it has failed or does not answer, and not by an operator's choice."""
+    reason: str = ""
+    """Like `since`: of its being unavailable."""
+    since: float | None = None
     reserved: bool = False
     """Whether what is free on it is kept for certain jobs."""
     cpus: Supply
@@ -30,6 +38,33 @@ class Node(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """By type; the type is empty where the scheduler names none."""
     queues: tuple[str, ...] = ()
     native_state: str = ""
+
+    @property
+    def state(self) -> NodeState:
+        """Give it in one plain word."""
+        is_busy = self.cpus.allocated or self.memory_bytes.allocated
+        if not self.available:
+            return "down" if self.down else "draining" if is_busy else "drained"
+        if not is_busy:
+            return "reserved" if self.reserved else "idle"
+        return "allocated" if self.cpus.allocated >= self.cpus.total else "mixed"
+
+    def split(self, supply: Supply) -> dict[str, float]:
+        """Divide one of its resources into `allocated`, `idle`, `reserved` and `unavailable`."""
+        free = "unavailable" if not self.available else "reserved" if self.reserved else "idle"
+        parts: dict[str, float] = {
+            "allocated": supply.allocated,
+            "idle": 0,
+            "reserved": 0,
+            "unavailable": 0,
+        }
+        parts[free] = max(0, round(supply.total - supply.allocated, 6))
+        return parts
+
+    @property
+    def is_full(self) -> bool:
+        """Whether it has no CPU or no memory left, so that its idle GPUs are stranded."""
+        return any(0 < it.total <= it.allocated for it in (self.cpus, self.memory_bytes))
 
 
 class Capacity(SchedulerSnapshot, frozen=True, kw_only=True):

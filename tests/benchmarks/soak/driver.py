@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from jobbus.transport.codec import Codec, EnvelopeFactory
 from tests.benchmarks.soak.cluster import POLL_SECONDS, Cluster, time_of
 from tests.benchmarks.soak.readers import LogReader, StatsdReader
-from tests.support.daemon import RunningDaemon, fetch
+from tests.support.daemon import RunningDaemon, fetch, run_jobbus
 from tests.support.rig import registry_with
 
 _CHECKOUT = Path(__file__).parents[3]
@@ -61,12 +61,13 @@ class Driver:
         self._poll = self._encoded_poll()
         assert self._pipe.poll(_PATIENCE_SECONDS), self._hub.log
         objects, process = self._pipe.recv(), psutil.Process(self._hub.process.pid)
+        files = (it for it in self._folder.glob("state/*") if not it.name.startswith("history"))
         return {
             "RSS, kB": process.memory_info().rss // 1000,
             "Python's blocks": objects,
             "descriptors": process.num_fds(),
             "threads": process.num_threads(),
-            "state_dir, kB": sum(it.stat().st_size for it in self._folder.glob("state/*")) // 1000,
+            "state_dir, kB": sum(it.stat().st_size for it in files) // 1000,
         }
 
     def look(self):
@@ -77,6 +78,12 @@ class Driver:
         for path in ("events?after=-20", "health", *(f"jobs/{it['id']}" for it in jobs[:1])):
             assert fetch(f"{api}/{path}")[0] in (200, 404), path  # a job can be forgotten by now
         return self._hub.scrape()
+
+    def jobs_in_history(self):
+        database = self._folder / "state/history.sqlite"
+        options = ["--by", "cluster", "--since", "2001-01-01", "--until", "2100-01-01", "--json"]
+        (row,) = json.loads(run_jobbus("report", "--database", database, *options).stdout)["rows"]
+        return row["jobs"]
 
     def page_when_idle(self):
         return self._hub.wait_for(lambda page: not page.total("jobbus_jobs"))

@@ -23,6 +23,7 @@ from jobbus_plugins.sinks.statsd import series
 
 _BOUNDS = [
     (events, "MAX_EVENTS"),
+    (events, "RECALLED_EVENTS"),
     (past, "MAX_RECENT"),
     (past_durations, "MAX_KINDS"),
     (series, "_REMEMBERED_COUNTERS"),

@@ -16,6 +16,8 @@ from jobbus.jobs import (
     JobDetail,
     JobList,
     JobQuery,
+    NodeList,
+    NodeQuery,
     Report,
     ReportKey,
 )
@@ -109,6 +111,11 @@ class Api:
     def report(self, by: Sequence[ReportKey], filters: Filters) -> Report:
         fields = _fields_of(filters) | {"by": ",".join(by)}
         return self._get("report", fields, Report, _HISTORY_SECONDS)
+
+    def nodes(self, query: NodeQuery) -> NodeList:
+        lists = {"node": query.names, "state": query.states, "queue": query.queues}
+        fields = {name: ",".join(it) for name, it in lists.items()}
+        return self._get("nodes", fields | {"cluster": query.cluster}, NodeList)
 
     def events(self, after: int) -> EventPage:
         return self._get("events", {"after": str(after)}, EventPage)

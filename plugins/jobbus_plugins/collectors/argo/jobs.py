@@ -1,8 +1,9 @@
 """A workflow as a job."""
 
 from jobbus.model import Job, JobState, Outcome, Placement
-from jobbus_plugins.collectors.argo.schema import ARGO, Node, Workflow, seconds
+from jobbus_plugins.collectors.argo.schema import ARGO, Node, Workflow
 from jobbus_plugins.collectors.argo.steps import Nodes, steps_of
+from jobbus_plugins.common.kubernetes.schema import seconds
 
 _TEMPLATE_LABELS = ("workflow-template", "cluster-workflow-template", "cron-workflow")
 _STATES: dict[str, JobState] = {

@@ -13,8 +13,9 @@ from jobbus.model import Job, Meter, Outcome
 from jobbus.plugin import Context
 from jobbus_plugins.collectors.argo import steps
 from jobbus_plugins.collectors.argo.jobs import job_of
-from jobbus_plugins.collectors.argo.schema import Identified, Workflow
+from jobbus_plugins.collectors.argo.schema import Workflow
 from jobbus_plugins.collectors.argo.streams import StepPod, step_pods
+from jobbus_plugins.common.kubernetes.schema import Identified
 
 RESUMABLE = "jobbus/resumable"
 WEIGHT_PARAMETER = "jobbus/weight-parameter"

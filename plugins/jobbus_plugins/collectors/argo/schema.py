@@ -1,59 +1,10 @@
-"""The parts of Workflows and Pods that are read. Go writes an empty list or map as null."""
+"""The parts of Workflows that are read. Go writes an empty list or map as null."""
 
 from datetime import datetime
 
-from msgspec import Raw, Struct, field
+from jobbus_plugins.common.kubernetes.schema import Metadata, Record
 
 ARGO = "workflows.argoproj.io/"
-
-
-class Record(Struct, frozen=True, rename="camel"):
-    pass
-
-
-class Identity(Record, frozen=True):
-    name: str = ""
-    namespace: str = "default"
-    uid: str = ""
-    resource_version: str = ""
-
-    @property
-    def key(self) -> str:
-        return f"{self.namespace}/{self.name}"
-
-
-class Identified(Record, frozen=True):
-    """What can still be read of an object whose other fields are wrong."""
-
-    metadata: Identity = Identity()
-
-
-class OwnerReference(Record, frozen=True):
-    kind: str = ""
-    uid: str = ""
-
-
-class Metadata(Identity, frozen=True):
-    creation_timestamp: datetime | None = None
-    labels: dict[str, str] | None = None
-    annotations: dict[str, str] | None = None
-    owner_references: list[OwnerReference] | None = None
-
-    def label(self, name: str) -> str:
-        return (self.labels or {}).get(name, "")
-
-    def annotation(self, name: str) -> str:
-        return (self.annotations or {}).get(name, "")
-
-
-class ListMetadata(Record, frozen=True):
-    resource_version: str = ""
-    continue_token: str = field(default="", name="continue")
-
-
-class Page(Record, frozen=True):
-    metadata: ListMetadata
-    items: list[Raw] | None = None
 
 
 class Parameter(Record, frozen=True):
@@ -123,37 +74,3 @@ class Workflow(Record, frozen=True):
     metadata: Metadata
     spec: WorkflowSpec = WorkflowSpec()
     status: WorkflowStatus = WorkflowStatus()
-
-
-class Resources(Record, frozen=True):
-    requests: dict[str, str] | None = None
-    limits: dict[str, str] | None = None
-
-
-class Container(Record, frozen=True):
-    name: str = ""
-    resources: Resources = Resources()
-    restart_policy: str = ""
-
-
-class PodSpec(Record, frozen=True):
-    node_name: str = ""
-    containers: list[Container] | None = None
-    init_containers: list[Container] | None = None
-    resource_claims: list[Raw] | None = None
-    overhead: dict[str, str] | None = None
-    resources: Resources = Resources()
-
-
-class PodStatus(Record, frozen=True):
-    phase: str = ""
-
-
-class Pod(Record, frozen=True):
-    metadata: Metadata
-    spec: PodSpec = PodSpec()
-    status: PodStatus = PodStatus()
-
-
-def seconds(moment: datetime | None) -> float | None:
-    return moment.timestamp() if moment and moment.year > 1 else None  # Go's "never" is year 1

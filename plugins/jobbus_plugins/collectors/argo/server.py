@@ -8,11 +8,12 @@ from msgspec import Raw
 
 from jobbus.model import Job
 from jobbus.plugin import CallTimer, ClientTls, Deadline, PluginError
-from jobbus_plugins.collectors.argo.api import Api, ApiError, Endpoint, Query
-from jobbus_plugins.collectors.argo.credentials import StoredLogin
 from jobbus_plugins.collectors.argo.runs import KEEP_DELETED_SECONDS, Runs
-from jobbus_plugins.collectors.argo.schema import ARGO, Identified, Page, Workflow, seconds
+from jobbus_plugins.collectors.argo.schema import ARGO, Workflow
 from jobbus_plugins.collectors.argo.settings import ArgoSettings
+from jobbus_plugins.common.kubernetes.api import Api, ApiError, Endpoint, Query
+from jobbus_plugins.common.kubernetes.credentials import StoredLogin
+from jobbus_plugins.common.kubernetes.schema import Identified, Page, seconds
 
 _NEEDS = "get and list on workflows"
 _OF_ENDED = (

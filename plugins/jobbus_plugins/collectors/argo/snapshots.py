@@ -9,10 +9,17 @@ from jobbus.plugin import LogStream
 from jobbus_plugins.collectors.argo.pods import RunningPod
 from jobbus_plugins.collectors.argo.runs import Run
 from jobbus_plugins.collectors.argo.streams import StepPod
+from jobbus_plugins.common.kubernetes.resources import holding
 
 PodsByWorkflow = Mapping[str, list[RunningPod]]
 
 SCHEDULER = "argo"
+_REASON_TEXTS = {
+    "new": "not started yet",
+    "parallelism": "too many workflows are running",
+    "lock": "waiting for a lock",
+    "unschedulable": "no node has room for its pod",
+}
 
 
 def snapshots(
@@ -22,7 +29,7 @@ def snapshots(
     for run in runs:
         if run.readable and run.job.active:
             own = _pods_of(run.job, pods)
-            jobs.append(_holding(run.job, own))
+            jobs.append(holding(run.job, [it.placement for it in own]) if own else run.job)
             meters.append(_meters(run, own))
         elif run.readable:
             jobs.append(run.job)
@@ -35,6 +42,7 @@ def snapshots(
         unreadable=tuple(run.job.native_id for run in runs if not run.readable),
         term=term,
         attempts_guessed=True,
+        reason_texts=_REASON_TEXTS,
     )
     return queue, Progress(jobs=tuple(meters))
 
@@ -62,19 +70,6 @@ def log_streams(run: Run, pods: PodsByWorkflow) -> list[LogStream]:
 def _pods_of(job: Job, pods: PodsByWorkflow) -> list[RunningPod]:
     """A deleted workflow's pods may outlive it, and see its name used again."""
     return [pod for pod in pods.get(job.id, ()) if pod.workflow_uid in ("", job.native_id)]
-
-
-def _holding(job: Job, pods: list[RunningPod]) -> Job:
-    if not pods:
-        return job
-    placements = tuple(pod.placement for pod in pods)
-    return replace(
-        job,
-        placements=placements,
-        cpus=round(sum(each.cpus or 0 for each in placements), 6) or None,
-        memory_bytes=sum(each.memory_bytes or 0 for each in placements) or None,
-        gpus=sum(grant.count for each in placements for grant in each.gpus),
-    )
 
 
 def _meters(run: Run, pods: list[RunningPod]) -> JobMeters:

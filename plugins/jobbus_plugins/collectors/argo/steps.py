@@ -10,7 +10,8 @@ from collections.abc import Iterable, Mapping
 import msgspec
 
 from jobbus.model import MAX_METERS, Meter
-from jobbus_plugins.collectors.argo.schema import Node, WorkflowStatus, seconds
+from jobbus_plugins.collectors.argo.schema import Node, WorkflowStatus
+from jobbus_plugins.common.kubernetes.schema import seconds
 
 Nodes = Mapping[str, Node]
 

@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from jobbus_plugins.collectors.argo.schema import ARGO, Metadata, Node
+from jobbus_plugins.collectors.argo.schema import ARGO, Node
 from jobbus_plugins.collectors.argo.steps import Nodes, short_names
+from jobbus_plugins.common.kubernetes.schema import Metadata
 
 _LONGEST_POD_PREFIX = 242
 

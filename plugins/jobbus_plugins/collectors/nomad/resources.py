@@ -69,9 +69,20 @@ def _node(record: NodeRecord, placements: list[Placement]) -> Node:
         usable = {each.id for each in model.instances or () if each.healthy or each.id in taken}
         gpus[model.name] = Supply(len(usable), len(usable & taken))
     eligibility = "draining" if record.drain else record.scheduling_eligibility
+    reason, since, drain = "", None, record.last_drain
+    if record.status != "ready":
+        reason = record.status_description or record.status
+    elif drain and drain.status != "canceled" and eligibility != "eligible":
+        reason = (drain.meta or {}).get("message") or "drained"
+        since = drain.started_at.timestamp() if drain.started_at else None
+    elif eligibility != "eligible":
+        reason = eligibility
     return Node(
         name=record.name,
-        available=record.status == "ready" and eligibility == "eligible",
+        available=not reason,
+        down=record.status != "ready",
+        reason=reason,
+        since=since,
         cpus=Supply(max(0, cores), add_cores(each.cpus or 0 for each in placements)),
         memory_bytes=Supply(max(0, memory), sum(each.memory_bytes or 0 for each in placements)),
         gpus=gpus,

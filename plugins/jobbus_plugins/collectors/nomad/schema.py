@@ -204,11 +204,19 @@ class LogFrame(_Record, frozen=True):
     """Where `data` ends in `file`."""
 
 
+class Drain(_Record, frozen=True):
+    started_at: datetime | None = None
+    status: str = ""
+    meta: dict[str, str] | None = None
+
+
 class NodeRecord(Paged, frozen=True):
     name: str
     status: str
     scheduling_eligibility: str = "eligible"
     drain: bool = False
+    last_drain: Drain | None = None
+    status_description: str = ""
     node_resources: Resources | None = None
     reserved_resources: Resources | None = None
 

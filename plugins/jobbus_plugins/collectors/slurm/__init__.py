@@ -218,7 +218,7 @@ class SlurmCollector(Collector):
             )
         self._partitions.update(name for node in nodes for name in node.queues)
         self._output.hosts = {node.name: node.host for node in nodes if node.host}
-        private = self._visibility.is_private("nodes")
+        private = self._visibility.is_private("nodes", "partitions")
         return Capacity(scheduler=SCHEDULER, private=private, nodes=tuple(nodes))
 
     def _skip(self, what: str, error: Exception) -> None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from itertools import islice
 from math import ceil
 
@@ -15,6 +16,7 @@ _TAKES_NO_JOBS = frozenset(
     | {"POWER_DOWN", "POWERING_DOWN"}  # but one that is off is woken for a job
     | {"REBOOT_ISSUED"}
 )
+_DOWN = frozenset({"DOWN", "ERROR", "INVALID_REG", "NOT_RESPONDING"})
 _KEPT_FOR_SOME = frozenset({"RESERVED", "BLOCKED"})
 """A node is blocked while an exclusive job has its topology block."""
 
@@ -38,20 +40,24 @@ def _node(record: NodeRecord) -> Node:
     return Node(
         name=record.name,
         host="" if record.hostname == record.name else record.hostname or "",
-        available=_TAKES_NO_JOBS.isdisjoint(flags),
+        available=(available := _TAKES_NO_JOBS.isdisjoint(flags)),
+        down=not _DOWN.isdisjoint(flags),
+        reason="" if available else record.reason or "",
+        since=None if available else number(record.reason_changed_at) or None,
         reserved=not _KEPT_FOR_SOME.isdisjoint(flags),
         cpus=Supply(cpus, number(record.alloc_cpus) or 0),
         memory_bytes=Supply(*memory),
-        gpus=_gpus(record),
+        gpus=_gpus(record.gres or "", record.gres_used or ""),
         queues=tuple(record.partitions or ()),
         native_state="+".join(flags),
     )
 
 
-def _gpus(record: NodeRecord) -> dict[str, Supply]:
-    total, used = _by_type(record.gres), _by_type(record.gres_used)
-    offered = sum(it.amount for it in parse_shares(record.gres or ""))
-    for shares in parse_shares(record.gres_used or "") if total else ():
+@lru_cache(1024)
+def _gpus(gres: str, gres_used: str) -> dict[str, Supply]:
+    total, used = _by_type(gres), _by_type(gres_used)
+    offered = sum(it.amount for it in parse_shares(gres))
+    for shares in parse_shares(gres_used) if total else ():
         # A card with any share taken cannot be given whole.
         at_least = ceil(shares.amount * total.total() / max(offered, shares.amount))
         if shares.type in total:
@@ -67,8 +73,8 @@ def _gpus(record: NodeRecord) -> dict[str, Supply]:
     }
 
 
-def _by_type(gres: str | None) -> Counter[str]:
+def _by_type(gres: str) -> Counter[str]:
     counts: Counter[str] = Counter()
-    for grant in parse_gpus(gres or ""):
+    for grant in parse_gpus(gres):
         counts[grant.type] += grant.count
     return +counts

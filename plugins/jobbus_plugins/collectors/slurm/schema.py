@@ -164,6 +164,8 @@ class NodeRecord(Struct, gc=False):
     alloc_memory: Number = None
     gres: Text = None
     gres_used: Text = None
+    reason: Text = None
+    reason_changed_at: Number = None
 
 
 class StatisticsRecord(Struct):

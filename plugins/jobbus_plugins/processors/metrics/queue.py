@@ -12,6 +12,7 @@ from jobbus_plugins.processors.queue_labels import OTHER_LISTS, QueueLabels
 _STATES = ("pending", "running", "suspended")
 _QUEUE_LABELS = (*SCHEDULER_LABELS, "queue")
 _kind_of = attrgetter("queue", "state", "reason")
+_request_of = attrgetter("queue", "cpus", "gpus")
 
 JOBS = Family(
     "jobbus_jobs",
@@ -69,7 +70,26 @@ OLDEST_ELIGIBLE = Family(
     OLDEST_PENDING.labels,
 )
 
-FAMILIES = (JOBS, PENDING, OLDEST_PENDING, OLDEST_ELIGIBLE, RESTRICTED, JOB_INFO, *_JOB_FIGURES)
+_ASKED_FOR = [
+    Family(
+        f"jobbus_pending_{field}",
+        f"{field[:3].upper()}s that pending jobs ask for. Absent if that is not known of each.",
+        _QUEUE_LABELS,
+        summable=True,
+    )
+    for field in ("cpus", "gpus")
+]
+
+FAMILIES = (
+    JOBS,
+    PENDING,
+    *_ASKED_FOR,
+    OLDEST_PENDING,
+    OLDEST_ELIGIBLE,
+    RESTRICTED,
+    JOB_INFO,
+    *_JOB_FIGURES,
+)
 
 
 def tabulate(snapshot: Envelope[Queue], labels: QueueLabels) -> Iterator[Table]:
@@ -98,6 +118,16 @@ def _queue_tables(snapshot: Envelope[Queue], queue_labels: QueueLabels) -> Itera
     yield JOBS.table(counts, origin)
     yield PENDING.table({(*here, *row): count for row, count in sorted(reasons.items())}, origin)
     pending = [job for job in queue.jobs if job.state == "pending" and (not job.array or job.tasks)]
+    requests = Counter(map(_request_of, pending))
+    for job in pending:
+        if job.array:
+            requests[_request_of(job)] += job.tasks - 1
+    for place, family in enumerate(_ASKED_FOR, 1):
+        amounts: dict[str, float | None] = dict.fromkeys(names, 0)
+        for request, tasks in requests.items():
+            so_far, amount = amounts[name := labels[request[0]]], request[place]
+            amounts[name] = None if so_far is None or amount is None else so_far + amount * tasks
+        yield family.table({(*here, name): it for name, it in amounts.items()}, origin)
     ages = _oldest(pending, "submit_time", labels, snapshot.time)
     yield OLDEST_PENDING.table({(*here, it): max(0.0, age) for it, age in ages.items()}, origin)
     booting = [job for job in queue.jobs if job.booting]

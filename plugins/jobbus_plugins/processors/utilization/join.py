@@ -89,9 +89,9 @@ class Join:
         for usage in tick.changed(NodeUsage):
             node_of(usage).usage[usage.key] = usage
         for gpus in tick.gone(GpuUsage):
-            node_of(gpus).gpu_usage = None
+            node_of(gpus).take_gpus(gpus.key, None)
         for gpus in tick.changed(GpuUsage):
-            node_of(gpus).gpu_usage = gpus
+            node_of(gpus).take_gpus(gpus.key, gpus)
         return due, grown
 
     def _take_queues(self, tick: Tick, clusters_with_new_nodes: set[str]) -> set[NodeKey]:

@@ -50,6 +50,7 @@ class ReportingNode:
     name: str
     usage: dict[str, Envelope[NodeUsage]] = field(default_factory=dict)
     gpu_usage: Envelope[GpuUsage] | None = None
+    """Of all vendors."""
     listed: dict[str, list[NodeAllocation]] = field(default_factory=dict)
     """By their queue's key."""
     outdated_queues: set[str] = field(default_factory=set)
@@ -59,10 +60,25 @@ class ReportingNode:
     """Owners of GPU processes that their scheduler's queue lacks: just started, or left over."""
     _groups: dict[Owner, tuple[Envelope[NodeUsage], list[GroupUsage]]] = field(default_factory=dict)
     _on_gpus: dict[Owner, dict[str, Gpu]] = field(default_factory=dict)
+    _by_vendor: dict[str, Envelope[GpuUsage]] = field(default_factory=dict)
 
     @property
     def gpus(self) -> tuple[Gpu, ...]:
         return self.gpu_usage.event.gpus if self.gpu_usage else ()
+
+    def take_gpus(self, key: str, snapshot: Envelope[GpuUsage] | None) -> None:
+        """Note one collector's GPUs, or with None that they have gone."""
+        self._by_vendor.pop(key, None)
+        if snapshot:
+            self._by_vendor[key] = snapshot
+        snapshots = [self._by_vendor[it] for it in sorted(self._by_vendor)]
+        self.gpu_usage = latest = max(snapshots, key=lambda it: it.event.clock, default=None)
+        if latest and len(snapshots) > 1:
+            # Each vendor's cards are numbered from 0, and the scheduler's order of them is unknown.
+            cards = (
+                replace(gpu, scheduler_index=None) for it in snapshots for gpu in it.event.gpus
+            )
+            self.gpu_usage = replace(latest, event=replace(latest.event, gpus=tuple(cards)))
 
     def allocations(self, whole_queues: Mapping[str, float], now: float) -> list[NodeAllocation]:
         """List its jobs. Where a scheduler's whole queue is known, that alone says what is one."""

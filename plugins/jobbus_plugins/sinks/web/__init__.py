@@ -49,6 +49,7 @@ class WebSink(LiveJobsSink):
             "/api/v1/jobs/{id...}": api.job,
             "/api/v1/history": api.history,
             "/api/v1/report": api.report,
+            "/api/v1/nodes": api.nodes,
             "/api/v1/events": api.events,
             "/api/v1/health": api.health,
         }

@@ -23,6 +23,8 @@ from jobbus.jobs import (
     JobList,
     JobQuery,
     LiveJobs,
+    NodeList,
+    NodeQuery,
     Report,
     ReportKey,
     Sort,
@@ -31,11 +33,13 @@ from jobbus.jobs import (
 )
 from jobbus.jobs.csv_text import history_csv, report_csv
 from jobbus.jobs.query import STATES_AND_OUTCOMES
-from jobbus.model import Outcome
+from jobbus.model import NodeState, Outcome
 from jobbus.model.privacy import Viewer
 from jobbus_plugins.common.http_server import Request, RequestError, Response
 
-AnswerT = TypeVar("AnswerT", JobList, JobDetail, EventPage, HealthView, HistoryPage, Report)
+AnswerT = TypeVar(
+    "AnswerT", JobList, JobDetail, EventPage, HealthView, HistoryPage, Report, NodeList
+)
 
 _DEFAULT_LIMIT = 1000
 _MAX_VALUE_LENGTH = 2000
@@ -114,6 +118,16 @@ class Api:
             if given.wants_csv()
             else self._json(report, viewer)
         )
+
+    def nodes(self, request: Request, viewer: Viewer) -> Response:
+        given = _Parameters(request, "node state queue cluster")
+        query = NodeQuery(
+            names=given.several("node"),
+            states=given.several("state", get_args(NodeState)),
+            queues=given.several("queue"),
+            cluster=given.text("cluster"),
+        )
+        return self._json(self._live.nodes(query, viewer), viewer)
 
     def events(self, request: Request, viewer: Viewer) -> Response:
         given = _Parameters(request, "after offset limit user queue job type cluster")

@@ -10,8 +10,8 @@ import pytest
 from jobbus.model import Queue, Standby
 from jobbus.plugin import Deadline, Duration, PluginError
 from jobbus_plugins.collectors.argo import ArgoCollector
-from jobbus_plugins.collectors.argo.kubeconfig import kubernetes_endpoint
 from jobbus_plugins.collectors.argo.settings import ArgoSettings
+from jobbus_plugins.common.kubernetes.kubeconfig import kubernetes_endpoint
 from tests.support.waiting import eventually
 from tests.support.workflows import workflow
 

@@ -7,8 +7,8 @@ import pytest
 
 from jobbus.model import Job, Queue
 from jobbus.plugin import Deadline, LogStream, LogUnreadableError, PluginError, Secret, Url
-from jobbus_plugins.collectors.argo.logs import PodLogs
 from jobbus_plugins.collectors.argo.server import server_endpoint
+from jobbus_plugins.collectors.argo.server_logs import ServerLogs
 from jobbus_plugins.collectors.argo.settings import ArgoSettings
 from tests.support.workflows import CREATED, step, workflow
 
@@ -86,7 +86,7 @@ def test_a_bad_answer_is_not_an_empty_queue(server, open_argo, body, status, wor
 
 @pytest.fixture
 def read_log(server, cleanup):
-    reader = PodLogs(server_endpoint(ArgoSettings(server=Url.parse(server.stub.url))), True)
+    reader = ServerLogs(server_endpoint(ArgoSettings(server=Url.parse(server.stub.url))))
     cleanup.callback(reader.close)
 
     def read(entries, cursor=None, max_bytes=100, framing="{}\n", status=200):

@@ -11,7 +11,8 @@ from jobbus.model import MAX_METERS, GpuGrant, Progress, Queue
 from jobbus_plugins.collectors.argo import steps
 from jobbus_plugins.collectors.argo.jobs import job_of
 from jobbus_plugins.collectors.argo.pods import place
-from jobbus_plugins.collectors.argo.schema import Pod, Workflow
+from jobbus_plugins.collectors.argo.schema import Workflow
+from jobbus_plugins.common.kubernetes.schema import Pod
 from tests.support.workflows import ARGO, CREATED, container, pod, stamp, step, workflow
 
 STATES = {None: "pending", "Running": "running"}

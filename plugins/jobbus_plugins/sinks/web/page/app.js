@@ -7,10 +7,11 @@ import * as health from "./health.js";
 import * as past from "./history.js";
 import * as job from "./job.js";
 import * as jobs from "./jobs.js";
+import * as nodes from "./nodes.js";
 import * as parts from "./parts.js";
 import * as reports from "./reports.js";
 
-const VIEWS = new Map([["/job", job], ["/history", past], ["/reports", reports], ["/events", events], ["/health", health]]);
+const VIEWS = new Map([["/job", job], ["/nodes", nodes], ["/history", past], ["/reports", reports], ["/events", events], ["/health", health]]);
 const POLL_MS = 2000;
 const TYPING_MS = 150;
 const PATIENCE_MS = 15000;

@@ -76,16 +76,12 @@ function about({ job, tasks, attributes, now }) {
     "Exit code": job.exit_code?.toString(),
     Signal: job.signal?.toString(),
   };
-  return h("dl.about", definitions([...Object.entries(facts), ...Object.entries(attributes), ...parts.figures(job)]));
-}
-
-function definitions(pairs) {
-  return pairs.filter(([, text]) => text).map(([label, text]) => h("div", h("dt", label), h("dd", text)));
+  return h("dl.about", parts.definitions([...Object.entries(facts), ...Object.entries(attributes), ...parts.figures(job)]));
 }
 
 function closing({ summary_lines: lines, advice }) {
   return lines.length + advice.length > 0 && h("div.pair",
-    lines.length > 0 && parts.card("What it used", h("dl.lines", definitions(lines))),
+    lines.length > 0 && parts.card("What it used", h("dl.lines", parts.definitions(lines))),
     advice.length > 0 && parts.card("Next time",
       advice.map((line) => h("p.advice",
         line.startsWith("-") ? h("code", line) : `${line[0].toUpperCase()}${line.slice(1)}.`))),
@@ -165,7 +161,7 @@ const attemptColumns = (now) => [
 ];
 
 const NODE_COLUMNS = [
-  ["Node", (node) => node.name],
+  ["Node", (node) => h("a", { href: `#/nodes?${new URLSearchParams({ node: node.name })}` }, node.name)],
   ["CPUs", (node) => format.number(node.cpus)],
   ["CPU time", (node) => format.duration(node.cpu_seconds)],
   ["Memory", (node) =>

@@ -128,3 +128,7 @@ export function picked(query, names, defaults = {}) {
   const given = names.filter((name) => query.get(name)).map((name) => [name, query.get(name)]);
   return new URLSearchParams({ ...defaults, ...Object.fromEntries(given) });
 }
+
+export function definitions(pairs) {
+  return pairs.filter(([, text]) => text).map(([label, text]) => h("div", h("dt", label), h("dd", text)));
+}

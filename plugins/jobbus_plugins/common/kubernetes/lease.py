@@ -11,8 +11,8 @@ from msgspec import field
 from msgspec.structs import replace
 
 from jobbus.plugin import Deadline, PluginError
-from jobbus_plugins.collectors.argo.api import Api, ApiError, Endpoint
-from jobbus_plugins.collectors.argo.schema import Record
+from jobbus_plugins.common.kubernetes.api import Api, ApiError, Endpoint
+from jobbus_plugins.common.kubernetes.schema import Record
 
 _RELEASE_SECONDS = 1.5
 

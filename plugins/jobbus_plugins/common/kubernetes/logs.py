@@ -1,24 +1,20 @@
-"""Reading the output of a workflow's pods, for the `logs` collector."""
+"""Reading the output of a job's pods, for the `logs` collector."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 from urllib.parse import quote
 
-import msgspec
-
 from jobbus.model import Job
-from jobbus.plugin import Deadline, LogChunk, LogReader, LogStream, LogUnreadableError, PluginError
-from jobbus_plugins.collectors.argo.api import Api, ApiError, Endpoint, Query, lines
-from jobbus_plugins.collectors.argo.schema import Record
-from jobbus_plugins.collectors.argo.server import workflow_path
+from jobbus.plugin import Deadline, LogChunk, LogReader, LogStream, LogUnreadableError
+from jobbus_plugins.common.kubernetes.api import Api, ApiError, Endpoint, Query, lines
 
 TAIL_LINES = 500
 """A container runtime cuts lines at 16 KiB, so this bounds a reply at about 8 MiB."""
 
-_NEEDS = "get on pods/log"
+NEEDS = "get on pods/log"
 _LONGEST_STAMP = 40
-_NEVER = datetime.min.replace(tzinfo=UTC)
+NEVER = datetime.min.replace(tzinfo=UTC)
 
 
 class Cursor(NamedTuple):
@@ -28,24 +24,14 @@ class Cursor(NamedTuple):
     length: int
 
 
-class _Entry(Record, frozen=True):
-    content: str = ""
-
-
-class _Message(Record, frozen=True):
-    result: _Entry | None = None
-    error: object = None
-
-
 class PodLogs(LogReader):
     """Reads pods' output through the API.
 
     A stream is named `pod/container`.
     """
 
-    def __init__(self, endpoint: Endpoint, through_server: bool) -> None:
+    def __init__(self, endpoint: Endpoint) -> None:
         self._api = Api(endpoint)
-        self._lines = self._server_lines if through_server else self._kubernetes_lines
         self.by_job: Mapping[str, Sequence[LogStream]] = {}
 
     def close(self) -> None:
@@ -68,44 +54,21 @@ class PodLogs(LogReader):
                 "not_found" if error.status == 404 else "failed", str(error)
             ) from None
 
-    def _kubernetes_lines(
+    def _lines(
         self, job: Job, pod: str, query: Query, cursor: Cursor | None, deadline: Deadline
     ) -> Iterator[bytes]:
-        if cursor and cursor.time > _NEVER:
+        if cursor and cursor.time > NEVER:
             query = {**query, "sinceTime": f"{cursor.time.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"}
-        path = f"/api/v1/namespaces/{quote(job.queue)}/pods/{quote(pod)}/log"
-        with self._api.request(path, deadline, query, needs=_NEEDS) as reply:
+        path = f"/api/v1/namespaces/{quote(job.id.partition('/')[0])}/pods/{quote(pod)}/log"
+        with self._api.request(path, deadline, query, needs=NEEDS) as reply:
             yield from lines(reply)
-
-    def _server_lines(
-        self, job: Job, pod: str, query: Query, cursor: Cursor | None, deadline: Deadline
-    ) -> Iterator[bytes]:
-        query = {"podName": pod} | {f"logOptions.{name}": value for name, value in query.items()}
-        path = f"{workflow_path(job.id)}/log"
-        entries = 0
-        with self._api.request(path, deadline, query, needs=_NEEDS) as reply:
-            for line in lines(reply):
-                if not line.strip() or line.startswith(b":"):  # an event stream's keep-alive
-                    continue
-                text = line.removeprefix(b"data: ").decode(errors="replace")
-                try:
-                    message = msgspec.json.decode(text, type=_Message)
-                except msgspec.DecodeError:
-                    raise PluginError(f"{reply.request} gave what is no log entry") from None
-                if not message.result:
-                    raise PluginError(f"{reply.request} ended with {message.error!s:.200}")
-                entries += 1
-                yield f"{message.result.content}\n".encode()
-        # It gives the last lines again each time, but none for a pod that it cannot read.
-        if not entries and cursor and cursor.time > _NEVER:
-            raise LogUnreadableError("failed", f"Argo Server has stopped giving the log of {pod}")
 
 
 def _after(cursor: Cursor | None, stamped: Iterable[bytes], max_bytes: int) -> LogChunk:
     """The server repeats lines, since it takes a time only in whole seconds."""
-    start = cursor or Cursor(_NEVER, 0)
+    start = cursor or Cursor(NEVER, 0)
     data, latest, length, at = bytearray(), start.time, 0, start.time
-    continues, cut = start.time == _NEVER, False
+    continues, cut = start.time == NEVER, False
     count = 0
     for line in stamped:
         count += 1
@@ -121,7 +84,7 @@ def _after(cursor: Cursor | None, stamped: Iterable[bytes], max_bytes: int) -> L
         if len(data) > max_bytes:
             cut = True
             del data[:-max_bytes]
-    if start.time == _NEVER and count >= TAIL_LINES:
+    if start.time == NEVER and count >= TAIL_LINES:
         continues = False
     reached = max(start, Cursor(latest, length))
     return LogChunk(bytes(data), reached, not data or (continues and not cut))

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Raw
 
 from jobbus.plugin import CallTimer, Deadline, PluginError
-from jobbus_plugins.collectors.argo.api import (
+from jobbus_plugins.common.kubernetes.api import (
     TOO_MANY_REQUESTS,
     Api,
     ApiError,
@@ -18,10 +18,10 @@ from jobbus_plugins.collectors.argo.api import (
     Query,
     lines,
 )
-from jobbus_plugins.collectors.argo.schema import ARGO, Identified, Page, Record
-from jobbus_plugins.collectors.argo.settings import ArgoSettings
+from jobbus_plugins.common.kubernetes.schema import Identified, Page, Record
+from jobbus_plugins.common.kubernetes.settings import KubernetesSettings
 
-_GONE = 410
+_FORBIDDEN, _GONE = 403, 410
 _SHORTEST_WATCH, _LONGEST_WATCH = 3, 60
 _CATCH_UP_SECONDS = 1
 _FIRST_PAUSE = 0.25
@@ -37,13 +37,6 @@ class Resource:
 
     def path(self, namespace: str) -> str:
         return f"{self.group}{f'/namespaces/{namespace}' if namespace else ''}/{self.name}"
-
-
-# No selector: a workflow that stops matching one arrives as deleted, without its outcome.
-WORKFLOWS = Resource("/apis/argoproj.io/v1alpha1", "workflows")
-PODS = Resource(
-    "/api/v1", "pods", {"labelSelector": f"{ARGO}workflow", "fieldSelector": "status.phase=Running"}
-)
 
 
 class Store(Protocol):
@@ -69,7 +62,7 @@ class _Status(Record, frozen=True):
     details: _Details = _Details()
 
 
-def watch_seconds(settings: ArgoSettings) -> int:
+def watch_seconds(settings: KubernetesSettings) -> int:
     return min(max(math.ceil(settings.interval), _SHORTEST_WATCH), _LONGEST_WATCH)
 
 
@@ -86,7 +79,7 @@ class Watch:
         resource: Resource,
         namespace: str,
         store: Store,
-        settings: ArgoSettings,
+        settings: KubernetesSettings,
         timer: CallTimer,
     ) -> None:
         self._api = Api(endpoint)
@@ -99,10 +92,11 @@ class Watch:
         self._needs = f"list and watch on {resource.name} {self._where}"
         self._version = ""
         self._problem = ""
+        self.is_forbidden = False
         self._settled = threading.Event()
         """Clear while a list is under way."""
         self._stopping = threading.Event()
-        threading.Thread(target=self._run, name=f"argo {resource.name}", daemon=True).start()
+        threading.Thread(target=self._run, name=f"watch {resource.name}", daemon=True).start()
 
     def close(self) -> None:
         self._stopping.set()
@@ -123,6 +117,7 @@ class Watch:
                 self._follow()
                 pause = _FIRST_PAUSE
             except Exception as error:  # whatever it is, the polls must hear of it
+                self.is_forbidden = isinstance(error, ApiError) and error.status == _FORBIDDEN
                 expired = isinstance(error, ApiError) and error.status == _GONE
                 if expired:
                     self._version = ""

@@ -12,10 +12,10 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from jobbus.plugin import ClientTls, PluginError, Url
-from jobbus_plugins.collectors.argo.api import Endpoint
-from jobbus_plugins.collectors.argo.credentials import CommandLogin, Login, StoredLogin, read_pem
-from jobbus_plugins.collectors.argo.schema import Record
-from jobbus_plugins.collectors.argo.settings import ArgoSettings
+from jobbus_plugins.common.kubernetes.api import Endpoint
+from jobbus_plugins.common.kubernetes.credentials import CommandLogin, Login, StoredLogin, read_pem
+from jobbus_plugins.common.kubernetes.schema import Record
+from jobbus_plugins.common.kubernetes.settings import KubernetesSettings
 
 EntryT = TypeVar("EntryT")
 
@@ -66,14 +66,14 @@ class _File(Struct, rename="kebab"):
     users: list[dict[str, Any]] | None = None
 
 
-def kubernetes_endpoint(settings: ArgoSettings) -> Endpoint:
+def kubernetes_endpoint(settings: KubernetesSettings) -> Endpoint:
     listed = [Path(each) for each in os.environ.get("KUBECONFIG", "").split(os.pathsep) if each]
     paths = [settings.kubeconfig] if settings.kubeconfig else listed
     if not paths and not settings.context and os.environ.get("KUBERNETES_SERVICE_HOST"):
         endpoint = _in_cluster()
     else:
         endpoint = _from_files(paths or [Path.home() / ".kube/config"], settings.context)
-    if (settings.token or settings.token_file) and not settings.server:
+    if (settings.token or settings.token_file) and settings.token_is_for_kubernetes:
         return replace(endpoint, login=StoredLogin(settings.token, settings.token_file))
     return endpoint
 

@@ -13,7 +13,7 @@ from typing import Protocol
 import msgspec
 
 from jobbus.plugin import CommandError, Deadline, PluginError, read_token, run_command
-from jobbus_plugins.collectors.argo.schema import Record, seconds
+from jobbus_plugins.common.kubernetes.schema import Record, seconds
 
 _RENEW_EARLY_SECONDS = 10
 

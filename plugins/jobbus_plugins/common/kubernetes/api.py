@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from jobbus.plugin import ClientTls, Deadline, HttpClient, HttpError, PluginError, Reply, Url
-from jobbus_plugins.collectors.argo.credentials import Login, StoredLogin
+from jobbus_plugins.common.kubernetes.credentials import Login, StoredLogin
 
 Query = Mapping[str, str | int]
 

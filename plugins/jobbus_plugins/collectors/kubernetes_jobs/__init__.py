@@ -1,0 +1,183 @@
+"""The `kubernetes_jobs` collector."""
+
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Annotated
+
+from jobbus.model import Capacity, Event, JobMeters, Placement, Progress, Queue
+from jobbus.plugin import Deadline, LogStream, PluginError, Register, doc, hookimpl
+from jobbus_plugins.collectors.kubernetes_jobs import schema
+from jobbus_plugins.collectors.kubernetes_jobs.jobs import REASON_TEXTS, Run
+from jobbus_plugins.collectors.kubernetes_jobs.nodes import read_nodes
+from jobbus_plugins.collectors.kubernetes_jobs.pods import JobPod, job_pod
+from jobbus_plugins.common.kubernetes.collector import KubernetesCollector
+from jobbus_plugins.common.kubernetes.kubeconfig import kubernetes_endpoint
+from jobbus_plugins.common.kubernetes.logs import PodLogs
+from jobbus_plugins.common.kubernetes.resources import place
+from jobbus_plugins.common.kubernetes.schema import Pod
+from jobbus_plugins.common.kubernetes.settings import KubernetesSettings
+from jobbus_plugins.common.kubernetes.store import Objects
+from jobbus_plugins.common.kubernetes.watch import Resource, Store, Watch
+
+SCHEDULER = "kubernetes_jobs"
+JOBS = Resource("/apis/batch/v1", "jobs")
+PODS_OF_JOBS = Resource("/api/v1", "pods", {"labelSelector": "job-name"})
+NODES = Resource("/api/v1", "nodes")
+PLACED_PODS = Resource(
+    "/api/v1",
+    "pods",
+    {"fieldSelector": "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"},
+)
+_MOST_DELETED = 100_000
+"""Between two polls that succeed."""
+_POLLS_WHILE_DELETED = 2.5
+_MOST_STREAMS = 8
+
+
+class KubernetesJobsSettings(KubernetesSettings, frozen=True, kw_only=True):
+    nodes: Annotated[
+        bool | None,
+        doc("Watch all nodes, and the pods on them. Default: yes, if its role allows that."),
+    ] = None
+
+
+class KubernetesJobsCollector(KubernetesCollector):
+    """Kubernetes Jobs with their pods, and the cluster's nodes."""
+
+    scheduler = SCHEDULER
+    settings: KubernetesJobsSettings
+
+    def open(self) -> None:
+        self.kubernetes = kubernetes_endpoint(self.settings)
+        self.prepare(self.kubernetes, PodLogs(self.kubernetes))
+
+    def begin_term(self, name: str) -> "_Term":
+        return _Term(name, self)
+
+
+class _Term:
+    def __init__(self, name: str, collector: KubernetesJobsCollector) -> None:
+        settings, context = collector.settings, collector.context
+
+        def watch(resource: Resource, store: Store, scope: str = "") -> Watch:
+            return Watch(collector.kubernetes, resource, scope, store, settings, collector.timer)
+
+        self._name, self._collector = name, collector
+        self._runs: dict[str, Run] = {}
+        self._deleted_jobs = deque[schema.Job](maxlen=_MOST_DELETED)
+        self._deleted: dict[str, tuple[schema.Job, float]] = {}
+        """Those that are still listed, and until when."""
+        self._deleted_pods = deque[JobPod](maxlen=_MOST_DELETED)
+        self._jobs = Objects[schema.Job, schema.Job](
+            context, schema.Job, lambda it, _: it, self._deleted_jobs.append
+        )
+        self._pods = Objects[Pod, JobPod](context, Pod, job_pod, self._deleted_pods.append)
+        self._nodes = Objects[schema.Node, schema.Node](context, schema.Node, lambda it, _: it)
+        self._placed = Objects[Pod, Placement](context, Pod, lambda it, _: place(it))
+        self._job_watches = [watch(JOBS, self._jobs, it) for it in settings.scopes]
+        self._job_watches += [watch(PODS_OF_JOBS, self._pods, it) for it in settings.scopes]
+        self._node_watches = []
+        if settings.nodes is not False:
+            self._node_watches = [watch(NODES, self._nodes), watch(PLACED_PODS, self._placed)]
+        collector.tell_of_watches(len(self._job_watches) + len(self._node_watches))
+
+    def close(self) -> None:
+        for watch in (*self._job_watches, *self._node_watches):
+            watch.close()
+
+    def poll(self, deadline: Deadline) -> Iterator[Event]:
+        for watch in self._job_watches:
+            watch.check(deadline)
+        yield from self._queue(time.time())
+        yield from self._capacity(deadline)
+
+    def _queue(self, now: float) -> Iterator[Event]:
+        records, pods = self._records(), self._pods_by_job()
+        runs, jobs, meters, streams = {}, [], [], {}
+        for record, is_deleted in records:
+            uid = record.metadata.uid
+            run = runs[uid] = self._runs.get(uid) or Run()
+            jobs.append(job := run.advance(record, pods[uid], now, is_deleted))
+            if job.active:
+                is_one_pod = not run.steps and record.spec.parallelism == 1
+                streams[job.id] = _streams(pods[uid], is_one_pod)
+                if run.steps:
+                    meters.append(
+                        JobMeters(scheduler=SCHEDULER, job_id=job.id, meters=(run.steps,))
+                    )
+        self._runs, self._collector.logs.by_job = runs, streams
+        yield Queue(
+            scheduler=SCHEDULER,
+            private=self._collector.kubernetes.has_credentials,
+            runs_in="kubernetes",
+            jobs=tuple(jobs),
+            queues=tuple(filter(None, self._collector.settings.scopes)),
+            unreadable=tuple(self._jobs.unreadable.values()),
+            term=self._name,
+            attempts_guessed=True,
+            reason_texts=REASON_TEXTS,
+        )
+        yield Progress(jobs=tuple(meters))
+
+    def _records(self) -> list[tuple[schema.Job, bool]]:
+        """Give each Job, and whether it has been deleted.
+
+        A deleted one stays for a while, ahead of a new one of its name, so that its end is seen.
+        """
+        present, now = self._jobs.all(), time.monotonic()
+        self._deleted = {key: it for key, it in self._deleted.items() if it[1] > now}
+        for _ in range(len(self._deleted_jobs)):
+            if (record := self._deleted_jobs.popleft()).metadata.key in self._deleted:
+                self._deleted_jobs.append(record)
+            else:
+                until = now + _POLLS_WHILE_DELETED * max(1, self._collector.settings.interval)
+                self._deleted[record.metadata.key] = record, until
+        deleted = [(record, True) for record, _ in self._deleted.values()]
+        return [(it, False) for it in present if it.metadata.key not in self._deleted] + deleted
+
+    def _pods_by_job(self) -> defaultdict[str, list[JobPod]]:
+        """One that has been deleted still tells when it started, and how it failed."""
+        deleted = (self._deleted_pods.popleft() for _ in range(len(self._deleted_pods)))
+        pods = defaultdict(list)
+        for pod in (*(replace(it, phase="Deleted") for it in deleted), *self._pods.all()):
+            pods[pod.job_uid].append(pod)
+        return pods
+
+    def _capacity(self, deadline: Deadline) -> Iterator[Capacity]:
+        collector = self._collector
+        for watch in self._node_watches:
+            try:
+                watch.check(deadline)
+            except PluginError as error:
+                if collector.settings.nodes or not watch.is_forbidden:
+                    raise PluginError(f"{error}. `nodes: false` does without them") from None
+                collector.context.log.warning("going on without nodes until a restart: %s", error)
+                for each in self._node_watches:
+                    each.close()
+                self._node_watches = []
+                return
+        if self._node_watches:
+            nodes = read_nodes(self._nodes.all(), self._placed.all())
+            yield Capacity(
+                scheduler=SCHEDULER, private=collector.kubernetes.has_credentials, nodes=nodes
+            )
+
+
+def _streams(pods: list[JobPod], is_one_pod: bool) -> list[LogStream]:
+    """Only a Job's one container speaks for the whole of it."""
+    streams = []
+    for pod in (it for it in pods if it.phase == "Running"):
+        for container in pod.containers:
+            whole = is_one_pod and len(pod.containers) == 1
+            parts = [pod.index or pod.name[-5:]] * (not is_one_pod) + [container] * (
+                len(pod.containers) > 1
+            )
+            streams.append(LogStream(f"{pod.name}/{container}", ".".join(parts), whole))
+    return streams[:_MOST_STREAMS]
+
+
+@hookimpl
+def register_plugins(register: Register) -> None:
+    register("kubernetes_jobs", KubernetesJobsCollector)

@@ -1,0 +1,1 @@
+"""What the collectors that read the Kubernetes API share."""
