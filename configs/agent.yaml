@@ -1,10 +1,11 @@
-# One for each node, with or without GPUs. docs/deployment.md explains the keys.
+# One for each node, with or without GPUs. `jobbus init` writes one with keys.
 cluster: ${JOBBUS_CLUSTER:-default}
 state_dir: ${STATE_DIRECTORY:-~/.local/state/jobbus-agent}
 
 collectors:
   cgroup:
   nvml:
+  amdgpu:
   host:
   # reports:    # lets jobs report their progress; it needs /run/jobbus to be writable
 

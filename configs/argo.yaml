@@ -13,3 +13,4 @@ collectors:
 sinks:
   prometheus:
     listen: 127.0.0.1:9780   # 0.0.0.0:9780 lets a Prometheus in another pod scrape it
+  web:                       # the page, the history, and `jobbus top`

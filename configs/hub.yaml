@@ -1,4 +1,4 @@
-# Joins what the agents and the poller send, and serves it. docs/deployment.md explains the keys.
+# Joins what the agents and the poller send, and serves it. `jobbus init` writes one with keys.
 cluster: ${JOBBUS_CLUSTER:-default}
 node: hub
 state_dir: ${STATE_DIRECTORY:-~/.local/state/jobbus-hub}
@@ -10,4 +10,5 @@ bus:
 
 sinks:
   prometheus: {listen: "${JOBBUS_METRICS:-127.0.0.1:9780}", admins: [prometheus]}
+  web: {listen: "${JOBBUS_WEB:-127.0.0.1:9782}"}
   json: {path: "-"}

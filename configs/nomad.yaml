@@ -20,3 +20,4 @@ processors:
 sinks:
   prometheus:
     listen: 127.0.0.1:9780   # 0.0.0.0:9780 lets a Prometheus on another host scrape it
+  web:                       # the page, the history, and `jobbus top`

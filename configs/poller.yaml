@@ -1,10 +1,11 @@
-# One for each cluster, on a host where squeue works. docs/deployment.md explains the keys.
+# One for each cluster, on a host where squeue works. `jobbus init` writes one with keys.
 cluster: ${JOBBUS_CLUSTER:-default}
 node: poller
 state_dir: ${STATE_DIRECTORY:-~/.local/state/jobbus-poller}
 
 collectors:
   slurm:
+  logs:
 
 bus:
   connect: ["${JOBBUS_HUB:-tcp://127.0.0.1:9781}"]

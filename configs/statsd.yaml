@@ -13,3 +13,4 @@ sinks:
     tags: dogstatsd                 # or influx, graphite
     # Per-job families get untagged keys only if named; "*" keeps all the others.
     # include: ["*", jobbus_job_allocated_gpus]
+  web:                              # the page, the history, and `jobbus top`

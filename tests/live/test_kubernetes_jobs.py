@@ -46,9 +46,9 @@ class Cluster:
             lambda: self.kube.call("GET", f"{PODS.format('ml')}?{query}")["items"] or False
         )[0]["metadata"]["name"]
 
-    def run(self, job, index=None):
+    def run(self, job, index=None, ago=0):
         """Start a pod once it is placed. Return a function that ends it."""
-        pod, started = self.placed_pod(job, index), {"startedAt": stamp(time.time())}
+        pod, started = self.placed_pod(job, index), {"startedAt": stamp(time.time() - ago)}
         self._set(pod, "Running", running=started)
 
         def end(code=0, reason="Completed"):
@@ -184,7 +184,7 @@ def test_a_queued_job_its_log_and_its_limit(cluster, watch):
     eventually(lambda: "Terminating" in cluster.kube.kubectl("get", "pods", "-n", "ml"))
     cluster.kube.kubectl("delete", "pods", "--all", "-n", "ml", "--force", "--grace-period=0")
     wait_until_equal(listed, {"train": "queued"})
-    watch.wait_for(lambda it: it.total("jobbus_jobs_requeued_total") == 1)
+    watch.wait_for(lambda it: it.by("cause", "jobbus_jobs_requeued_total") == {"preempted": 1})
 
     cluster.kube.kubectl("cordon", "gpu-1")
     watch.wait_for(lambda it: it.by("reason", "jobbus_node_unavailable_info") == {"cordoned": 1})
@@ -195,6 +195,40 @@ def test_a_queued_job_its_log_and_its_limit(cluster, watch):
         theirs,
         4,
     )
+
+
+def test_a_restart_changes_nothing_though_the_pods_have_gone(cluster, start_daemon):
+    path = cluster.kube.kubeconfig("admin", "admin")
+    config = f"collectors: {{kubernetes_jobs: {{kubeconfig: {path}, interval: 1s, ttl: 30s}}}}"
+
+    def start(name="jobbus"):
+        daemon = start_daemon(config + "\nsinks: {web: {}, prometheus: {}}", name)
+        daemon.wait_for(lambda it: it.select("jobbus_node_info"))
+        return daemon
+
+    def rows():
+        fields = ("name", "outcome", "exit_code", "start_time")
+        return sorted(tuple(map(it.get, fields)) for it in api("history")["jobs"])
+
+    daemon = start()
+    cluster.submit("oom", 1, backoffLimit=0)
+    cluster.submit("many", 1, completions=2)
+    cluster.run("oom", ago=100)(137, "OOMKilled")
+    cluster.run("many", ago=50)()
+    finish = cluster.run("many")
+    wait_until_equal(listed, {"oom": "oom", "many": "running"})
+    before, started = (
+        eventually(lambda: rows() or False),
+        api("jobs/ml%2Fmany")["job"]["start_time"],
+    )
+    daemon.stop()
+    cluster.kube.kubectl("delete", "pods", "-n", "ml", "--field-selector=status.phase!=Running")
+    daemon = start()
+    finish()
+    wait_until_equal(rows, [("many", "completed", 0, started), *before])
+    daemon.stop()
+    start("newcomer")
+    wait_until_equal(listed, {"many": "completed"})
 
 
 def test_rights_in_one_namespace_give_its_jobs_and_no_nodes(start_kube, open_plugin):  # noqa: F811

@@ -27,6 +27,7 @@ while True:
     sum(range(100_000))
 """
 HUB = """
+node: hub
 collectors: {{kubernetes_jobs: {{kubeconfig: {kubeconfig}, interval: 2s, ttl: 5m}}}}
 bus: {{listen: "tcp://127.0.0.1:9781", key_file: hub.key, allow_file: allowed}}
 sinks: {{prometheus: {{}}, web: {{}}}}
@@ -153,6 +154,8 @@ def test_a_jobs_pod_shows_its_cpu_and_memory_on_the_page(
 
     eventually(agrees_with_the_kernel, 120)
     browser = visit("http://127.0.0.1:9782/")
+    at_its_quota = re.compile(r"(9\d|10\d)%")
+    row = browser.locator("tbody tr", has_text="train")
+    expect(row).to_contain_text(at_its_quota, timeout=90_000)
     browser.get_by_role("link", name="train").click()
-    expect(card(browser, "Nodes")).to_contain_text(re.compile(r"[67]\d(\.\d)? MiB of 200 MiB"))
-    expect(card(browser, "Nodes")).to_contain_text(re.compile(r"0\.2\d? of 0\.25"), timeout=90_000)
+    expect(card(browser, "Nodes")).to_contain_text(re.compile(r"s[67]\d MiB of 200 MiB"))

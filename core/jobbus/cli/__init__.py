@@ -8,7 +8,7 @@ import click
 from jobbus import __version__
 
 _COMMANDS = (
-    *("check", "demo", "exec", "history", "import", "job", "keygen", "nodes"),
+    *("check", "demo", "exec", "history", "import", "init", "job", "keygen", "nodes"),
     *("once", "plugins", "replay", "report", "run", "tail", "top"),
 )
 """Each is a module here, with a command of the same name. A keyword gets an underscore."""

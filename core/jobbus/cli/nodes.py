@@ -35,12 +35,17 @@ def nodes(
     open_console()
     with explained(), closing(find_daemon(url, token_file)[0]) as api:
         listing = api.nodes(NodeQuery(**filters))
+    if unknown := set(filters["names"]) - {it.name for it in listing.nodes}:
+        problem = f"no node that fits is called {', '.join(sorted(unknown))}"
+        raise click.ClickException(listed(problem, listing.withheld))
     if as_json:
         print_json(listing)
     elif as_csv:
         click.echo(nodes_csv(listing.nodes), nl=False)
-    else:
+    elif listing.nodes:
         _print(listing)
+    else:
+        print_notes(["No node fits. Only Slurm's nodes have queues."])
     print_notes([*stale_notes(listing.stale, listing.now), *filter(None, [listing.withheld])])
 
 
@@ -50,6 +55,13 @@ def _print(listing: NodeList) -> None:
     figures = [f"{it} {state}" for it in ("CPUS", "GPUS", "GIB") for state in ("HELD", "FREE")]
     rows = ([it.cluster] * several + _row(it, listing.now) for it in listing.nodes)
     print_table([*heading, *figures, "STRANDED", "GPU USE"], rows, len(heading))
+    if listing.jobs:
+        click.echo()
+        jobs = (
+            [it.id, it.name, it.user, percent(it.cpu_ratio), percent(it.gpu_ratio)]
+            for it in listing.jobs
+        )
+        print_table(["JOB", "NAME", "USER", "CPU", "GPU"], jobs, 3)
 
 
 def _row(node: NodeRow, now: float) -> list[str]:

@@ -214,6 +214,8 @@ def _expand(variable: str, place: Item) -> str:
         shown = re.sub(r"([-=]).*", r"\1...}", variable)  # a default may be a token
         raise place.error(f"expected ${{VAR}} or ${{VAR:-default}}, got {shown}")
     name, default = match.groups()
+    if name == "JOBBUS_CONFIG_DIR":
+        return str(Path(place.file).absolute().parent)
     if default is None and name not in os.environ:
         raise place.error(f"the environment has no {name}; set it, or write ${{{name}:-default}}")
     value = os.environ.get(name) or default or ""

@@ -32,6 +32,8 @@ class Node(Struct, frozen=True, kw_only=True, omit_defaults=True):
     since: float | None = None
     reserved: bool = False
     """Whether what is free on it is kept for certain jobs."""
+    busy: bool | None = None
+    """Whether it has jobs. By default, whether any CPUs or memory are allocated."""
     cpus: Supply
     memory_bytes: Supply
     gpus: dict[str, Supply] = {}
@@ -42,7 +44,8 @@ class Node(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def state(self) -> NodeState:
         """Give it in one plain word."""
-        is_busy = self.cpus.allocated or self.memory_bytes.allocated
+        holds_any = self.cpus.allocated or self.memory_bytes.allocated
+        is_busy = holds_any if self.busy is None else self.busy
         if not self.available:
             return "down" if self.down else "draining" if is_busy else "drained"
         if not is_busy:

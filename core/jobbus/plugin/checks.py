@@ -22,6 +22,8 @@ def check_writable(path: Path, makes_folders: bool = False) -> None:
         problem = f"there is no folder {path.parent}"
     elif not os.access(nearest, os.W_OK):
         problem = f"uid {os.getuid()} may not write to {nearest}"
+        if makes_folders:
+            problem += f". As root, run `install -d -o {os.getuid()} {path}`"
     else:
         return
     raise PluginError(f"cannot write to {path}: {problem}")

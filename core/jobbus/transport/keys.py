@@ -1,5 +1,6 @@
 """CURVE keys as text that is safe in YAML and in a shell, and the file of those allowed."""
 
+import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -82,4 +83,6 @@ def _read(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig", errors="replace")
     except OSError as error:
-        raise PluginError(f"cannot read {path}: {error.strerror}") from None
+        remedy = f". Give it to this account: chown {os.getuid()} {path}"
+        remedy *= isinstance(error, PermissionError)
+        raise PluginError(f"cannot read {path}: {error.strerror}{remedy}") from None

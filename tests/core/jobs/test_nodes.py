@@ -1,11 +1,14 @@
 """Nodes and queues, as the API and the metrics show them."""
 
+import json
+
 import pytest
 
 from jobbus.jobs import NodeQuery
 from jobbus.jobs.csv_text import nodes_csv
 from jobbus.model import Capacity, Node, Supply
 from jobbus.model.privacy import Viewer
+from jobbus_plugins.collectors.slurm.nodes import read_nodes
 from tests.support.jobs import job, queue
 from tests.support.live_jobs import LiveJobsRig
 from tests.support.usage import FakeNode, placed, run
@@ -68,3 +71,22 @@ def test_private_nodes_and_jobs_are_withheld(rig):
 def test_a_reason_is_never_a_formula(rig):
     rig.tick(capacity(node("a", available=False, reason="=1+1")))
     assert "'=1+1" in nodes_csv(rig.live.nodes(NodeQuery()).nodes)
+
+
+def test_the_figures_of_private_partitions_are_private_too(rig):
+    rig.tick(capacity(node("a"), private=True))
+    by_queue = [it.family for it in rig.changed if it.family.name.startswith("jobbus_queue_")]
+    assert {it.reveals for it in by_queue} == {"nodes"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "state"),
+    [
+        ("IDLE+CLOUD+NOT_RESPONDING+POWERING_UP", "idle"),
+        ("DOWN+REBOOT_ISSUED", "drained"),
+        ("IDLE+NOT_RESPONDING", "down"),
+    ],
+)
+def test_a_slurm_node_that_boots_is_not_down(flags, state):
+    reply = json.dumps({"nodes": [{"name": "a", "state": flags.split("+"), "cpus": 4}]})
+    assert [it.state for it in read_nodes([reply.encode()], pytest.fail)] == [state]

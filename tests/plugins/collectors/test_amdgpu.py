@@ -118,3 +118,15 @@ time.sleep(4)
 """
     _, report = report_on(tmp_path, *python(work), options=["-c", "amd.yaml"])
     assert report["gpu_efficiency"] == pytest.approx(0.6), report
+
+
+def test_a_cpus_own_graphics_are_left_out(sysfs, open_amdgpu):
+    sysfs.add_card(3, 0xE3, memory=GIB // 2)
+    assert [len(cards(open_amdgpu(integrated=it))) for it in (False, True)] == [2, 3]
+
+
+def test_a_card_keeps_its_uuid_through_a_reset(sysfs, open_amdgpu):
+    before = cards(collector := open_amdgpu())
+    for name in ("unique_id", "mem_info_vram_total"):
+        (sysfs.root / "class/drm/card1/device" / name).unlink()
+    assert [(it.uuid, it.up) for it in cards(collector)] == [(it.uuid, True) for it in before]

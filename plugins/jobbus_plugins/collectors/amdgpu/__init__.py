@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
+from msgspec.structs import replace
+
 from jobbus.model import Gpu, GpuProcess, GpuUsage
 from jobbus.plugin import (
     Collector,
@@ -34,6 +36,9 @@ class AmdGpuSettings(CollectorSettings, frozen=True, kw_only=True):
     sample_interval: Annotated[Duration, doc("Time between samples of use and power.")] = Duration(
         1
     )
+    integrated: Annotated[
+        bool, doc("Include cards with under 4 GiB, such as a CPU's own graphics.")
+    ] = False
     slurm_order: Annotated[
         Literal["auto", "pci", "minor"], doc("[How Slurm numbers the cards](gpus.md#amd).")
     ] = "auto"
@@ -75,15 +80,12 @@ class AmdGpuCollector(Collector):
     @classmethod
     def detect(cls) -> str | None:
         cards = sysfs.find_cards(AmdGpuSettings().sys_root)
-        large = (
-            it for it in cards if (number(it.device / "mem_info_vram_total") or 0) >= _LEAST_MEMORY
-        )
-        return next((f"found a card at {it.bus}" for it in large), None)
+        return next((f"found a card at {it.bus}" for it in cards if _is_discrete(it)), None)
 
     def open(self) -> None:
         self._totals: dict[Card, _Totals] = {}
         self._known: dict[str, Gpu] = {}
-        """By bus, so that a card that has gone is shown as lost."""
+        """What names each card, by bus. One that has gone is shown as lost."""
         self._lock, self._closing = threading.Lock(), threading.Event()
         threading.Thread(target=self._keep_sampling, name="amdgpu", daemon=True).start()
 
@@ -92,61 +94,46 @@ class AmdGpuCollector(Collector):
 
     def collect(self) -> Iterator[GpuUsage]:
         root = self.settings.sys_root
-        cards = sysfs.find_cards(root)
+        found, known = sysfs.find_cards(root), self._known
+        cards = [
+            it for it in found if self.settings.integrated or it.bus in known or _is_discrete(it)
+        ]
         with self._lock:
             self._totals = {it: self._totals.get(it) or _Totals(time.monotonic()) for it in cards}
         self._sample()
-        ids, processes = sysfs.compute_ids(root, cards), sysfs.compute_processes(root)
-        owners, indexes = (
-            ProcessOwners(self.context, self.settings.proc_root),
-            self._indexes(cards, ids),
-        )
-        gpus = {
-            bus: Gpu(
-                uuid=it.uuid,
-                up=False,
-                name=it.name,
-                vendor="amd",
-                index=it.index,
-                scheduler_index=it.scheduler_index,
-            )
-            for bus, it in self._known.items()
-        }
+        ids, processes = sysfs.compute_ids(root, found), sysfs.compute_processes(root)
+        owners = ProcessOwners(self.context, self.settings.proc_root)
+        indexes = self._indexes(found, ids) if cards else {}
+        gpus = {bus: replace(it, up=False) for bus, it in known.items()}
+        has_lost_one = not known.keys() <= {it.bus for it in cards}
         for card in cards:
-            its = (
-                _on_card(ids[card], processes, owners)
-                if card in ids and processes is not None
-                else None
-            )
-            known = gpus.get(card.bus)
-            places = (
-                (known.index, known.scheduler_index)
-                if known and len(cards) < len(gpus)
-                else (cards.index(card), indexes.get(card))
-            )
-            gpus[card.bus] = self._gpu(card, *places, its)
-        self._known = gpus
+            if card.bus not in known:
+                known[card.bus] = self._identity(card)
+            if not has_lost_one:  # or the rest would move up
+                places = {"index": found.index(card), "scheduler_index": indexes.get(card)}
+                known[card.bus] = replace(known[card.bus], **places)
+            its = None
+            if card in ids and processes is not None:
+                its = _on_card(ids[card], processes, owners)
+            gpus[card.bus] = self._measured(known[card.bus], card, its)
         if not gpus:
             self.context.found(f"no GPUs: no card under {root}/class/drm has the driver amdgpu")
             return
         yield GpuUsage(clock=time.monotonic(), gpus=tuple(gpus[it] for it in sorted(gpus)))
 
-    def _gpu(
-        self,
-        card: Card,
-        index: int | None,
-        scheduler_index: int | None,
-        processes: tuple[GpuProcess, ...] | None,
-    ) -> Gpu:
-        with self._lock:
-            totals = self._totals[card]
-            mean, observed, busy = totals.take_mean(), totals.observed_seconds, totals.busy_seconds
+    def _identity(self, card: Card) -> Gpu:
         return Gpu(
             uuid=f"GPU-{text(card.device / 'unique_id') or f'{self.context.node}-{card.bus}'}",
             name=text(card.device / "product_name"),
             vendor="amd",
-            index=index,
-            scheduler_index=scheduler_index,
+        )
+
+    def _measured(self, gpu: Gpu, card: Card, processes: tuple[GpuProcess, ...] | None) -> Gpu:
+        with self._lock:
+            totals = self._totals[card]
+            mean, observed, busy = totals.take_mean(), totals.observed_seconds, totals.busy_seconds
+        return replace(
+            gpu,
             utilization=mean,
             observed_seconds=observed,
             busy_seconds=busy,
@@ -192,6 +179,10 @@ class AmdGpuCollector(Collector):
                     totals.busy_seconds += busy * seconds
                 if watts is not None:
                     totals.joules = (totals.joules or 0.0) + watts * seconds
+
+
+def _is_discrete(card: Card) -> bool:
+    return (number(card.device / "mem_info_vram_total") or 0) >= _LEAST_MEMORY
 
 
 def _on_card(

@@ -6,16 +6,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Annotated
 
-from jobbus.model import Capacity, Event, JobMeters, Placement, Progress, Queue
+from jobbus.model import Capacity, Event, JobMeters, Progress, Queue
 from jobbus.plugin import Deadline, LogStream, PluginError, Register, doc, hookimpl
 from jobbus_plugins.collectors.kubernetes_jobs import schema
-from jobbus_plugins.collectors.kubernetes_jobs.jobs import REASON_TEXTS, Run
-from jobbus_plugins.collectors.kubernetes_jobs.nodes import read_nodes
+from jobbus_plugins.collectors.kubernetes_jobs.jobs import REASON_TEXTS, Run, Seen, has_ended
+from jobbus_plugins.collectors.kubernetes_jobs.nodes import PlacedPod, placed_pod, read_nodes
 from jobbus_plugins.collectors.kubernetes_jobs.pods import JobPod, job_pod
 from jobbus_plugins.common.kubernetes.collector import KubernetesCollector
 from jobbus_plugins.common.kubernetes.kubeconfig import kubernetes_endpoint
 from jobbus_plugins.common.kubernetes.logs import PodLogs
-from jobbus_plugins.common.kubernetes.resources import place
 from jobbus_plugins.common.kubernetes.schema import Pod
 from jobbus_plugins.common.kubernetes.settings import KubernetesSettings
 from jobbus_plugins.common.kubernetes.store import Objects
@@ -66,6 +65,10 @@ class _Term:
 
         self._name, self._collector = name, collector
         self._runs: dict[str, Run] = {}
+        self._saved = context.state.mapping("jobs", Seen)
+        self._too_late: set[str] = set()
+        """Jobs that had ended and lost their pods before we looked: when they ran is unknown."""
+        self._is_first_poll = True
         self._deleted_jobs = deque[schema.Job](maxlen=_MOST_DELETED)
         self._deleted: dict[str, tuple[schema.Job, float]] = {}
         """Those that are still listed, and until when."""
@@ -75,7 +78,7 @@ class _Term:
         )
         self._pods = Objects[Pod, JobPod](context, Pod, job_pod, self._deleted_pods.append)
         self._nodes = Objects[schema.Node, schema.Node](context, schema.Node, lambda it, _: it)
-        self._placed = Objects[Pod, Placement](context, Pod, lambda it, _: place(it))
+        self._placed = Objects[Pod, PlacedPod](context, Pod, lambda it, _: placed_pod(it))
         self._job_watches = [watch(JOBS, self._jobs, it) for it in settings.scopes]
         self._job_watches += [watch(PODS_OF_JOBS, self._pods, it) for it in settings.scopes]
         self._node_watches = []
@@ -98,8 +101,14 @@ class _Term:
         runs, jobs, meters, streams = {}, [], [], {}
         for record, is_deleted in records:
             uid = record.metadata.uid
-            run = runs[uid] = self._runs.get(uid) or Run()
+            if self._is_first_poll and has_ended(record) and not (pods[uid] or uid in self._saved):
+                self._too_late.add(uid)
+            if uid in self._too_late:
+                continue
+            run = runs[uid] = self._runs.get(uid) or Run(self._saved.get(uid) or Seen())
             jobs.append(job := run.advance(record, pods[uid], now, is_deleted))
+            if run.seen != self._saved.get(uid):
+                self._saved[uid] = run.seen
             if job.active:
                 is_one_pod = not run.steps and record.spec.parallelism == 1
                 streams[job.id] = _streams(pods[uid], is_one_pod)
@@ -107,7 +116,10 @@ class _Term:
                     meters.append(
                         JobMeters(scheduler=SCHEDULER, job_id=job.id, meters=(run.steps,))
                     )
-        self._runs, self._collector.logs.by_job = runs, streams
+        for uid in self._saved.keys() - runs.keys() - set(self._jobs.unreadable.values()):
+            del self._saved[uid]
+        self._too_late &= {record.metadata.uid for record, _ in records}
+        self._runs, self._collector.logs.by_job, self._is_first_poll = runs, streams, False
         yield Queue(
             scheduler=SCHEDULER,
             private=self._collector.kubernetes.has_credentials,

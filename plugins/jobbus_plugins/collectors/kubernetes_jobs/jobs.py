@@ -5,11 +5,12 @@ be deleted before it ends, so what they showed is kept from poll to poll.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from jobbus.model import Job, JobState, Meter, Outcome, Placement
+from jobbus.model import Job, JobState, Meter, Outcome, Placement, Requeue, RequeueCause
 from jobbus_plugins.collectors.kubernetes_jobs import schema
 from jobbus_plugins.collectors.kubernetes_jobs.pods import Failure, JobPod
 from jobbus_plugins.common.kubernetes.resources import holding, place
@@ -26,51 +27,73 @@ REASON_TEXTS = {
 }
 _KUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 _MOST_LABELS = 16
+_CLOCK_SKEW_SECONDS = 2
+"""Between the controller and the API server."""
+
+
+class Seen(Struct, frozen=True, omit_defaults=True):
+    """What a Job's pods have shown. It is saved, so it holds no names."""
+
+    attempt: int = 0
+    requeue: Requeue | None = None
+    start_time: float | None = None
+    failure: Failure | None = None
+    ran_out_of_memory: bool = False
+    placements: tuple[Placement, ...] = ()
+    """Of the attempt's first two pods that ran."""
+
+    def with_pods(self, pods: Sequence[JobPod]) -> "Seen":
+        starts = [self.start_time, *(it.started for it in pods)]
+        failures = [*(it.failure for it in pods), self.failure]
+        ran = dict.fromkeys([*self.placements, *(it.placement for it in pods if it.started)])
+        return replace(
+            self,
+            start_time=min(filter(None, starts), default=None),
+            failure=max(filter(None, failures), key=lambda it: it.time, default=None),
+            ran_out_of_memory=self.ran_out_of_memory or any(it.ran_out_of_memory for it in pods),
+            placements=tuple(ran)[:2],
+        )
 
 
 @dataclass(slots=True)
 class Run:
     """One Job, from poll to poll."""
 
-    attempt: int = 0
-    start_time: float | None = None
-    not_before: float = 0.0
-    """Pods that started earlier are of an earlier attempt."""
-    failure: Failure | None = None
-    placements: dict[str, Placement] = field(default_factory=dict)
-    """Of the first two pods that ran."""
+    seen: Seen
     steps: Meter | None = None
     ended: Job | None = None
 
     def advance(self, record: schema.Job, pods: Sequence[JobPod], now: float, deleted: bool) -> Job:
         if self.ended:
             return self.ended
-        pods = [it for it in pods if (it.started or now) >= self.not_before]
-        for pod in (it for it in pods if it.started):
-            self.start_time = min(self.start_time or now, pod.started or now)
-            if len(self.placements) < 2:
-                self.placements[pod.name] = pod.placement
-        failures = [self.failure, *(it.failure for it in pods)]
-        self.failure = max(filter(None, failures), key=lambda it: it.time, default=None)
+        # Its `startTime` is set anew when it is resumed, so earlier pods are an earlier attempt's.
+        resumed = (seconds(record.status.start_time) or 0) - _CLOCK_SKEW_SECONDS
+        pods = [it for it in pods if it.created >= resumed]
         running = [it.placement for it in pods if it.phase == "Running"]
-        if (ending := _holds(record, "Complete", "Failed")) or deleted:
+        ending = _holds(record, "Complete", "Failed")
+        if ending or running or not (record.spec.suspend or _holds(record, "Suspended")):
+            self.seen = self.seen.with_pods(pods)
+        elif self.seen.start_time:
+            cause: RequeueCause = (
+                "preempted" if record.metadata.label(_KUEUE_LABEL) else "requested"
+            )
+            self.seen = Seen(self.seen.attempt + 1, Requeue(cause=cause, time=now))
+        if ending or deleted:
             self.ended = self._ended(record, ending, now)
             return self.ended
-        if record.spec.suspend and self.start_time and not running:  # as when Kueue preempts it
-            self.attempt, self.start_time, self.not_before = self.attempt + 1, None, now
         self._count_completions(record, now)
         if running:
             return holding(self._job(record, "running"), running)
         if not (reason := _reason(record, pods)):
             return self._job(record, "unknown")
-        job = replace(self._job(record, "pending"), reason=reason)
-        return replace(holding(job, _wanted(record)), placements=())
+        job = holding(self._job(record, "pending"), _wanted(record))
+        return replace(job, reason=reason, cpus=job.cpus or 0, placements=())
 
     def _job(self, record: schema.Job, state: JobState) -> Job:
         metadata, limit = record.metadata, record.spec.active_deadline_seconds
         # The deadline also counts the time for which its pods waited.
-        if limit and self.start_time and (began := seconds(record.status.start_time)):
-            limit = max(1, limit - max(0, round(self.start_time - began)))
+        if limit and self.seen.start_time and (began := seconds(record.status.start_time)):
+            limit = max(1, limit - max(0, round(self.seen.start_time - began)))
         labels = (
             it
             for it in (metadata.labels or {}).items()
@@ -85,10 +108,11 @@ class Run:
                 (it.name for it in metadata.owner_references or () if it.kind == "CronJob"), ""
             ),
             attributes=tuple(sorted(labels))[:_MOST_LABELS],
-            attempt=self.attempt,
+            attempt=self.seen.attempt,
+            requeue=self.seen.requeue,
             submit_time=seconds(metadata.creation_timestamp),
             eligible_time=None if record.spec.suspend else seconds(record.status.start_time),
-            start_time=self.start_time,
+            start_time=self.seen.start_time,
             time_limit=float(limit) if limit else None,
             native_id=metadata.uid,
         )
@@ -102,22 +126,20 @@ class Run:
             outcome = "timeout"
         elif ending:
             outcome, exit_code = (
-                (it.outcome, it.exit_code) if (it := self.failure) else ("failed", None)
+                (it.outcome, it.exit_code) if (it := self.seen.failure) else ("failed", None)
             )
-        if not self.start_time and ending and outcome != "timeout":  # its pods have gone
-            self.start_time = seconds(record.status.start_time)
         end = seconds(
             record.status.completion_time or (ending.last_transition_time if ending else None)
         )
         job = self._job(record, "ended")
-        if len(self.placements) == 1:  # so it held the same throughout
-            job = holding(job, list(self.placements.values()))
+        if len(self.seen.placements) == 1:  # so it held the same throughout
+            job = holding(job, self.seen.placements)
         return replace(
             job,
-            end_time=max(end or now, self.start_time or 0),
+            end_time=max(end or now, self.seen.start_time or 0),
             outcome=outcome,
             exit_code=exit_code,
-            ran_out_of_memory=bool(self.failure and self.failure.outcome == "oom"),
+            ran_out_of_memory=self.seen.ran_out_of_memory,
         )
 
     def _count_completions(self, record: schema.Job, now: float) -> None:
@@ -128,6 +150,10 @@ class Run:
             )
 
 
+def has_ended(record: schema.Job) -> bool:
+    return bool(_holds(record, "Complete", "Failed"))
+
+
 def _holds(record: schema.Job, *types: str) -> Condition | None:
     found = (schema.condition(record, it) for it in types)
     return next((it for it in found if it and it.status == "True"), None)
@@ -135,7 +161,7 @@ def _holds(record: schema.Job, *types: str) -> Condition | None:
 
 def _reason(record: schema.Job, pods: Sequence[JobPod]) -> str:
     """Give nothing for a Job that is about to end, or to go on to its next pod."""
-    if record.spec.suspend:
+    if record.spec.suspend or _holds(record, "Suspended"):
         return "queued" if record.metadata.label(_KUEUE_LABEL) else "suspended"
     if _holds(record, "FailureTarget", "SuccessCriteriaMet"):
         return ""

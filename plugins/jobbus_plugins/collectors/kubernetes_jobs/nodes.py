@@ -2,23 +2,36 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from jobbus.model import Node, Placement, Supply
 from jobbus_plugins.collectors.kubernetes_jobs import schema
-from jobbus_plugins.common.kubernetes.resources import offered
-from jobbus_plugins.common.kubernetes.schema import seconds
+from jobbus_plugins.common.kubernetes.resources import offered, place
+from jobbus_plugins.common.kubernetes.schema import Pod, seconds
 
 _OF_KUBERNETES = "node.kubernetes.io/"
 
 
-def read_nodes(records: Iterable[schema.Node], placements: Iterable[Placement]) -> tuple[Node, ...]:
+class PlacedPod(NamedTuple):
+    placement: Placement
+    is_on_every_node: bool
+    """It is a DaemonSet's or the kubelet's own, so a drain leaves it."""
+
+
+def placed_pod(pod: Pod) -> PlacedPod:
+    owners = pod.metadata.owner_references or ()
+    return PlacedPod(place(pod), any(it.kind in ("DaemonSet", "Node") for it in owners))
+
+
+def read_nodes(records: Iterable[schema.Node], pods: Iterable[PlacedPod]) -> tuple[Node, ...]:
     by_node = defaultdict(list)
-    for it in placements:
-        by_node[it.node].append(it)
+    for it in pods:
+        by_node[it.placement.node].append(it)
     return tuple(_node(it, by_node[it.metadata.name]) for it in records)
 
 
-def _node(record: schema.Node, held: Sequence[Placement]) -> Node:
+def _node(record: schema.Node, pods: Sequence[PlacedPod]) -> Node:
+    held = [it.placement for it in pods]
     whole = offered(record.metadata.name, record.status.allocatable or {})
     ready = schema.condition(record, "Ready")
     is_ready = bool(ready and ready.status == "True")
@@ -48,6 +61,7 @@ def _node(record: schema.Node, held: Sequence[Placement]) -> Node:
         reason=reason,
         since=seconds(since),
         reserved=bool(taints),
+        busy=not all(it.is_on_every_node for it in pods),
         cpus=Supply(whole.cpus or 0, round(sum(it.cpus or 0 for it in held), 6)),
         memory_bytes=Supply(whole.memory_bytes or 0, sum(it.memory_bytes or 0 for it in held)),
         gpus={kind: Supply(count, taken[kind]) for kind, count in total.items()},

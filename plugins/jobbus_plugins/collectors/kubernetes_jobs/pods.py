@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
+from msgspec import Struct
+
 from jobbus.model import Outcome, Placement
 from jobbus_plugins.collectors.kubernetes_jobs.schema import condition
 from jobbus_plugins.common.kubernetes.resources import place
-from jobbus_plugins.common.kubernetes.schema import Pod, Stage, seconds
+from jobbus_plugins.common.kubernetes.schema import ContainerStatus, Pod, Stage, seconds
 
 _DISRUPTIONS: dict[str, Outcome] = {
     "PreemptionByScheduler": "preempted",
@@ -16,8 +18,7 @@ _DISRUPTIONS: dict[str, Outcome] = {
 _IMAGE_PROBLEMS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 
 
-@dataclass(frozen=True, slots=True)
-class Failure:
+class Failure(Struct, frozen=True):
     time: float
     outcome: Outcome
     exit_code: int | None
@@ -31,11 +32,13 @@ class JobPod:
     containers: tuple[str, ...]
     phase: str
     placement: Placement
+    created: float
     started: float | None
     """When its first container did."""
     waits_for: str
     """While it is pending."""
     failure: Failure | None
+    ran_out_of_memory: bool
 
 
 def job_pod(pod: Pod, before: JobPod | None = None) -> JobPod:
@@ -62,17 +65,25 @@ def job_pod(pod: Pod, before: JobPod | None = None) -> JobPod:
         containers=tuple(it.name for it in pod.spec.containers or ()),
         phase="Running" if is_running else status.phase or "Pending",
         placement=place(pod),
+        created=seconds(metadata.creation_timestamp) or 0,
         started=min(filter(None, (seconds(it.started_at) for it in runs)), default=placed_at)
         if has_run
         else None,
         waits_for=waits_for,
-        failure=_failure(pod, [it.terminated for it in states if it.terminated], placed_at or 0),
+        failure=_failure(pod, statuses, placed_at or 0),
+        ran_out_of_memory=any(it.reason == "OOMKilled" for it in runs),
     )
 
 
-def _failure(pod: Pod, endings: list[Stage], placed_at: float) -> Failure | None:
+def _failure(pod: Pod, statuses: list[ContainerStatus], placed_at: float) -> Failure | None:
     """Under `restartPolicy: OnFailure` a pod that still runs may have one."""
-    failed = [it for it in endings if it.exit_code]
+    sidecars = {it.name for it in pod.spec.init_containers or () if it.restart_policy == "Always"}
+    endings = (
+        it.state.terminated or it.last_state.terminated
+        for it in statuses
+        if it.name not in sidecars
+    )
+    failed = [it for it in endings if it and it.exit_code]
     if not failed and pod.status.phase != "Failed":
         return None
     last = max(

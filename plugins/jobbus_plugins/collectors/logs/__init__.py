@@ -21,6 +21,8 @@ _TURNS_LOST_BY_HANGING = 6
 _LANE_CHANGES = 3
 _QUEUE_CHECK_SECONDS = 0.05
 
+_WITHOUT_RIGHTS = ". Let this account read it, or have the job run under `jobbus exec`"
+
 
 class LogsCollector(Collector):
     """Progress from running jobs' output, and from their progress files."""
@@ -136,8 +138,9 @@ class LogsCollector(Collector):
                 examples.setdefault(problem, each)
             each.counted = problem
         for kind, each in examples.items():
+            remedy = _WITHOUT_RIGHTS if kind == "permission_denied" and each.route else ""
             self.context.log.warning(
-                "cannot follow job %s (%s): %s", each.run.job.id, kind, each.detail
+                "cannot follow job %s (%s): %s%s", each.run.job.id, kind, each.detail, remedy
             )
 
     def _say_what_is_readable(self, runs: list[Run]) -> None:

@@ -17,6 +17,7 @@ _TAKES_NO_JOBS = frozenset(
     | {"REBOOT_ISSUED"}
 )
 _DOWN = frozenset({"DOWN", "ERROR", "INVALID_REG", "NOT_RESPONDING"})
+_OFF_ON_PURPOSE = frozenset({"REBOOT_ISSUED", "POWERING_DOWN"})
 _KEPT_FOR_SOME = frozenset({"RESERVED", "BLOCKED"})
 """A node is blocked while an exclusive job has its topology block."""
 
@@ -35,13 +36,15 @@ def read_nodes(blocks: Iterable[bytes], on_malformed: Callable[[Exception], None
 
 def _node(record: NodeRecord) -> Node:
     flags = [flag.upper() for flag in [*words(record.state), *(record.state_flags or ())]]
+    # A node that is being started does not answer yet, and jobs are given to it all the same.
+    signs = set(flags) - ({"NOT_RESPONDING"} if "POWERING_UP" in flags else set())
     cpus = number(record.effective_cpus) or number(record.cpus) or 0
     memory = [(number(each) or 0) * MIB for each in (record.real_memory, record.alloc_memory)]
     return Node(
         name=record.name,
         host="" if record.hostname == record.name else record.hostname or "",
-        available=(available := _TAKES_NO_JOBS.isdisjoint(flags)),
-        down=not _DOWN.isdisjoint(flags),
+        available=(available := _TAKES_NO_JOBS.isdisjoint(signs)),
+        down=not _DOWN.isdisjoint(signs) and _OFF_ON_PURPOSE.isdisjoint(signs),
         reason="" if available else record.reason or "",
         since=None if available else number(record.reason_changed_at) or None,
         reserved=not _KEPT_FOR_SOME.isdisjoint(flags),

@@ -97,6 +97,7 @@ class ContainerState(Record, frozen=True):
 
 
 class ContainerStatus(Record, frozen=True):
+    name: str = ""
     state: ContainerState = ContainerState()
     last_state: ContainerState = ContainerState()
 

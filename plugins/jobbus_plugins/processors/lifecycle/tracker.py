@@ -138,10 +138,10 @@ class Tracker:
             first_unseen = known.attempt + (known.started or known.ended)
             for attempt in range(first_unseen, job.attempt)[-_MAX_UNSEEN_STARTS:]:
                 yield self._make.started_unseen(job.id, current, attempt)
-            # A guessed attempt is a new run of a job that had ended, and no requeue.
+            # A guessed attempt after an ending is a new run, and no requeue.
             for attempt in (
                 ()
-                if self._queue.attempts_guessed
+                if self._queue.attempts_guessed and known.ended
                 else range(known.attempt, job.attempt)[-_MAX_UNSEEN_STARTS:]
             ):
                 yield self._make.requeued(job, known, attempt)

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import get_args
+from typing import Literal, get_args
 
 from jobbus.model import (
     SCHEDULER_LABELS,
@@ -31,7 +31,10 @@ def _family(name: str, help: str, *labels: str, summable: bool = True) -> Family
             scope="node",
             reveals="nodes",
         )
-    return Family(f"jobbus_{name}", help, (*SCHEDULER_LABELS, *labels), summable=summable)
+    reveals: Literal["nodes"] | None = "nodes" if "queue" in labels else None
+    return Family(
+        f"jobbus_{name}", help, (*SCHEDULER_LABELS, *labels), summable=summable, reveals=reveals
+    )
 
 
 CPUS = _family("cluster_cpus", f"CPUs that are {_STATES}", "state")

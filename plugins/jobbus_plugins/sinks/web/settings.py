@@ -22,6 +22,10 @@ class WebSettings(ListenerSettings, frozen=True, kw_only=True):
         doc("Tell [who is asking from another host](security.md#from-a-login-node)."),
     ] = None
 
+    anonymous: Annotated[
+        bool, doc("Answer a caller whose account is unknown, as on another host without munge.")
+    ] = True
+
     def __post_init__(self) -> None:
         if self.user_header is None:
             return
@@ -38,6 +42,12 @@ class WebSettings(ListenerSettings, frozen=True, kw_only=True):
 
     def viewer(self, request: Request) -> Viewer:
         """Say who is asking: the caller, or the user whom a trusted proxy names."""
+        if not (self.anonymous or request.viewer.sees_all or request.viewer.uid is not None):
+            problem = (
+                "only accounts of the cluster may look: use a host that has munge, "
+                "or `ssh -L` to this one"
+            )
+            raise RequestError(HTTPStatus.FORBIDDEN, problem, "anonymous")
         if not self.user_header:
             return request.viewer
         if not request.viewer.sees_all:
