@@ -67,14 +67,18 @@ def fact(kind, subject, **fields):
     return kind(**common, time=time.time(), **fields)
 
 
-def test_an_ending_goes_to_its_owner_with_its_summary_and_advice(start, mail):
+def test_an_ending_goes_to_its_owner_with_its_summary_and_advice(start, mail, tmp_path):
     mail.start()
-    host, ended = start(OWNERS, waits="group_wait: 1s"), job(1, "completed")
+    # There is no advice until the history can be read, and another thread makes it.
+    with closing(History(Location(str(tmp_path / "history.sqlite")))) as it, it.writing():
+        pass
+    host, ended = start(OWNERS, waits="group_wait: 1h"), job(1, "completed")
     host.list(ended, job(2, "failed", user="bob", exit_code=3), request_flags=REQUEST_FLAGS)
     figures = {"nodes": 1, "sampled_nodes": 1, "sampled_ratio": 1, "run_seconds": 4000, "cpus": 8}
     figures |= {"ranks": 1, "cpu_seconds": 3200, "cpu_efficiency": 0.1, "peak_memory_bytes": GIB}
     host.publish(fact(JobSummary, ended, outcome="completed", **figures))
-    host.until(lambda: len(mail.mails) == 2)
+    stop(host)
+    start(OWNERS).until(lambda: len(mail.mails) == 2)
     (hers,), (his,) = mail.to(ALICE), mail.to(BOB)
     assert hers["Subject"] == "[jobbus] Job 1 (train) on lab has completed"
     for line in ("10% of 8 CPUs", "Next time: ask for 1 CPU (not 8)", "--time=3:00:00"):
