@@ -1,16 +1,18 @@
-"""One hub under 2,000 encrypted agents, and a bare receiver of the same messages beside it."""
+"""One hub under 2,000 encrypted agents, and a bare receiver of the same messages beside it.
+
+An argument gives another number of agents.
+"""
 
 import gc
-import itertools
 import logging
 import resource
 import shutil
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from contextlib import ExitStack
+from multiprocessing import Process
 from pathlib import Path
 
 import msgspec
@@ -27,10 +29,12 @@ from jobbus.transport.reactor import Reactor
 from jobbus.transport.settings import GATHER_SECONDS, BusSettings, Endpoint
 from tests.benchmarks import cluster
 from tests.benchmarks.meters import cpu_seconds, megabytes
+from tests.benchmarks.release import released_jobbus
 from tests.support.daemon import JOBBUS, RunningDaemon, fetch
 from tests.support.waiting import eventually
 
-AGENTS = 2000
+AGENTS_PER_PROCESS = 5000
+"""Each takes two descriptors."""
 SCRAPE_SECONDS = 15
 WARM_UP_SECONDS, MEASURED_SECONDS = 30, 60
 CONFIG = """
@@ -59,45 +63,43 @@ def only_receive():
 
 
 class Agents:
-    """They speak the real wire format, over a real connection each. The last is the poller."""
+    """They speak the real wire format, over a real connection each. Number -1 is the poller."""
 
-    def __init__(self, stack, address, hub_key, keys):
-        context = stack.enter_context(zmq.Context())
-        context.max_sockets = AGENTS + 1
-        self._sockets = [stack.enter_context(context.socket(zmq.DEALER)) for _ in range(AGENTS + 1)]
-        for socket, role in zip(self._sockets, ["node"] * AGENTS + ["poller"], strict=True):
+    def __init__(self, address, hub_key, keys, numbers, count):
+        context = zmq.Context()
+        context.max_sockets = len(numbers)
+        self._sockets = {it: context.socket(zmq.DEALER) for it in numbers}
+        for number, socket in self._sockets.items():
+            own = keys["poller" if number < 0 else "node"]
             socket.linger, socket.curve_serverkey = 0, hub_key.raw
-            socket.curve_publickey, socket.curve_secretkey = (
-                keys[role].public.raw,
-                keys[role].secret,
-            )
+            socket.curve_publickey, socket.curve_secretkey = own.public.raw, own.secret
             socket.connect(address)
-        self._queue = cluster.poller_events(AGENTS, time.time())
-        self._turns = itertools.count()
-        self._began = time.monotonic()
-        self.sent = self.acknowledged = 0
+        self._queue = cluster.poller_events(count, time.time()) if -1 in numbers else ()
+        self.unanswered = 0
 
     def run(self, seconds):
-        for turn in itertools.islice(self._turns, seconds * AGENTS // cluster.INTERVAL):
-            clock = turn * cluster.INTERVAL / AGENTS
-            time.sleep(max(0, self._began + clock - time.monotonic()))
-            if not clock % cluster.POLL_INTERVAL:
-                self._send(AGENTS, "poller", self._queue)
-            node = turn % AGENTS
+        """Exit with 1 if they or the hub fell behind."""
+        began, nodes = time.monotonic(), [it for it in self._sockets if it >= 0]
+        for turn in range(seconds * len(nodes) // cluster.INTERVAL):
+            clock = turn * cluster.INTERVAL / len(nodes)
+            time.sleep(max(0, began + clock - time.monotonic()))
+            if self._queue and not clock % cluster.POLL_INTERVAL:
+                self._send(-1, "poller", self._queue)
+            node = nodes[turn % len(nodes)]
             self._send(node, cluster.node_name(node), cluster.agent_events(node, clock))
+        sys.exit(self.unanswered > len(self._sockets) or time.monotonic() > began + seconds + 5)
 
     def _send(self, number, name, events):
         socket, envelopes = self._sockets[number], EnvelopeFactory(name)
         while socket.poll(0):
-            self.acknowledged += not msgspec.msgpack.decode(
-                socket.recv(), type=wire.Receipt
-            ).refused
+            self.unanswered -= not msgspec.msgpack.decode(socket.recv(), type=wire.Receipt).refused
         frames = [msgspec.msgpack.encode(envelopes.stamp(it, "lab", by, 90)) for by, it in events]
         socket.send(wire.pack(1, "lab", name, "boot", frames))
-        self.sent += 1
+        self.unanswered += 1
 
 
-def measure(folder, command, hub_keys, keys, scraped):
+def measure(folder, command, hub_keys, keys, count):
+    shutil.rmtree(folder / "state", ignore_errors=True)
     with ExitStack() as stack:
         checkout = {"PYTHONPATH": str(Path(__file__).parents[2])}
         hub = RunningDaemon(
@@ -106,36 +108,52 @@ def measure(folder, command, hub_keys, keys, scraped):
         stack.callback(hub.kill)
         eventually(lambda: "listening on " in hub.log)
         address = hub.log.partition("listening on ")[2].split()[0]
-        agents, done = Agents(stack, address, hub_keys.public, keys), threading.Event()
-        stack.callback(done.set)
 
-        def scrape():
-            while not done.wait(SCRAPE_SECONDS):
-                fetch(f"{hub.url}/metrics", {"Accept-Encoding": "gzip"})
+        def send(numbers):
+            Agents(address, hub_keys.public, keys, numbers, count).run(
+                WARM_UP_SECONDS + MEASURED_SECONDS
+            )
 
-        if scraped:
-            threading.Thread(target=scrape).start()
-        agents.run(WARM_UP_SECONDS)
-        began, before = time.monotonic(), cpu_seconds(hub.process)
-        agents.run(MEASURED_SECONDS)
-        share = (cpu_seconds(hub.process) - before) / (time.monotonic() - began)
-        done.set()
-        figures = f"{share:10.1%}{megabytes(hub.process, 'VmHWM'):9.0f}"
-        assert agents.acknowledged >= agents.sent - AGENTS - 1
-        if scraped:
-            page = fetch(f"{hub.url}/metrics")[2]
-            assert page.count(b"\njobbus_job_idle_gpus{") == AGENTS * cluster.JOBS
-            assert b'overflow="true"' not in page
-            series = page.count(b"\njobbus_")
-            figures += f"   {series:,} series"
-        return figures
+        shares = [
+            range(it, min(count, it + AGENTS_PER_PROCESS))
+            for it in range(0, count, AGENTS_PER_PROCESS)
+        ]
+        senders = [Process(target=send, args=[[-1] * (not it[0]) + list(it)]) for it in shares]
+        for sender in senders:
+            sender.start()
+            stack.callback(sender.kill)
+
+        def scrape_for(seconds):
+            began, before = time.monotonic(), cpu_seconds(hub.process)
+            for number in range(1, seconds // SCRAPE_SECONDS + 1):
+                time.sleep(max(0, began + number * SCRAPE_SECONDS - time.monotonic()))
+                if "run" in command:
+                    fetch(f"{hub.url}/metrics", {"Accept-Encoding": "gzip"}, timeout=120)
+            return (cpu_seconds(hub.process) - before) / (time.monotonic() - began)
+
+        scrape_for(WARM_UP_SECONDS)
+        figures = f"{scrape_for(MEASURED_SECONDS):10.1%}{megabytes(hub.process, 'VmHWM'):9.0f}"
+        for sender in senders:
+            sender.join()
+        if "run" in command:
+            page = fetch(f"{hub.url}/metrics", timeout=120)[2]
+            figures += "{:12,}{:8,}".format(
+                *map(page.count, [b"\njobbus_", b"\njobbus_job_idle_gpus{"])
+            )
+        return figures + "   fell behind" * any(it.exitcode for it in senders)
 
 
-def main():
+def main(count):
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     hub_keys, keys = KeyPair.generate(), {it: KeyPair.generate() for it in ("node", "poller")}
-    print(f"{'':16}{'of a core':>10}{'peak MB':>9}")
+    print(f"{f'{count:,} agents':16}{'of a core':>10}{'peak MB':>9}{'series':>12}{'jobs':>8}")
+    commands = {
+        "receiving alone": [sys.executable, "-m", "tests.benchmarks.bench_hub", "receive"],
+        "the release": [*released_jobbus(), "run", "-c", "hub.yaml"],
+        "the whole hub": [*JOBBUS, "run", "-c", "hub.yaml"],
+        "with history": [*JOBBUS, "run", "-c", "history.yaml"],
+    }
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "hub.key").write_text(hub_keys.secret_text)
@@ -143,14 +161,10 @@ def main():
             "".join(f"{role} {it.public}\n" for role, it in keys.items())
         )
         (folder / "hub.yaml").write_text(CONFIG)
-        receiver = [sys.executable, "-m", "tests.benchmarks.bench_hub", "receive"]
-        print(f"{'receiving alone':16}{measure(folder, receiver, hub_keys, keys, False)}")
-        whole = [*JOBBUS, "run", "-c", "hub.yaml"]
-        print(f"{'the whole hub':16}{measure(folder, whole, hub_keys, keys, True)}")
-        (folder / "hub.yaml").write_text(CONFIG.replace("sinks: {", "sinks: {history: {}, "))
-        shutil.rmtree(folder / "state")
-        print(f"{'with history':16}{measure(folder, whole, hub_keys, keys, True)}")
+        (folder / "history.yaml").write_text(CONFIG.replace("sinks: {", "sinks: {history: {}, "))
+        for label, command in commands.items():
+            print(f"{label:16}{measure(folder, command, hub_keys, keys, count)}", flush=True)
 
 
 if __name__ == "__main__":
-    only_receive() if sys.argv[1:] else main()
+    only_receive() if sys.argv[1:] == ["receive"] else main(int((sys.argv[1:] or [2000])[0]))

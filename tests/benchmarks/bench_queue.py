@@ -10,8 +10,9 @@ import threading
 from contextlib import ExitStack
 from pathlib import Path
 
-from tests.benchmarks.big_queue import GENERATOR, BigQueue
+from tests.benchmarks.big_queue import BigQueue
 from tests.benchmarks.meters import cpu_seconds, megabytes, wait_until_idle
+from tests.benchmarks.release import released_jobbus
 from tests.support.daemon import JOBBUS, RunningDaemon, fetch
 
 CONFIG = """
@@ -35,10 +36,10 @@ def start_baseline(stack, env):
     return process, f"http://127.0.0.1:{int(process.stdout.readline())}"
 
 
-def start_daemon(stack, folder, more):
+def start_daemon(stack, folder, command, more):
     name = f"daemon{len(more)}"
     (folder / f"{name}.yaml").write_text(CONFIG.format(name=name, more=more))
-    daemon = RunningDaemon([*JOBBUS, "run", "-c", f"{name}.yaml"], folder / "log", cwd=folder)
+    daemon = RunningDaemon([*command, "run", "-c", f"{name}.yaml"], folder / "log", cwd=folder)
     stack.callback(daemon.stop)
     return daemon
 
@@ -47,7 +48,7 @@ def total(page, name):
     return sum(map(int, re.findall(rb"(?m)^%s\{.*\} (\d+)$" % name, page)))
 
 
-def third_poll(folder, jobs, more):
+def third_poll(folder, jobs, command, more):
     """Return its CPU seconds, the peak memory and the number of series."""
     queue = BigQueue(folder, jobs)
     with ExitStack() as stack:
@@ -55,7 +56,7 @@ def third_poll(folder, jobs, more):
             path = f"{queue.bin_dir}:{os.environ['PATH']}"
             process, url = start_baseline(stack, os.environ | {"PATH": path})
         else:
-            daemon = start_daemon(stack, folder, more)
+            daemon = start_daemon(stack, folder, command, more)
             process, url = daemon.process, daemon.url
         for poll in range(3):
             if poll:
@@ -76,14 +77,12 @@ def third_poll(folder, jobs, more):
 
 
 def main():
-    if not GENERATOR.exists():
-        print(f"skipped: {GENERATOR} is absent")
-        return
     print(f"{'jobs':>7}  {'':20}{'series':>8}{'CPU s':>8}{'times less':>12}{'peak MB':>9}")
     for jobs in map(int, sys.argv[1:] or ["10000", "100000"]):
-        for name, more in {"baseline": None, **DAEMONS}.items():
+        for name, more in {"baseline": None, "the release": "", **DAEMONS}.items():
+            command = released_jobbus() if name == "the release" else JOBBUS
             with tempfile.TemporaryDirectory() as folder:
-                spent, peak, series = third_poll(Path(folder), jobs, more)
+                spent, peak, series = third_poll(Path(folder), jobs, command, more)
             if more is None:
                 baseline = spent
             print(f"{jobs:7}  {name:20}{series:8}{spent:8.2f}{baseline / spent:12.1f}{peak:9.0f}")

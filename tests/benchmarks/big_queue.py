@@ -1,34 +1,83 @@
 """A large queue in Slurm's JSON, which changes from poll to poll, and a squeue that prints it."""
 
+import json
 import os
-import subprocess
-import sys
-from pathlib import Path
+import random
+import re
+import textwrap
 
-import msgspec
-from msgspec import Raw
+from tests.support.fake_slurm import RECORDINGS, FakeSlurm
 
-from tests.support.fake_slurm import FakeSlurm
-
-GENERATOR = Path(__file__).parents[3] / "shared" / "labs" / "make-squeue-json.py"
 CHANGED_ONE_IN = 20
-_RUN = ("job_state", "start_time", "end_time", "nodes", "job_resources", "gres_detail")
+RUNNING_SHARE = 0.3
+NODES = 2000
+_REASONS = ("Priority", "Resources", "Dependency", "QOSMaxJobsPerUserLimit")
+_REPLY = json.loads((RECORDINGS / "24.11/jobs.json").read_text(errors="replace"))
+_RECORDS = {it["job_id"]: it for it in _REPLY["jobs"]}
+
+
+def _template(job_id, **fields):
+    """A real record as text, in which each `<name>` is to be filled in."""
+
+    def wrapped(name):
+        return {"set": True, "infinite": False, "number": f"<<{name}>>"}
+
+    record = _RECORDS[job_id] | {
+        "job_id": "<<id>>",
+        "job_state": ["<state>"],
+        "name": "<name>",
+        "user_name": "user<user>",
+        "user_id": "<<user>>",
+        "group_name": "group<group>",
+        "group_id": "<<group>>",
+        "account": "project<group>",
+        "partition": "<queue>",
+        "current_working_directory": "/home/user<user>",
+        **dict.fromkeys(["standard_output", "standard_error"], "/home/user<user>/slurm-<id>.out"),
+        **{it: wrapped("submitted") for it in ("submit_time", "eligible_time")},
+        "priority": wrapped("priority"),
+        **{name: wrapped(it) if name.endswith("_time") else it for name, it in fields.items()},
+    }
+    text = textwrap.indent(json.dumps(record, indent=2), "    ").replace("%", "%%")
+    text = re.sub(r'"<<(\w+)>>"', r"%(\1)d", text.replace("gpu01", "<node>"))
+    return re.sub(r"<(\w+)>", r"%(\1)s", text)
+
+
+_WAITING = _template(36, state_reason="<reason>")
+_STARTED = _template(2, start_time="started", end_time="ends")
+
+
+def _job(number, dice):
+    user, submitted = int(dice.paretovariate(0.6)) % 500, 1_798_000_000 - dice.randrange(86400)
+    return {
+        "id": 4_000_000 + number,
+        "state": "RUNNING" if dice.random() < RUNNING_SHARE else "PENDING",
+        "name": f"{dice.choice(['train', 'align', 'sweep'])}_{dice.randrange(20_000)}",
+        "user": 10_000 + user,
+        "group": 20_000 + user % 60,
+        "queue": dice.choice(["gpu", "cpu", "debug", "long"]),
+        "reason": dice.choice(_REASONS),
+        "priority": dice.randrange(1, 10**6),
+        "node": f"cn{dice.randrange(NODES):04}",
+        "submitted": submitted,
+        "started": submitted + 60,
+        "ends": submitted + 3660,
+    }
 
 
 class BigQueue:
-    """Its `squeue` waits for `release`, so that a poll happens only when it is being measured."""
+    """With `gated`, `squeue` waits for `release`, and so is polled only while being measured."""
 
-    def __init__(self, folder, jobs):
+    def __init__(self, folder, jobs, gated=True):
         self.file, self._gate = folder / "jobs.json", folder / "gate"
-        subprocess.run([sys.executable, GENERATOR, str(jobs), self.file], check=True)
-        parts = msgspec.json.decode(self.file.read_bytes(), type=dict[str, Raw])
-        self._records = msgspec.json.decode(parts.pop("jobs"), type=list[Raw])
-        self._ending = b"\n  ]," + msgspec.json.encode(parts)[1:]
+        dice = random.Random(1)
+        self._jobs = [_job(number, dice) for number in range(jobs)]
         self.ended = self._round = 0
+        self._write()
         os.mkfifo(self._gate)
         slurm = FakeSlurm(folder)
         self.bin_dir = slurm.folder
-        slurm.script("squeue", f"read _ <{self._gate}; exec cat {self.file}")
+        slurm.script("squeue", f"read _ <{self._gate}; " * gated + f"exec cat {self.file}")
 
     def release(self):
         self._gate.write_text("\n")
@@ -36,18 +85,15 @@ class BigQueue:
     def advance(self):
         """Of one job in twenty, those that wait start and those that run end."""
         self._round += 1
-        running = next(it for it in self._records if b'"RUNNING"' in bytes(it))
-        run = {name: it for name, it in msgspec.json.decode(running).items() if name in _RUN}
-        for index in range(self._round, len(self._records), CHANGED_ONE_IN):
-            job = msgspec.json.decode(self._records[index])
-            if job["job_state"] == ["PENDING"]:
-                job |= run | {"tres_alloc_str": job["tres_req_str"]}
-            else:
-                job["job_state"] = ["COMPLETED"]
-                self.ended += 1
-            text = msgspec.json.format(msgspec.json.encode(job))
-            self._records[index] = text.replace(b"\n", b"\n    ")
-        with self.file.open("wb") as file:
-            for index, record in enumerate(self._records):
-                file.writelines([b",\n    " if index else b'{\n  "jobs": [\n    ', record])
-            file.write(self._ending)
+        for job in self._jobs[self._round :: CHANGED_ONE_IN]:
+            self.ended += job["state"] == "RUNNING"
+            job["state"] = "RUNNING" if job["state"] == "PENDING" else "COMPLETED"
+        self._write()
+
+    def _write(self):
+        rest = json.dumps({name: it for name, it in _REPLY.items() if name != "jobs"})
+        with self.file.open("w") as file:
+            for index, job in enumerate(self._jobs):
+                file.write(",\n" if index else '{\n  "jobs": [\n')
+                file.write((_WAITING if job["state"] == "PENDING" else _STARTED) % job)
+            file.write(f"\n  ],{rest[1:]}")

@@ -13,7 +13,7 @@ import click
 from jobbus.cli.errors import explained
 from jobbus.cli.options import config_file_option
 from jobbus.cli.past_options import database_option, moment
-from jobbus.cli.shared import collect_garbage_rarely, configure
+from jobbus.cli.shared import configure, tune_memory
 from jobbus.jobs.periods import FORMS
 from jobbus.model.history import Run
 from jobbus.plugin import PluginError
@@ -50,7 +50,7 @@ def import_(
         raise click.UsageError("give FILE, or else --since and perhaps --until")
     config, registry = configure(path, detect=False)
     problems = _Problems(file.name if file else "sacct")
-    collect_garbage_rarely()
+    tune_memory()
     with explained(), ExitStack() as stack:
         importer = Importer(config, registry, database, cluster, is_the_daemons=path is not None)
         stack.enter_context(closing(importer))

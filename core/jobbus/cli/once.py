@@ -1,3 +1,4 @@
+import gc
 import sys
 import threading
 from pathlib import Path
@@ -17,6 +18,7 @@ def once(path: Path | None, send: bool) -> None:
 
     Exits with 1 if a plugin failed. It keeps no state, so it can run beside the daemon.
     """
+    gc.disable()  # it ends too soon for cycles to matter
     config, registry = configure(path)
     stopping = threading.Event()
     stop_on_signals(stopping.set)

@@ -7,11 +7,11 @@ import click
 from jobbus.cli.errors import BadConfiguration, explained
 from jobbus.cli.options import config_file_option
 from jobbus.cli.shared import (
-    collect_garbage_rarely,
     configure,
     parse_speed,
     print_page,
     stop_on_signals,
+    tune_memory,
 )
 from jobbus.config import Config, ConfigError, Entry, config_from_section
 from jobbus.plugin import PluginError, Sink, Span
@@ -61,7 +61,7 @@ def replay(
             raise BadConfiguration(f"{path} has `hide`, but {shown[0]} holds the real names")
         player = Replay(config, registry, _sinks(config) if send else [])
         stop_on_signals(player.stop)
-        collect_garbage_rarely()
+        tune_memory()
         size = sum(file.path.stat().st_size for file in files)
         hidden = not sys.stderr.isatty()
         with click.progressbar(

@@ -9,11 +9,11 @@ import click
 from jobbus import __version__
 from jobbus.cli.errors import explained
 from jobbus.cli.shared import (
-    collect_garbage_rarely,
     config_option,
     configure,
     log,
     stop_on_signals,
+    tune_memory,
     warn_of_likely_mistakes,
 )
 from jobbus.config import load_config
@@ -31,7 +31,7 @@ def run(path: Path | None) -> None:
     config, registry = configure(path)
     warn_of_likely_mistakes(config, registry)
     _allow_more_open_files()
-    collect_garbage_rarely()
+    tune_memory(is_hub=bool(config.daemon.bus.listen))
     sys.setswitchinterval(_SWITCH_SECONDS)
     daemon = Daemon(config, registry)
     stop_on_signals(daemon.stop)

@@ -1,5 +1,6 @@
 """What the commands that read a configuration have in common."""
 
+import ctypes
 import difflib
 import fnmatch
 import gc
@@ -23,7 +24,11 @@ from jobbus.runtime.self_metrics import SelfMetrics
 log = logging.getLogger("jobbus")
 
 _OBJECTS_PER_COLLECTION = 10_000
-"""A tick makes thousands of rows and few cycles. Python's default is 700."""
+"""A tick makes thousands of rows and few cycles. Python's default is 700.
+
+A hub's tick makes far more, and a hub can spare the memory.
+"""
+_M_MMAP_THRESHOLD = -3
 
 config_option = config_file_option(
     "The YAML file. Without one, jobbus uses what it finds on this machine."
@@ -73,10 +78,14 @@ def print_page(tables: list[Table]) -> None:
     click.echo(b"".join(page.blocks().values()), nl=False)
 
 
-def collect_garbage_rarely() -> None:
+def tune_memory(is_hub: bool = False) -> None:
+    """Set the garbage collector and malloc up for a process that runs long."""
+    # Left to itself, glibc soon takes even a whole page of metrics from the heap, and keeps it.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 1 << 20)
     gc.collect()
     gc.freeze()  # what is loaded by now stays, so later collections need not look at it
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    gc.set_threshold(_OBJECTS_PER_COLLECTION * (10 if is_hub else 1))
 
 
 def stop_on_signals(stop: Callable[[], None]) -> None:

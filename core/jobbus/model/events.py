@@ -1,5 +1,6 @@
 """The two classes of event, and the envelope that they travel in."""
 
+import re
 from typing import Any, ClassVar, Generic, TypeVar
 from urllib.parse import quote
 
@@ -7,10 +8,15 @@ from msgspec import Struct
 
 EventT_co = TypeVar("EventT_co", covariant=True)
 
+_NEEDS_NO_QUOTING = re.compile(r"[\w.~+\[\],:-]*", re.ASCII)
+
 
 def make_key(*parts: object) -> str:
     """Join `parts` so that different parts never give the same text."""
-    return "/".join(quote(str(part), safe="+[],:") for part in parts)
+    texts = list(map(str, parts))
+    if not _NEEDS_NO_QUOTING.fullmatch("".join(texts)):
+        texts = [quote(it, safe="+[],:") for it in texts]
+    return "/".join(texts)
 
 
 class Event(Struct, frozen=True, omit_defaults=True):

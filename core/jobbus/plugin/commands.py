@@ -1,6 +1,7 @@
 """Running a command under a deadline."""
 
 import contextlib
+import fcntl
 import os
 import selectors
 import shlex
@@ -12,7 +13,7 @@ from jobbus.plugin.context import Deadline
 from jobbus.plugin.errors import PluginError
 from jobbus.plugin.latency import CALL_LOG
 
-_READ_BYTES = 1 << 16
+_READ_BYTES = 1 << 18
 _KEPT_STDERR_BYTES = 2000
 _MAX_TEXT_BYTES = 16 << 20
 _SHUTDOWN_CHECK_SECONDS = 0.1
@@ -86,6 +87,8 @@ def _read_until_exit(
 ) -> Iterator[bytes]:
     assert process.stdout
     assert process.stderr
+    with contextlib.suppress(PermissionError):  # the account's pipes have used up their quota
+        fcntl.fcntl(process.stdout, fcntl.F_SETPIPE_SZ, _READ_BYTES)
     with selectors.DefaultSelector() as selector:
         selector.register(process.stdout, selectors.EVENT_READ)
         selector.register(process.stderr, selectors.EVENT_READ)

@@ -15,7 +15,6 @@ from typing import Any
 import msgspec
 import zmq
 from msgspec.structs import replace
-from zmq.utils.monitor import recv_monitor_message
 
 from jobbus.model import Envelope, Fact, Standby
 from jobbus.plugin import Context, PluginError
@@ -24,7 +23,7 @@ from jobbus.storage.journal import Journal
 from jobbus.transport import wire
 from jobbus.transport.codec import Codec, EnvelopeFactory, Withdrawal
 from jobbus.transport.keys import KeyPair
-from jobbus.transport.reactor import Reactor
+from jobbus.transport.reactor import Reactor, read_notice
 from jobbus.transport.settings import BusSettings, HubAddress
 from jobbus.transport.wire import Receipt
 
@@ -165,15 +164,14 @@ class Uplink:
         self._report(PluginError(problem))
 
     def _notice(self, monitor: "zmq.Socket[bytes]") -> None:
-        notice = recv_monitor_message(monitor)
-        event = notice["event"]
+        event, value = read_notice(monitor)
         if event == zmq.Event.CONNECTED:
-            self._descriptor = notice["value"]
+            self._descriptor = value
         elif event == zmq.Event.HANDSHAKE_SUCCEEDED:
             self._stranger = self._untrusted_listener()
             self._connected, self._retry_at = True, 0.0
             self._send()
-        elif event == zmq.Event.HANDSHAKE_FAILED_AUTH and notice["value"] == 400 and self._keys:
+        elif event == zmq.Event.HANDSHAKE_FAILED_AUTH and value == 400 and self._keys:
             self._hang_up(f"the hub refused our key: add {self._keys.public} to its `allow_file`")
         elif event == zmq.Event.HANDSHAKE_FAILED_AUTH:
             self._hang_up("the hub has no room for another agent; its log says why")

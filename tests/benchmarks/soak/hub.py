@@ -6,7 +6,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from jobbus.cli.logs import start_logging
-from jobbus.cli.shared import collect_garbage_rarely
+from jobbus.cli.shared import tune_memory
 from jobbus.config import load_config
 from jobbus.jobs import events, past
 from jobbus.jobs.history_sink import HistoryContext
@@ -39,7 +39,7 @@ def main(path, driver, scale, now):
     start_logging()
     registry = discover()
     config = load_config(path, registry)
-    collect_garbage_rarely()
+    tune_memory(is_hub=True)
     codec, envelopes, monitor = (
         Codec(registry.events),
         EnvelopeFactory("hub"),

@@ -128,7 +128,8 @@ class JobReader:
             if job := last.get(fingerprint) or job_of(record, on_malformed, quota):
                 current[fingerprint] = job
                 jobs.append(job)
-                quota.charge(job)
+                if job.array:
+                    quota.charge(job)
                 if (placements := placements + len(job.placements)) > _MAX_EXPANSION:
                     raise PluginError(f"the jobs' host lists expand to over {_MAX_EXPANSION} nodes")
         self._last = current
@@ -199,7 +200,7 @@ def _job(record: JobRecord, quota: ArrayQuota) -> Job:
         group=intern(record.group_name or ""),
         work_dir=intern(record.current_working_directory or "") if active else "",
         output_paths=output_patterns(record) if active else (),
-        native_id=str(record.job_id),
+        native_id=job_id if job_id.isdecimal() else str(record.job_id),
         native_state=intern("+".join(flags)),
         native_nodes=record.nodes or "",
     )

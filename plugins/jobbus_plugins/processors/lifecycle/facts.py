@@ -39,7 +39,7 @@ class Held(Struct, frozen=True, array_like=True, gc=False):
 
     @classmethod
     def of(cls, job: Job) -> Self:
-        return cls(*attrgetter(*cls.__struct_fields__)(job))
+        return cls(*_held_by(job))
 
     def until(self, end: float | None) -> dict[str, Any]:
         """Give the fields of an `AttemptEnded`."""
@@ -47,6 +47,9 @@ class Held(Struct, frozen=True, array_like=True, gc=False):
         seconds = Job(id="", state="ended", **fields).run_seconds(end) if end else None
         del fields["suspended_seconds"], fields["suspended_since"]
         return fields | {"run_seconds": seconds}
+
+
+_held_by = attrgetter(*Held.__struct_fields__)
 
 
 class Known(Struct, frozen=True, array_like=True, gc=False):

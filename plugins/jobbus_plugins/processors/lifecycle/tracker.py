@@ -84,7 +84,11 @@ class Tracker:
                     continue
                 split_off[job.array.id] += job.array.indexes
             listed.add(job.id)
-            if id(job) not in self._seen:
+            if self._first_poll:
+                self._jobs[job.id] = Known.of(
+                    job, started=_has_started(job), ended=job.state == "ended"
+                )
+            elif id(job) not in self._seen:
                 known = self._jobs.get(job.id)
                 if known is None or not _is_unchanged(known, job):
                     facts += self._advance_job(job, known)
@@ -146,9 +150,7 @@ class Tracker:
             ):
                 yield self._make.requeued(job, known, attempt)
             known = current
-        # While a requeued job is being cleaned up, it still shows the last attempt's start.
-        doubtful = job.booting or (job.state == "unknown" and job.attempt > 0)
-        started = known.started or (job.start_time is not None and not doubtful)
+        started = known.started or _has_started(job)
         self.returned += bool(absence and known.ended and job.state != "ended")
         if started and not (known.started or known.ended):
             yield self._make.started(job, current)
@@ -260,6 +262,12 @@ def _is_unchanged(known: Known, job: Job) -> bool:
         and known.queue == job.queue
         and (not known.started or known.held == Held.of(job))
     )
+
+
+def _has_started(job: Job) -> bool:
+    # While a requeued job is being cleaned up, it still shows the last attempt's start.
+    doubtful = job.booting or (job.state == "unknown" and job.attempt > 0)
+    return job.start_time is not None and not doubtful
 
 
 def _is_another_job(known: Known, job: Job, was_absent: bool) -> bool:

@@ -138,10 +138,13 @@ def _queue_tables(snapshot: Envelope[Queue], queue_labels: QueueLabels) -> Itera
 
 def _oldest(jobs: list[Job], field: str, labels: dict[str, str], now: float) -> dict[str, float]:
     """Return the age of the earliest such time, by the label of each queue."""
+    earliest: dict[str, float] = {}
+    for name, since in map(attrgetter("queue", field), jobs):
+        if since is not None and since < earliest.get(name, inf):
+            earliest[name] = since
     ages: dict[str, float] = {}
-    for name, since in set(map(attrgetter("queue", field), jobs)):
-        if since is not None and now - since > ages.get(labels[name], -inf):
-            ages[labels[name]] = now - since
+    for name, since in earliest.items():
+        ages[labels[name]] = max(now - since, ages.get(labels[name], -inf))
     return dict(sorted(ages.items()))
 
 
