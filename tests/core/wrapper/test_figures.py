@@ -2,6 +2,7 @@
 
 import json
 import os
+from datetime import UTC, datetime
 
 import pytest
 
@@ -89,12 +90,18 @@ sys.stdin.read()
         data.truncate(150 * MIB)
     wrapped = watched(*python(source))
     wrapped.output.until("....")
+    ready = datetime.now(UTC)
 
     def sampled():
-        group = samples(tmp_path, "node_usage")[-1]["groups"][0]
-        return group.get("memory_unreclaimable_bytes", 0) > 140 * MIB
+        # The first to be published may have begun before the file was mapped.
+        later = [
+            it
+            for it in samples(tmp_path, "node_usage")
+            if datetime.fromisoformat(it["time"]) > ready
+        ][1:]
+        return any(it["groups"][0].get("memory_unreclaimable_bytes", 0) > 140 * MIB for it in later)
 
-    eventually(lambda: bool(samples(tmp_path, "node_usage")) and sampled())
+    eventually(sampled)
     report, _ = finish(wrapped, tmp_path)
     assert 140 * MIB < report["peak_memory_bytes"] < 165 * MIB
 
