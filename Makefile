@@ -16,7 +16,7 @@ test: $(VENV)/.installed-test
 # Needs root on Debian. The servers go into folders of their own, not onto this system.
 test-live: $(VENV)/.installed-test
 	tests/live/prepare.sh $(BIN)/python
-	$(BIN)/pytest -n 3 tests/live tests/faults
+	$(BIN)/pytest -n 3 --dist worksteal tests/live tests/faults
 
 # Real Slurm and a real kubelet under cgroup v2, in an emulated machine. Needs root on Debian.
 test-vm: $(VENV)/.installed-test

@@ -11,13 +11,16 @@ from pathlib import Path
 
 MODULES = ("jobbus.plugin", "jobbus.model", "jobbus.testing")
 NOT_PUBLIC = "no part of the API"
+_EMPTY_BY_DEFAULT = re.compile(
+    r"^(\w+): (.*?)(?: \| None)? = (?:None|False|''|\(\)|field\(default_factory=dict\))$"
+)
 
 
 def api_page() -> Iterator[str]:
     yield (
-        "Every public name, with its fields and methods. [Plugins](plugins.md) says how they fit "
-        "together. A class also has the fields of its base class. Give fields by keyword. "
-        "[Settings](settings.md) explains the settings classes' fields."
+        "Look up a public name here. [Plugins](plugins.md) says how they fit together. A class "
+        "also has the members of its base class. Give fields by keyword. `name?: int` is a field "
+        "that you may leave out: it is then None, False or empty."
     )
     for module_name in MODULES:
         module = importlib.import_module(module_name)
@@ -27,11 +30,10 @@ def api_page() -> Iterator[str]:
             _, node, text = definitions[name]
             if not text:
                 raise SystemExit(f"{module_name}.{name} is public, so it needs a docstring")
-            yield f"\n### `{name}`\n"
             if isinstance(node, ast.ClassDef):
                 yield from _class(node, text, getattr(module, name))
             else:
-                yield f"`{_declaration(node)}`\n\n{text}"
+                yield f"\n**`{_declaration(node)}`** {text}"
 
 
 def _place(module: str, node: ast.stmt, _: str) -> tuple[str, int]:
@@ -64,22 +66,27 @@ def _named(body: list[ast.stmt]) -> Iterator[tuple[str, ast.stmt, str]]:
 
 
 def _class(node: ast.ClassDef, text: str, cls: type) -> Iterator[str]:
-    bases = [f"`{it.__name__}`" for it in cls.__bases__ if it.__module__.startswith("jobbus")]
-    yield text + (f"\n\nIt extends {' and '.join(bases)}." if bases else "")
-    members = [
-        (_declaration(member), " ".join(said.split()))
-        for name, member, said in _named(node.body)
-        if (name == "__init__" or not name.startswith("_")) and NOT_PUBLIC not in said
-    ]
-    if members:
-        yield ""
-    for declaration, said in members:
-        yield f"- `{declaration.replace('__init__', node.name)}`" + (f" {said}" if said else "")
+    bases = [it for it in cls.__bases__ if it.__module__.startswith("jobbus")]
+    extends = f"({', '.join(it.__name__ for it in bases)})" * bool(bases)
+    yield f"\n### `{node.name}{extends}`\n\n{text}"
+    explained, plain = [], []
+    for name, member, said in _named(node.body):
+        declaration = f"`{_declaration(member).replace('__init__', node.name)}`"
+        is_private = (name.startswith("_") and name != "__init__") or NOT_PUBLIC in said
+        is_override = isinstance(member, ast.FunctionDef) and any(hasattr(it, name) for it in bases)
+        if said and not is_private:
+            explained.append(f"- {declaration} {' '.join(said.split())}")
+        elif not is_private and (name == "__init__" or not is_override):
+            plain.append(declaration)
+    yield from ["", ", ".join(plain)] if plain else []
+    yield from ["", *explained] if explained else []
 
 
 def _declaration(node: ast.stmt) -> str:
     if not isinstance(node, ast.FunctionDef):
-        return re.sub(r"Annotated\[(.*?), (?:doc|Meta)\(.*\)\]", r"\1", ast.unparse(node))
+        text = re.sub(r"Annotated\[(.*?), (?:doc|Meta)\(.*\)\]", r"\1", ast.unparse(node))
+        text = re.sub(r"^kind: ClassVar\[str\] =", "kind =", text)
+        return _EMPTY_BY_DEFAULT.sub(r"\1?: \2", text)
     returns = ast.unparse(node.returns) if node.returns else "None"
     if any(ast.unparse(it).endswith("property") for it in node.decorator_list):
         return f"{node.name}: {returns}"

@@ -30,73 +30,104 @@ COMMON_SETTINGS: dict[str, type[Settings]] = {
 }
 TYPE_WORDS = {
     "PublicKey": "public key",
-    "Span": "duration, or 0",
+    "Span": "duration",
+    "Retention": "duration",
+    "Location": "text",
     "str": "text",
     "int": "integer",
     "float": "number",
-    "bool": "true or false",
+    "bool": "boolean",
 }
-LIMITS = {"cluster": "`max_series`", "job": "`max_jobs`", "node": ""}
+LIMITS = {
+    "cluster": "Bounded by `max_series`:",
+    "job": "Bounded by `max_jobs`:",
+    "node": "No limit:",
+}
 
 
 def metrics_page(plugins: list[Installed]) -> Iterator[str]:
     yield f"# Metrics\n\n{NOTICE}\n"
     yield (
-        "Values are in base units, and ratios run from 0 to 1. A figure that is unknown is absent, "
-        "never 0. *Sum* says whether rows may be added up; *limit* names the "
-        "[setting that bounds the family](cardinality.md). [Jobs](jobs.md) explains the labels "
-        "and the counting. The `prometheus` sink adds the usual `process_*` families."
+        "Look up a metric family here, under the plugin that makes it and the "
+        "[limit](sinks.md#cardinality) that bounds it. [Jobs](jobs.md) explains the labels. "
+        "Σ marks those whose rows may be added up, as in `sum by (queue) (jobbus_jobs)`.\n\n"
+        "A name that ends in `_total` is a counter, a family with buckets is a histogram, and the "
+        "rest are gauges. Values are in base units, and ratios run from 0 to 1. An unknown figure "
+        "is absent, never 0. The `prometheus` sink adds the usual `process_*` families."
     )
     makers = {f"From `{each.name}`": each.plugin.families for each in plugins}
     makers["About the daemon"] = SelfMetrics.families
-    makers["From `compat`"] = makers.pop("From `compat`")  # other programs' names come last
+    older = makers.pop("From `compat`")
     for title, families in makers.items():
-        if families:
-            yield f"\n## {title}\n"
-            yield "| Family | Type | Labels | Sum | Limit | Meaning |\n|---|---|---|---|---|---|"
-            yield from map(_family_row, families)
+        yield from [f"\n## {title}"] if families else []
+        for scope, limit in LIMITS.items():
+            if items := [_family_item(it) for it in families if it.scope == scope]:
+                yield from [f"\n{limit}\n", *items]
+    yield (
+        "\n## From `compat`\n\nThese have the types and meanings of the "
+        "[older exporters](migration.md), and `max_series` bounds them.\n"
+    )
+    yield from (f"`{_selector(it)}`" for it in older)
 
 
-def _family_row(family: Family) -> str:
-    buckets = ", ".join(f"{bound:g}" for bound in family.buckets)
-    meaning = f"{family.help} Buckets: {buckets}." if buckets else family.help
-    summed = "yes" if family.summable else "no"
-    cells = [family.type, ", ".join(family.labels), summed, LIMITS[family.scope], meaning]
-    return f"| `{family.name}` | {' | '.join(cells)} |"
+def _selector(family: Family) -> str:
+    return family.name + (f"{{{','.join(family.labels)}}}" if family.labels else "")
+
+
+def _family_item(family: Family) -> str:
+    if family.name.endswith("_total") != (family.type == "counter"):
+        sys.exit(f"{family.name}: the page says that `_total` means a counter")
+    buckets = f" Buckets: {', '.join(f'{it:g}' for it in family.buckets)}." * bool(family.buckets)
+    return f"- `{_selector(family)}`{' Σ' * family.summable} {family.help}{buckets}"
 
 
 def settings_page(plugins: list[Installed]) -> Iterator[str]:
     yield f"# Settings\n\n{NOTICE}\n"
-    yield "[Configuration](configuration.md) explains the file's layout and syntax.\n"
-    yield "## Top level\n"
-    yield from _settings_table(list(_setting_rows(DaemonSettings)))
+    yield (
+        "Look up a key of the [configuration file](configuration.md) here. Each has its type and "
+        "any default in brackets. A dot means nesting: `bus.timeout` is `bus: {timeout: 15s}`.\n"
+    )
+    shown: dict[type[Settings], str] = {}
+    yield from ["## Top level\n", *_setting_items(DaemonSettings, "the top level", shown)]
     for section, role in SECTIONS.items():
-        common = list(_setting_rows(COMMON_SETTINGS[role]))
+        common = COMMON_SETTINGS[role]
         yield f"\n## {section.capitalize()}\n\nEvery {role} takes these.\n"
-        yield from _settings_table(common)
+        yield from _setting_items(common, f"every {role}", shown)
         for each in plugins:
             if each.plugin.role == role:
                 yield f"\n### `{each.name}`\n\n{inspect.cleandoc(each.plugin.__doc__ or '')}"
-                rows = [it for it in _setting_rows(each.plugin.settings_type()) if it not in common]
-                yield from ["", *_settings_table(rows)] if rows else []
+                settings = each.plugin.settings_type()
+                items = list(_setting_items(settings, f"`{each.name}`", shown, common))
+                yield from ["", *items] if items else []
 
 
-def _settings_table(rows: list[str]) -> list[str]:
-    return ["| Setting | Type | Default | Meaning |\n|---|---|---|---|", *rows]
-
-
-def _setting_rows(settings: type[Settings], prefix: str = "") -> Iterator[str]:
+def _setting_items(
+    settings: type[Settings],
+    owner: str,
+    shown: dict[type[Settings], str],
+    inherited: type[Settings] = Settings,
+    prefix: str = "",
+) -> Iterator[str]:
+    """`shown` has the owner under which each nested section was spelt out, so that it is once."""
+    skipped = [(it.name, it.type, it.default) for it in msgspec.structs.fields(inherited)]
     for field in msgspec.structs.fields(settings):
+        if (field.name, field.type, field.default) in skipped:
+            continue
         bare, *notes = get_args(field.type)
         meaning = " ".join(note.description for note in notes if note.description)
         name = prefix + field.encode_name
         default = "required" if field.required else _spell(field.default)
-        yield f"| `{name}` | {_type_words(bare)} | {default} | {meaning} |"
-        for nested in (bare, *get_args(bare)):
-            if inspect.isclass(nested) and issubclass(nested, Settings):
-                yield from _setting_rows(
-                    nested, name + (".*." if get_origin(bare) is dict else ".")
-                )
+        item = f"- `{name}` ({'; '.join(filter(None, [_type_words(bare), default]))}): {meaning}"
+        nested = next((it for it in (bare, *get_args(bare)) if _is_a_section(it)), None)
+        yield f"{item} Its keys are as for {shown[nested]}." if nested in shown else item
+        if nested and nested not in shown:
+            shown[nested] = owner if not owner.startswith("every") else f"`{name}`"
+            dot = ".*." if get_origin(bare) is dict else "."
+            yield from _setting_items(nested, owner, shown, prefix=name + dot)
+
+
+def _is_a_section(annotation: Any) -> bool:
+    return inspect.isclass(annotation) and issubclass(annotation, Settings)
 
 
 def _type_words(annotation: Any) -> str:
@@ -104,11 +135,11 @@ def _type_words(annotation: Any) -> str:
     if origin is Annotated:
         return _type_words(arguments[0])
     if origin in (Union, UnionType):
-        return ", or ".join(_type_words(each) for each in arguments if each is not NoneType)
+        return " or ".join(_type_words(each) for each in arguments if each is not NoneType)
     if origin is Literal:
         return ", ".join(f"`{choice}`" for choice in arguments)
     if origin is tuple:
-        return f"list of {_type_words(arguments[0])}"
+        return f"list of {_type_words(arguments[0])}".removesuffix(" of text")
     if origin is dict or issubclass(annotation, Settings):
         return "mapping"
     return TYPE_WORDS.get(annotation.__name__, str(annotation.__name__).lower())

@@ -13,9 +13,9 @@ from prometheus_client.core import GaugeMetricFamily
 from jobbus.exposition import Page
 from jobbus.model import Family
 from tests.benchmarks.bench_queue import GZIP, start_daemon, total
-from tests.benchmarks.big_queue import GENERATOR, BigQueue
+from tests.benchmarks.big_queue import BigQueue
 from tests.benchmarks.meters import wait_until_idle
-from tests.support.daemon import fetch
+from tests.support.daemon import JOBBUS, fetch
 
 LABELS = ("cluster", "scheduler", "job_id", "user", "account", "queue")
 FAMILIES = [Family(f"figure_{number}", "A figure.", LABELS) for number in range(10)]
@@ -77,7 +77,8 @@ def scrape_times(url, most):
 
 def scraping(stack):
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-    queue, daemon = BigQueue(folder, JOBS_FOR_THE_SERIES), start_daemon(stack, folder, "")
+    queue = BigQueue(folder, JOBS_FOR_THE_SERIES)
+    daemon = start_daemon(stack, folder, JOBBUS, "")
     url = f"{daemon.url}/metrics"
     queue.release()
     wait_until_idle(daemon.process)
@@ -99,9 +100,8 @@ def scraping(stack):
 
 def main():
     rendering()
-    if GENERATOR.exists():
-        with ExitStack() as stack:
-            scraping(stack)
+    with ExitStack() as stack:
+        scraping(stack)
 
 
 if __name__ == "__main__":

@@ -59,11 +59,12 @@ def jobbus(sandbox):
     daemon = sandbox.start_jobbus(CONFIG)
     daemon.wait_for(lambda page: page.total("jobbus_jobs", state="pending") == JOBS)
     time.sleep(INTERVAL / 2)
-    before = with_children(process := daemon.inner)
+    before, own_before = with_children(process := daemon.inner), cpu_seconds(process)
     for _ in range(POLLS):
         time.sleep(INTERVAL)
         fetch(f"{daemon.url}/metrics", GZIP)
     spent = with_children(process) - before
+    print(f"Slurm's commands take {1 - (cpu_seconds(process) - own_before) / spent:.0%} of ours")
     assert daemon.scrape().total("jobbus_scheduler_latency_seconds_count", operation="jobs") > POLLS
     variables = (f"{name}={value}" for name, value in LineFormat().env.items())
     listing = ["env", *variables, "squeue", "--all", "--states=all"]

@@ -1,4 +1,4 @@
-"""The rows of docs/faults.md that no quicker test covers. Like the live tests, these need root."""
+"""The rows of README.md that no quicker test covers. Like the live tests, these need root."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""Input past each limit of docs/limits.md. As a program, it tries them all under a memory cap."""
+"""Input past each limit of docs/faults.md. As a program, it tries them all under a memory cap."""
 
 import base64
 import json
@@ -19,13 +19,14 @@ from jobbus.plugin.recording import FIRST_LINE
 from jobbus.storage.recording import RecordingError, read_records
 from jobbus.transport import wire
 from jobbus.transport.codec import Codec
-from jobbus_plugins.collectors.argo import api, steps
+from jobbus_plugins.collectors.argo import steps
 from jobbus_plugins.collectors.argo.schema import WorkflowStatus
 from jobbus_plugins.collectors.nvml.gres import read_order
 from jobbus_plugins.collectors.reports import bodies
 from jobbus_plugins.collectors.slurm.jobs import JobReader
 from jobbus_plugins.collectors.slurm.lines import LineFormat
 from jobbus_plugins.common.http_server import Request, RequestError
+from jobbus_plugins.common.kubernetes import api
 from jobbus_plugins.common.scanner import Scanner
 from jobbus_plugins.common.slurm_notation import expand_hosts, parse_array_tasks, parse_gpus
 from tests.fuzz.target import as_file

@@ -211,7 +211,7 @@ def test_every_kind_of_credentials_and_refusal(start_kube, open_argo, monkeypatc
     wait_for_states(in_cluster, {"w": "running"})
 
     role = "/apis/rbac.authorization.k8s.io/v1/namespaces/ml/roles/jobbus"
-    kube.call("PATCH", role, {"rules": kube.call("GET", role)["rules"][:1]})
+    kube.call("PATCH", role, {"rules": kube.call("GET", role)["rules"][1:2]})  # workflows
     monitor = kube.kubeconfig("monitor", "monitor")
     assert len(wait_for_failure(open_argo(monitor), "`pods: false`")[Queue].jobs) == 1
     wait_for_states(open_argo(monitor, pods=False), {"w": "running"})

@@ -110,7 +110,7 @@ def gflow(make_sandbox):
 def test_jobs_that_queue_run_and_end(gflow):
     daemon = gflow.start_jobbus()
     (gflow.folder / "train.sh").write_text(
-        r"printf '\r 25%%|##5       | 10/40 [02:00<06:00, 12.00s/it]'; sleep 600"
+        r"printf '\rTotal:  25%%|##5       | 10/40 [00:01<00:03, 10.00it/s]'; sleep 600"
     )
     held = ["--gpus", "2", "--memory", "1G", "--time", "10:00"]
     gflow.submit("alice", "--name", "train", "--project", "vision", *held, "train.sh")

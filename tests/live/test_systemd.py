@@ -124,7 +124,7 @@ def test_a_hub_and_an_agent_share_a_host_and_reload(host):
 
     config.write_text(config.read_text().replace("  hots:", "  reports:"))
     host.run("systemctl", "reload", "jobbus@agent")
-    wanted = {"cgroup", "nvml", "reports"}
+    wanted = {"cgroup", "nvml", "amdgpu", "reports"}
     wait_for(lambda page: page.by("collector", "jobbus_collector_up").keys() == wanted)
     assert host.show("jobbus@agent", "MainPID") == pid
 

@@ -234,7 +234,7 @@ def test_tiles_equal_squeue_and_slurm_is_stopped_under_the_page(start_slurm, rel
     slurm.submit("-J", "next", "-p", "cpu", "-c4", "-t10")
     slurm.submit("-J", "doomed", f"--dependency=afterok:{failed}")
     slurm.submit("--array=1-6000%3")
-    slurm.submit("--array=1-10000", "-H")  # squeue -r loses the last of a range with a step
+    slurm.submit("--array=1-3000", "-H")  # squeue -r loses the last of a range with a step
     slurm.run("scancel", slurm.submit("--array=1-500", "-H"))
 
     def agree():

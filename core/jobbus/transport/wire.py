@@ -1,4 +1,4 @@
-"""The two messages between an agent and a hub. docs/formats.md describes them."""
+"""The two messages between an agent and a hub. See tests/data/formats/README.md."""
 
 import zlib
 from collections.abc import Callable, Sequence
