@@ -45,7 +45,7 @@ def test_a_site_from_its_files_as_written(slurm, cleanup):
         )
     sandbox.path("/etc/hosts").write_text("127.0.0.1 localhost ctl gpu01\n192.0.2.2 hub1\n")
     printed = sandbox.run("jobbus", "init", "site", "--cluster", "lab", "--hub", "hub1")
-    for command in dict.fromkeys(re.findall(r"(?m)^  ((?:useradd|install) .*)", printed)):
+    for command in dict.fromkeys(re.findall(r"(?m)^  ((?:id|install) .*)", printed)):
         sandbox.run("sh", "-c", f"cd site && {command}")
     sandbox.run("rm", "site/hub.key", "site/poller.key", "site/node.key")
 
@@ -73,6 +73,7 @@ def test_a_site_from_its_files_as_written(slurm, cleanup):
     for role in ("hub", "poller", "agent"):
         checked = output(as_unit(role, "check", "--connect"))
         assert checked.returncode == 0, checked.stdout
+        assert "anyone who can reach it" not in checked.stdout
         cleanup.callback(Server(as_unit(role, "run"), sandbox.folder / f"{role}.log").kill)
     job = slurm.submit("-wgpu01", "--mem=500M", script="python3 work.py")
 

@@ -95,9 +95,10 @@ def test_every_collector_of_a_node_works_inside_the_hardening(host):
             page.by("meter", "jobbus_job_meter_done") == {"sent": 3}
             and page.by("job_id", "jobbus_job_stray_gpu_processes") == {job: 1}
             and page.value("jobbus_job_cpu_seconds_total", job_id=job)
-            and page.by("reason", "jobbus_job_log_unreadable") == {"permission_denied": 1}
+            and page.select("jobbus_events_dropped_total", reason="permission_denied")
         )
     )
+    assert not page.select("jobbus_job_log_unreadable"), "it reports, so it needs no readable log"
     assert len(page.by("collector", "jobbus_collector_up")) == 6
     assert page.select("jobbus_host_disk_size_bytes", mount="/")
 

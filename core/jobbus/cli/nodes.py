@@ -45,7 +45,7 @@ def nodes(
     elif listing.nodes:
         _print(listing)
     else:
-        print_notes(["No node fits. Only Slurm's nodes have queues."])
+        print_notes(["No nodes." + " Only Slurm's nodes have queues." * bool(filters["queues"])])
     print_notes([*stale_notes(listing.stale, listing.now), *filter(None, [listing.withheld])])
 
 

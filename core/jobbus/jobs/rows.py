@@ -102,7 +102,10 @@ def progress_hint(job: Job, progress: JobProgress) -> str:
         return ""
     if progress.meters:
         return f"None of its counts is known to cover the whole job. {_MARK}"
-    return f"No progress has been read. If it prints some, that may be buffered. {_UNBUFFER}"
+    return (
+        "No progress has been read. A daemon needs its `logs` or `reports` collector for that. "
+        f"If it has one, the job's output may be buffered. {_UNBUFFER}"
+    )
 
 
 def usage_by_steps(steps: Envelope[StepUsage], index: JobIndex) -> dict[JobKey, JobUsage]:

@@ -72,6 +72,7 @@ class Pipeline:
         self._runners: list[ProcessorRunner] = []
         self._set_up_as: object = None
         self._unconfirmed: TickOutput | None = None
+        self._last_tick: float | None = None
         """The output from before a reload. What the next tick does not give again is withdrawn."""
         self.use(processors, on_an_agent)
 
@@ -97,6 +98,7 @@ class Pipeline:
             results=self._runners[-1].all_results() if self._runners else (),
             snapshots=self.snapshots.latest(Snapshot),
             privacy=self.privacy.current(),
+            time=self._last_tick,
         )
 
     def tables(self) -> list[Table]:
@@ -119,6 +121,7 @@ class Pipeline:
 
     def tick(self, now: float, uptime: float) -> TickOutput:
         """Run the processors and commit. `uptime` is a clock that never steps, for expiry."""
+        self._last_tick = now
         snapshots = self.snapshots.take_changes(uptime)
         changes = Changes(now, uptime, snapshots, self._facts, self._knows)
         self.privacy.see(snapshots.changed)

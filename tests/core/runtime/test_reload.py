@@ -1,10 +1,12 @@
+import json
 import os
+import re
 import signal
 import socket
 
 import pytest
 
-from tests.support.daemon import read_json_lines
+from tests.support.daemon import fetch, read_json_lines
 from tests.support.fake_slurm import RECORDINGS, FakeSlurm
 from tests.support.waiting import eventually
 
@@ -71,6 +73,25 @@ def test_a_wrong_file_keeps_the_old_one_and_a_changed_sink_gets_every_series(sta
     reload(daemon, good.replace(listen, f"{listen}, exclude: jobbus_build_info"))
     page = daemon.wait_for(lambda page: page.value("jobbus_config_up") == 1)
     assert (bool(page.value("jobbus_host_cpus")), page.value("jobbus_build_info")) == (True, None)
+
+
+def test_a_changed_web_sink_lists_the_jobs_before_the_next_poll(start_daemon, reload, tmp_path):
+    FakeSlurm(tmp_path).prints("squeue", RECORDINGS / "24.11" / "jobs.json")
+    slurm = SLURM.replace("200ms, ttl: 1m", "1h")
+    config = f"collectors: {{{slurm}}}\nsinks: {{web: {{listen: '127.0.0.1:0', admins: []}}}}"
+    daemon = start_daemon(config)
+
+    def listed(pages):
+        urls = re.findall(r"the page is at (\S+)", daemon.log)
+        assert len(urls) == pages
+        answer = json.loads(fetch(f"{urls[-1]}api/v1/jobs?state=pending,running")[2])
+        assert answer["ready"]
+        return [it["id"] for it in answer["jobs"]], answer.get("stale", [])
+
+    before = eventually(lambda: listed(1))
+    reload(daemon, config.replace("[]", "[alice]"))
+    assert before[0]
+    assert eventually(lambda: listed(2)) == before
 
 
 def test_systemd_hears_of_readiness_ticks_and_the_stop(start_daemon, cleanup):

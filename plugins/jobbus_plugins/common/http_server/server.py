@@ -70,8 +70,10 @@ class HttpServer(socketserver.ThreadingTCPServer):
         admins: tuple[str, ...] = (),
         routes_authenticate: bool = False,
         munge: bool = False,
+        anonymous: bool = True,
     ) -> None:
-        self.takes_munge = munge
+        """`anonymous` is whether the routes answer a caller whose account is unknown."""
+        self.takes_munge, self._anonymous = munge, anonymous
         self.context = context
         listens_as = (address.host.lower(),) if isinstance(address, Address) else ()
         self.access = Access((*listens_as, *hosts), admins, context.log)
@@ -114,10 +116,11 @@ class HttpServer(socketserver.ThreadingTCPServer):
         address, log = self.address, self.context.log
         if isinstance(address, Path) or _as_bound(address).on_loopback:
             return
-        if not (takes_secrets or (tls and tls.client_ca_file)):
+        if self._anonymous and not (takes_secrets or (tls and tls.client_ca_file)):
             log.warning("%s shows what is public to anyone who can reach it: set `auth`", address)
         elif not tls:
-            log.warning("%s takes tokens and passwords unencrypted: set `tls`", address)
+            what = "takes tokens and passwords" if takes_secrets else "answers"
+            log.warning("%s %s unencrypted: set `tls`", address, what)
 
     @property
     def url(self) -> str:

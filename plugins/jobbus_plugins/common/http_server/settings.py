@@ -21,7 +21,11 @@ class ListenerSettings(SinkSettings, frozen=True, kw_only=True):
     hosts: HostsSetting = ()
 
     def serve(
-        self, routes: Mapping[str, Route], context: Context, munge: bool = False
+        self,
+        routes: Mapping[str, Route],
+        context: Context,
+        munge: bool = False,
+        anonymous: bool = True,
     ) -> HttpServer:
         return HttpServer(
             self.listen,
@@ -32,4 +36,5 @@ class ListenerSettings(SinkSettings, frozen=True, kw_only=True):
             hosts=self.hosts,
             admins=self.admins,
             munge=munge,
+            anonymous=anonymous,
         )

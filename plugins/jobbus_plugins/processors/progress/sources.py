@@ -41,6 +41,11 @@ class MeterMetadata:
                 self.problems.add(entry.problem)
             self.resumable |= entry.resumable
             self.loss_not_finite |= entry.loss_not_finite
+        # A job that reports its counts, as under `jobbus exec`, needs no readable log.
+        if self.problems and any(
+            meter.source != "steps" for _, it in entries if not it.problem for meter in it.meters
+        ):
+            self.problems = set()
 
 
 class Sources:

@@ -54,7 +54,8 @@ class WebSink(LiveJobsSink):
             "/api/v1/health": api.health,
         }
         routes = {f"GET {path}": self._guarded(it) for path, it in (_page() | views).items()}
-        self._server = self.settings.serve(routes, self.context, self.settings.identify == "munge")
+        munge = self.settings.identify == "munge"
+        self._server = self.settings.serve(routes, self.context, munge, self.settings.anonymous)
         self.context.log.info("the page is at %s/", self.url)
 
     @property
