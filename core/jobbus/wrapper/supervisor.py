@@ -102,12 +102,7 @@ class Supervisor:
                 pass  # these were meant for the command
             if not self._deliver_output():
                 status = status or 1 << 8  # written directly, it would have failed the command
-            if ending["machine_oom_kills"] and self._observer not in self._own:
-                self._link.close()
-                self._start_observer()  # the command's memory is free again
-                self._tell(start | {"own_pids": sorted(self._own), "second_observer": True})
-            self._tell(ending)
-            self._wind_up(partial(conclude, ending, self._link))
+            self._wind_up(start, ending, conclude)
         finally:
             processes.end_as(status)
 
@@ -206,26 +201,37 @@ class Supervisor:
                 forwarder.follow_stop()
         return status, {"cpu_seconds": cpu_seconds, "peak_resident_bytes": peak_kib * 1024}
 
-    def _wind_up(self, conclude: Callable[[], None]) -> None:
+    def _wind_up(self, start: dict[str, Any], ending: dict[str, Any], conclude: Conclude) -> None:
         """Conclude with whatever the observer has sent by the time that it ends or is killed."""
+        self._tell(ending)
         self._allow(self._witness, 0)
-        self._allow(self._observer, _OBSERVER_SECONDS)
+        had_died = self._observer not in self._own
+        # One that was killed just before the command may be reaped only after it.
+        has_died = self._allow(self._observer, _OBSERVER_SECONDS) == signal.SIGKILL
+        if ending["machine_oom_kills"] and (had_died or has_died):
+            self._link.close()
+            self._start_observer()  # the command's memory is free again
+            self._tell(start | {"own_pids": sorted(self._own), "second_observer": True})
+            self._tell(ending)
+            self._allow(self._observer, _OBSERVER_SECONDS)
         self._link.shutdown(socket.SHUT_RD)  # a process that a plugin forked may hold the other end
-        self._allow(self._fork_own(conclude), _CONCLUSION_SECONDS)
+        self._allow(self._fork_own(partial(conclude, ending, self._link)), _CONCLUSION_SECONDS)
 
-    def _allow(self, pid: int | None, seconds: float) -> None:
-        """Give one of our own a while to finish, and then kill it."""
+    def _allow(self, pid: int | None, seconds: float) -> int | None:
+        """Give one of our own a while to finish, and return its wait status. Or else kill it."""
         if pid is None or pid not in self._own:
-            return
+            return None
         deadline = time.monotonic() + seconds
         killed = False
-        while not os.waitpid(pid, os.WNOHANG)[0]:
+        while not (reaped := os.waitpid(pid, os.WNOHANG))[0]:
             if (left := deadline - time.monotonic()) <= 0:
                 if killed:
-                    return  # it is stuck in the kernel
+                    return None  # it is stuck in the kernel
                 os.kill(pid, signal.SIGKILL)
                 killed, deadline = True, time.monotonic() + _DYING_SECONDS
                 continue
             received = signal.sigtimedwait([signal.SIGCHLD, *_HURRY], left)
             if received and received.si_signo in _HURRY:
                 deadline = min(deadline, time.monotonic() + _HURRIED_SECONDS)
+        self._own.discard(pid)
+        return None if killed else reaped[1]

@@ -15,6 +15,11 @@ from tests.support.waiting import eventually
 from tests.support.wrapped import report_on
 
 WAITS = ["sh", "-c", "echo ready $$; read line; exit 7"]
+KERNEL_COUNTS_KILLS = """
+import itertools
+from jobbus.wrapper import processes
+processes.machine_oom_kills = itertools.count().__next__
+"""
 
 
 def has_ended(process):
@@ -51,6 +56,18 @@ def test_killing_the_pipeline_costs_only_its_figures(wrap, tmp_path):
     assert status == report["exit_code"] == 7
     assert report["peak_memory_bytes"] > 0
     assert "The telemetry did not finish" in errors
+
+
+@pytest.mark.parametrize("reaped", ["before the command", "after it"])
+def test_an_observer_killed_for_memory_is_replaced(wrap, tmp_path, reaped):
+    (tmp_path / "sitecustomize.py").write_text(KERNEL_COUNTS_KILLS)
+    wrapped = wrap(*WAITS, env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    command, observer = wrapped.await_command(), wrapped.observer
+    observer.suspend()
+    for victim in (observer, command) if reaped == "before the command" else (command, observer):
+        victim.kill()
+        eventually(lambda victim=victim: not victim.is_running())
+    assert "ran out of memory after" in wrapped.finish()[1]
 
 
 def test_a_crash_while_the_file_is_checked_does_not_stop_the_command(tmp_path):
