@@ -41,10 +41,11 @@ class Nodes:
         self._expired: set[str] = set()
 
     def see(self, snapshot: Envelope[Any]) -> None:
-        (self._gpus if isinstance(snapshot.event, GpuUsage) else self.capacities)[snapshot.key] = (
-            snapshot
-        )
-        self._expired.discard(snapshot.key)
+        if isinstance(snapshot.event, GpuUsage):
+            self._gpus[snapshot.key] = snapshot
+        else:
+            self.capacities[snapshot.key] = snapshot
+            self._expired.discard(snapshot.key)
 
     def withdraw(self, gone: Iterable[str], stale: Container[tuple[str, str]]) -> None:
         for key in gone:

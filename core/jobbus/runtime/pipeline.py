@@ -71,8 +71,8 @@ class Pipeline:
         self._saved_counters: dict[TableKey, Table] = {}
         self._runners: list[ProcessorRunner] = []
         self._set_up_as: object = None
-        self._unconfirmed: TickOutput | None = None
         self._last_tick: float | None = None
+        self._unconfirmed: TickOutput | None = None
         """The output from before a reload. What the next tick does not give again is withdrawn."""
         self.use(processors, on_an_agent)
 

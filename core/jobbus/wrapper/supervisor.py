@@ -205,10 +205,12 @@ class Supervisor:
         """Conclude with whatever the observer has sent by the time that it ends or is killed."""
         self._tell(ending)
         self._allow(self._witness, 0)
-        had_died = self._observer not in self._own
-        # One that was killed just before the command may be reaped only after it.
-        has_died = self._allow(self._observer, _OBSERVER_SECONDS) == signal.SIGKILL
-        if ending["machine_oom_kills"] and (had_died or has_died):
+        # An observer that was killed just before the command may be reaped only after it.
+        observer_died = (
+            self._observer not in self._own
+            or self._allow(self._observer, _OBSERVER_SECONDS) == signal.SIGKILL
+        )
+        if ending["machine_oom_kills"] and observer_died:
             self._link.close()
             self._start_observer()  # the command's memory is free again
             self._tell(start | {"own_pids": sorted(self._own), "second_observer": True})

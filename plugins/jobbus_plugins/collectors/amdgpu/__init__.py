@@ -60,14 +60,12 @@ class _Totals:
     at_last_poll: tuple[float, float] = 0.0, 0.0
 
     def take_mean(self) -> float | None:
-        (observed, busy), self.at_last_poll = (
-            self.at_last_poll,
-            (self.observed_seconds, self.busy_seconds),
-        )
-        seconds = self.observed_seconds - observed
-        return (
-            (self.busy_seconds - busy) / seconds if seconds and self.busy is not None else self.busy
-        )
+        """Give the mean use since the last call."""
+        observed, busy = self.at_last_poll
+        self.at_last_poll = self.observed_seconds, self.busy_seconds
+        if self.busy is None or self.observed_seconds == observed:
+            return self.busy
+        return (self.busy_seconds - busy) / (self.observed_seconds - observed)
 
 
 class AmdGpuCollector(Collector):

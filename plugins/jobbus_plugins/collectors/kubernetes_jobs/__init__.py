@@ -9,7 +9,7 @@ from typing import Annotated
 from jobbus.model import Capacity, Event, JobMeters, Progress, Queue
 from jobbus.plugin import Deadline, LogStream, PluginError, Register, doc, hookimpl
 from jobbus_plugins.collectors.kubernetes_jobs import schema
-from jobbus_plugins.collectors.kubernetes_jobs.jobs import REASON_TEXTS, Run, Seen, has_ended
+from jobbus_plugins.collectors.kubernetes_jobs.jobs import REASON_TEXTS, Run, Seen, ending_of
 from jobbus_plugins.collectors.kubernetes_jobs.nodes import PlacedPod, placed_pod, read_nodes
 from jobbus_plugins.collectors.kubernetes_jobs.pods import JobPod, job_pod
 from jobbus_plugins.common.kubernetes.collector import KubernetesCollector
@@ -76,7 +76,9 @@ class _Term:
         self._jobs = Objects[schema.Job, schema.Job](
             context, schema.Job, lambda it, _: it, self._deleted_jobs.append
         )
-        self._pods = Objects[Pod, JobPod](context, Pod, job_pod, self._deleted_pods.append)
+        self._pods = Objects[Pod, JobPod](
+            context, Pod, lambda it, _: job_pod(it), self._deleted_pods.append
+        )
         self._nodes = Objects[schema.Node, schema.Node](context, schema.Node, lambda it, _: it)
         self._placed = Objects[Pod, PlacedPod](context, Pod, lambda it, _: placed_pod(it))
         self._job_watches = [watch(JOBS, self._jobs, it) for it in settings.scopes]
@@ -101,7 +103,7 @@ class _Term:
         runs, jobs, meters, streams = {}, [], [], {}
         for record, is_deleted in records:
             uid = record.metadata.uid
-            if self._is_first_poll and has_ended(record) and not (pods[uid] or uid in self._saved):
+            if self._is_first_poll and ending_of(record) and not (pods[uid] or uid in self._saved):
                 self._too_late.add(uid)
             if uid in self._too_late:
                 continue
@@ -182,11 +184,10 @@ def _streams(pods: list[JobPod], is_one_pod: bool) -> list[LogStream]:
     streams = []
     for pod in (it for it in pods if it.phase == "Running"):
         for container in pod.containers:
-            whole = is_one_pod and len(pod.containers) == 1
-            parts = [pod.index or pod.name[-5:]] * (not is_one_pod) + [container] * (
-                len(pod.containers) > 1
-            )
-            streams.append(LogStream(f"{pod.name}/{container}", ".".join(parts), whole))
+            parts = [] if is_one_pod else [pod.index or pod.name[-5:]]
+            if len(pod.containers) > 1:
+                parts.append(container)
+            streams.append(LogStream(f"{pod.name}/{container}", ".".join(parts), not parts))
     return streams[:_MOST_STREAMS]
 
 

@@ -70,8 +70,8 @@ class Run:
         resumed = (seconds(record.status.start_time) or 0) - _CLOCK_SKEW_SECONDS
         pods = [it for it in pods if it.created >= resumed]
         running = [it.placement for it in pods if it.phase == "Running"]
-        ending = _holds(record, "Complete", "Failed")
-        if ending or running or not (record.spec.suspend or _holds(record, "Suspended")):
+        ending = ending_of(record)
+        if ending or running or not _is_suspended(record):
             self.seen = self.seen.with_pods(pods)
         elif self.seen.start_time:
             cause: RequeueCause = (
@@ -150,8 +150,12 @@ class Run:
             )
 
 
-def has_ended(record: schema.Job) -> bool:
-    return bool(_holds(record, "Complete", "Failed"))
+def ending_of(record: schema.Job) -> Condition | None:
+    return _holds(record, "Complete", "Failed")
+
+
+def _is_suspended(record: schema.Job) -> bool:
+    return bool(record.spec.suspend or _holds(record, "Suspended"))
 
 
 def _holds(record: schema.Job, *types: str) -> Condition | None:
@@ -161,7 +165,7 @@ def _holds(record: schema.Job, *types: str) -> Condition | None:
 
 def _reason(record: schema.Job, pods: Sequence[JobPod]) -> str:
     """Give nothing for a Job that is about to end, or to go on to its next pod."""
-    if record.spec.suspend or _holds(record, "Suspended"):
+    if _is_suspended(record):
         return "queued" if record.metadata.label(_KUEUE_LABEL) else "suspended"
     if _holds(record, "FailureTarget", "SuccessCriteriaMet"):
         return ""

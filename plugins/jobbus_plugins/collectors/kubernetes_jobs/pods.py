@@ -41,7 +41,7 @@ class JobPod:
     ran_out_of_memory: bool
 
 
-def job_pod(pod: Pod, before: JobPod | None = None) -> JobPod:
+def job_pod(pod: Pod) -> JobPod:
     metadata, status = pod.metadata, pod.status
     statuses = [*(status.init_container_statuses or ()), *(status.container_statuses or ())]
     states = [state for it in statuses for state in (it.last_state, it.state)]

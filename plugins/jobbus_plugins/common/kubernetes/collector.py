@@ -21,7 +21,7 @@ class Term(Protocol):
 
 
 class KubernetesCollector(Collector):
-    """A subclass's `open` calls `prepare`."""
+    """The base of the Kubernetes collectors, for leader election. `open` must call `prepare`."""
 
     scheduler: ClassVar[str]
     settings: KubernetesSettings

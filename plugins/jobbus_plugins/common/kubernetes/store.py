@@ -2,20 +2,29 @@
 
 import threading
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 import msgspec
 from msgspec import Raw
 
 from jobbus.plugin import Context
-from jobbus_plugins.common.kubernetes.schema import Identified
+from jobbus_plugins.common.kubernetes.schema import Identified, Identity
 
-RecordT = TypeVar("RecordT")
+
+class _HasMetadata(Protocol):
+    @property
+    def metadata(self) -> Identity: ...
+
+
+RecordT = TypeVar("RecordT", bound=_HasMetadata)
 KeptT = TypeVar("KeptT")
 
 
 class Objects(Generic[RecordT, KeptT]):
-    """Keeps what `keep` makes of each object, and of what it made of the one before."""
+    """A watch's cache of objects of one kind.
+
+    `keep` turns each into what is stored. It is also given what was stored for that object before.
+    """
 
     def __init__(
         self,
@@ -31,10 +40,11 @@ class Objects(Generic[RecordT, KeptT]):
         """Their uids, by key."""
 
     def put(self, raw: Raw, deleted: bool = False) -> str:
-        identity, record = msgspec.json.decode(raw, type=Identified).metadata, None
         try:
             record = msgspec.json.decode(raw, type=self._shape)
+            identity = record.metadata
         except msgspec.ValidationError as error:
+            identity, record = msgspec.json.decode(raw, type=Identified).metadata, None
             kind = self._shape.__name__.lower()
             self._context.log.warning("cannot read the %s %r: %s", kind, identity.key, error)
             self._context.dropped(f"unreadable_{kind}")

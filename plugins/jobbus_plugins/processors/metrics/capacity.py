@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import Literal, get_args
+from typing import get_args
 
 from jobbus.model import (
     SCHEDULER_LABELS,
@@ -22,18 +22,13 @@ _LONGEST_REASON = 200
 
 
 def _family(name: str, help: str, *labels: str, summable: bool = True) -> Family:
-    if "node" in labels:
-        return Family(
-            f"jobbus_{name}",
-            help,
-            (*SCHEDULER_LABELS, *labels),
-            summable=summable,
-            scope="node",
-            reveals="nodes",
-        )
-    reveals: Literal["nodes"] | None = "nodes" if "queue" in labels else None
     return Family(
-        f"jobbus_{name}", help, (*SCHEDULER_LABELS, *labels), summable=summable, reveals=reveals
+        f"jobbus_{name}",
+        help,
+        (*SCHEDULER_LABELS, *labels),
+        summable=summable,
+        scope="node" if "node" in labels else "cluster",
+        reveals="nodes" if "node" in labels or "queue" in labels else None,
     )
 
 
@@ -90,7 +85,7 @@ def tabulate(snapshot: Envelope[Capacity]) -> Iterator[Table]:
 
 
 def _alike(nodes: tuple[Node, ...]) -> Iterator[tuple[Node, int]]:
-    """Most nodes of a large cluster are as many others are."""
+    """Give one node for each group with equal figures, and the group's size, to add up faster."""
     kinds = [
         (it.state, it.reserved, it.cpus, it.memory_bytes, it.queues, *it.gpus.items())
         for it in nodes
