@@ -45,7 +45,8 @@ def nodes(
     elif listing.nodes:
         _print(listing)
     else:
-        print_notes(["No nodes." + " Only Slurm's nodes have queues." * bool(filters["queues"])])
+        hint = " Only Slurm's nodes have queues." if filters["queues"] else ""
+        print_notes([f"No nodes.{hint}"])
     print_notes([*stale_notes(listing.stale, listing.now), *filter(None, [listing.withheld])])
 
 

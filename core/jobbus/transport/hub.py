@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 import zmq
 from msgspec.structs import replace
+from zmq.utils.monitor import recv_monitor_message
 
 from jobbus.model import Envelope, Fact, JobFact, SchedulerSnapshot
 from jobbus.plugin import Context, PluginError
@@ -17,7 +18,7 @@ from jobbus.transport import wire
 from jobbus.transport.authenticator import Authenticator, RateLimiter
 from jobbus.transport.codec import WIRE_VERSION, Codec, NewerFormatError
 from jobbus.transport.keys import KeyPair, KeyRole
-from jobbus.transport.reactor import Reactor, read_notice
+from jobbus.transport.reactor import Reactor
 from jobbus.transport.settings import BusSettings
 from jobbus.transport.wire import Delivery, Receipt, Refusal, RetryableRefusal
 
@@ -202,9 +203,10 @@ class Hub:
             self._socket.send(answer)
 
     def _notice(self, monitor: "zmq.Socket[bytes]") -> None:
-        event, value = read_notice(monitor)
+        notice = recv_monitor_message(monitor)
+        event = notice["event"]
         if event == zmq.Event.ACCEPTED:
-            self._authenticator.connected(value)
+            self._authenticator.connected(notice["value"])
         elif event == zmq.Event.DISCONNECTED:
             self._authenticator.disconnected()
         elif event == zmq.Event.HANDSHAKE_FAILED_PROTOCOL:
@@ -213,7 +215,7 @@ class Hub:
                 "a peer's handshake failed: its `hub_key` is not this hub's, "
                 "or only one of the two uses keys"
             )
-        elif event == zmq.Event.ACCEPT_FAILED and value in (errno.EMFILE, errno.ENFILE):
+        elif event == zmq.Event.ACCEPT_FAILED and notice["value"] in (errno.EMFILE, errno.ENFILE):
             self._context.dropped("too_few_descriptors")
             self._context.log.error("%s", self._authenticator.short_of_descriptors)
 

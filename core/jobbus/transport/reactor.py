@@ -1,7 +1,6 @@
 """Waiting on several ZeroMQ sockets in one thread."""
 
 import itertools
-import struct
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -11,12 +10,6 @@ Handler = Callable[["zmq.Socket[bytes]"], None]
 """Takes one message from the socket. With none there, it lets `zmq.Again` pass."""
 
 _MESSAGES_IN_A_ROW = 512
-
-
-def read_notice(monitor: "zmq.Socket[bytes]") -> tuple[int, int]:
-    """Take a monitor's next event and its value. pyzmq's own function would import asyncio."""
-    event, value = struct.unpack("=hi", monitor.recv_multipart()[0])
-    return event, value
 
 
 class Reactor:

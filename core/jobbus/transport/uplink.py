@@ -15,6 +15,7 @@ from typing import Any
 import msgspec
 import zmq
 from msgspec.structs import replace
+from zmq.utils.monitor import recv_monitor_message
 
 from jobbus.model import Envelope, Fact, Standby
 from jobbus.plugin import Context, PluginError
@@ -23,7 +24,7 @@ from jobbus.storage.journal import Journal
 from jobbus.transport import wire
 from jobbus.transport.codec import Codec, EnvelopeFactory, Withdrawal
 from jobbus.transport.keys import KeyPair
-from jobbus.transport.reactor import Reactor, read_notice
+from jobbus.transport.reactor import Reactor
 from jobbus.transport.settings import BusSettings, HubAddress
 from jobbus.transport.wire import Receipt
 
@@ -164,14 +165,15 @@ class Uplink:
         self._report(PluginError(problem))
 
     def _notice(self, monitor: "zmq.Socket[bytes]") -> None:
-        event, value = read_notice(monitor)
+        notice = recv_monitor_message(monitor)
+        event = notice["event"]
         if event == zmq.Event.CONNECTED:
-            self._descriptor = value
+            self._descriptor = notice["value"]
         elif event == zmq.Event.HANDSHAKE_SUCCEEDED:
             self._stranger = self._untrusted_listener()
             self._connected, self._retry_at = True, 0.0
             self._send()
-        elif event == zmq.Event.HANDSHAKE_FAILED_AUTH and value == 400 and self._keys:
+        elif event == zmq.Event.HANDSHAKE_FAILED_AUTH and notice["value"] == 400 and self._keys:
             self._hang_up(f"the hub refused our key: add {self._keys.public} to its `allow_file`")
         elif event == zmq.Event.HANDSHAKE_FAILED_AUTH:
             self._hang_up("the hub has no room for another agent; its log says why")

@@ -61,7 +61,7 @@ class Tracker:
         self._polls = state.mapping("polls", int)
         self._now = _Absence(self._polls.get(snapshot.key, 0) + 1, snapshot.time)
         self._first_poll = self._terms.get(snapshot.key) != snapshot.event.term
-        self._seen = set(map(id, last.jobs)) if last and not self._first_poll else set()
+        self._seen = set(map(id, last.jobs)) if last else set()
         self._unreadable = frozenset(snapshot.event.unreadable)
         self._task_ids = TaskNamer().ids
         self.returned = 0
