@@ -33,6 +33,8 @@ from tests.benchmarks.release import released_jobbus
 from tests.support.daemon import JOBBUS, RunningDaemon, fetch
 from tests.support.waiting import eventually
 
+AGENTS = 2000
+"""A hub must keep up with this many, and show every job. Past that, the figures only say so."""
 AGENTS_PER_PROCESS = 5000
 """Each takes two descriptors."""
 SCRAPE_SECONDS = 15
@@ -135,12 +137,16 @@ def measure(folder, command, hub_keys, keys, count):
         figures = f"{scrape_for(MEASURED_SECONDS):10.1%}{megabytes(hub.process, 'VmHWM'):9.0f}"
         for sender in senders:
             sender.join()
+        fell_behind = any(it.exitcode for it in senders)
+        assert count > AGENTS or not fell_behind
         if "run" in command:
             page = fetch(f"{hub.url}/metrics", timeout=120)[2]
-            figures += "{:12,}{:8,}".format(
-                *map(page.count, [b"\njobbus_", b"\njobbus_job_idle_gpus{"])
-            )
-        return figures + "   fell behind" * any(it.exitcode for it in senders)
+            series, jobs = page.count(b"\njobbus_"), page.count(b"\njobbus_job_idle_gpus{")
+            if count <= AGENTS:
+                assert jobs == count * cluster.JOBS
+                assert b'overflow="true"' not in page
+            figures += f"{series:12,}{jobs:8,}"
+        return f"{figures}   fell behind" if fell_behind else figures
 
 
 def main(count):
@@ -167,4 +173,4 @@ def main(count):
 
 
 if __name__ == "__main__":
-    only_receive() if sys.argv[1:] == ["receive"] else main(int((sys.argv[1:] or [2000])[0]))
+    only_receive() if sys.argv[1:] == ["receive"] else main(int((sys.argv[1:] or [AGENTS])[0]))
